@@ -1,0 +1,37 @@
+// Package text handles text that people saved or that a guest chose.
+package text
+
+import (
+	"bytes"
+	"strconv"
+	"strings"
+	"unicode/utf8"
+
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+)
+
+// Line returns s with everything that a terminal would act on, line breaks and
+// direction marks included, written as an escape.
+func Line(s string) string {
+	var out strings.Builder
+	for len(s) > 0 {
+		r, size := utf8.DecodeRuneInString(s)
+		if strconv.IsPrint(r) && r != utf8.RuneError {
+			out.WriteString(s[:size])
+		} else {
+			quoted := strconv.QuoteToASCII(s[:size])
+			out.WriteString(quoted[1 : len(quoted)-1])
+		}
+		s = s[size:]
+	}
+	return out.String()
+}
+
+// Clean returns a saved file as UTF-8 with no byte order mark and LF line ends.
+func Clean(file []byte) []byte {
+	if decoded, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), file); err == nil {
+		file = decoded
+	}
+	return bytes.ReplaceAll(file, []byte("\r\n"), []byte("\n"))
+}

@@ -1,0 +1,126 @@
+package policy
+
+import (
+	"encoding/json"
+	"time"
+)
+
+// A Kind of traffic has its own Rego package, postern.KIND.
+type Kind string
+
+// The kinds of traffic.
+const (
+	HTTP Kind = "http"
+	TCP  Kind = "tcp"
+	DNS  Kind = "dns"
+)
+
+// Input is what a policy sees. Secrets are masked before it is built. Each kind
+// of traffic gets only the fields that its schema lists.
+type Input struct {
+	Host string `json:"host"`
+	Port uint16 `json:"port,omitempty"`
+	// Type is a DNS query's type, such as "A".
+	Type string `json:"type,omitempty"`
+
+	Origin  string              `json:"origin,omitempty"`
+	Scheme  string              `json:"scheme,omitempty"`
+	Method  string              `json:"method,omitempty"`
+	Query   map[string][]string `json:"query,omitempty"`
+	Headers map[string][]string `json:"headers,omitempty"`
+	// ContentLength is -1 if the length is not known in advance.
+	ContentLength int64 `json:"content_length,omitempty"`
+	// Upgrade is the protocol asked for, in lower case, or "".
+	Upgrade     string   `json:"upgrade,omitempty"`
+	RawPath     string   `json:"raw_path,omitempty"`
+	Segments    []string `json:"segments,omitempty"`
+	Path        string   `json:"path,omitempty"`
+	Credentials []string `json:"credentials,omitempty"`
+
+	Git      *Git            `json:"git,omitempty"`
+	Registry *Registry       `json:"registry,omitempty"`
+	JSON     json.RawMessage `json:"json,omitempty"`
+	GraphQL  *GraphQL        `json:"graphql,omitempty"`
+	MCP      *MCP            `json:"mcp,omitempty"`
+
+	Sandbox Sandbox   `json:"sandbox"`
+	Usage   Usage     `json:"usage"`
+	Time    time.Time `json:"time"`
+}
+
+// Git describes a request of git's smart HTTP protocol.
+type Git struct {
+	// Repo is the path in lower case, without ".git" or outer slashes.
+	Repo string `json:"repo"`
+	// Operation is "fetch" or "push".
+	Operation string `json:"operation"`
+	// Refs is empty for fetches, discovery and probes.
+	Refs []GitRef `json:"refs"`
+}
+
+// GitRef is one command of a push.
+type GitRef struct {
+	Name   string `json:"name"`
+	Old    string `json:"old"`
+	New    string `json:"new"`
+	Delete bool   `json:"delete"`
+}
+
+// Registry describes a request to a package registry.
+type Registry struct {
+	// Ecosystem is "npm", "pypi", "go", "cargo", "maven", "apt" or "oci".
+	Ecosystem string `json:"ecosystem"`
+	// Operation is "metadata", "download", "publish" or "other".
+	Operation string `json:"operation"`
+	Name      string `json:"name"`
+	Version   string `json:"version"`
+}
+
+// GraphQL describes every operation in one GraphQL document.
+type GraphQL struct {
+	// Operations lists the types used: "query", "mutation", "subscription".
+	Operations []string       `json:"operations"`
+	Fields     []GraphQLField `json:"fields"`
+}
+
+// GraphQLField is a root field, with aliases, fragments and variables resolved.
+type GraphQLField struct {
+	Operation string `json:"operation"`
+	Name      string `json:"name"`
+	// Arguments is a JSON object.
+	Arguments json.RawMessage `json:"arguments"`
+}
+
+// MCP describes one JSON-RPC message of the Model Context Protocol.
+type MCP struct {
+	Method string `json:"method"`
+	// Tool is set for the method "tools/call".
+	Tool string `json:"tool"`
+	// Arguments is a JSON object.
+	Arguments json.RawMessage `json:"arguments"`
+}
+
+// Sandbox says who is asking.
+type Sandbox struct {
+	ID string `json:"id"`
+	// Phase is "setup" or "task".
+	Phase string `json:"phase"`
+	// Labels are the operator's.
+	Labels map[string]string `json:"labels"`
+	// Metadata is an API caller's, so untrusted.
+	Metadata map[string]string `json:"metadata"`
+}
+
+// Counters say how much was used before this request.
+type Counters struct {
+	Requests int64 `json:"requests"`
+	Denied   int64 `json:"denied"`
+	BytesOut int64 `json:"bytes_out"`
+	BytesIn  int64 `json:"bytes_in"`
+}
+
+// Usage holds the sandbox's counters, and those for the request's host.
+type Usage struct {
+	Counters
+	Host Counters `json:"host"`
+}
