@@ -1,0 +1,158 @@
+// Package image builds and finds what a guest boots from: a kernel, its
+// modules and a read-only root disk.
+package image
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"regexp"
+	"runtime"
+	"strings"
+
+	"postern/internal/dirs"
+)
+
+// DefaultName is the image that runs when none is named.
+const DefaultName = "default"
+
+// The files of an image folder.
+const (
+	manifestFile  = "manifest.json"
+	kernelFile    = "vmlinux"
+	kernelPackage = "kernel.deb"
+	modulesDir    = "modules"
+	orderFile     = "order"
+	rootFile      = "rootfs.ext4"
+)
+
+const manifestVersion = 1
+
+// Image is a finished image. Its files never change.
+type Image struct {
+	ID      string // "sha256:" and a digest of the kernel, modules and root disk
+	Dir     string // also holds kernel.deb, the package that the kernel came from
+	Kernel  string // an ELF vmlinux
+	Modules string // plain .ko files, and a file "order" with their names in load order
+	RootFS  string // read-only ext4
+
+	KernelRelease string   // as uname -r prints it
+	Packages      []string // those asked for beyond the default set
+}
+
+// manifest is the stored description of an image folder.
+type manifest struct {
+	Version       int               `json:"version"`
+	ID            string            `json:"id"`
+	Arch          string            `json:"arch"`
+	Suite         string            `json:"suite"`
+	KernelRelease string            `json:"kernel_release"`
+	Packages      []string          `json:"packages,omitempty"`
+	Files         map[string]digest `json:"files"`
+}
+
+type digest struct {
+	SHA256 string `json:"sha256"`
+	Size   int64  `json:"size"`
+}
+
+var validName = regexp.MustCompile(`^[a-zA-Z0-9][a-zA-Z0-9._-]{0,63}$`)
+
+// Find returns the default image for "", the folder that a path with a slash
+// names, or else the image of that name in the cache. It hashes nothing.
+func Find(name string) (Image, error) {
+	if name == "" {
+		name = DefaultName
+	}
+	if !validName.MatchString(name) {
+		found, err := open(name)
+		if err != nil {
+			return Image{}, fmt.Errorf("%q is not an image folder (%w): run `postern setup` to build one", name, err)
+		}
+		return found, nil
+	}
+	cache, err := dirs.Cache()
+	if err != nil {
+		return Image{}, err
+	}
+	link := store(cache).link(name)
+	found, err := open(link)
+	if err == nil {
+		return found, nil
+	}
+	command := "postern setup"
+	if name != DefaultName {
+		command += " --name " + name
+	}
+	if _, absent := os.Lstat(link); absent == nil {
+		return Image{}, fmt.Errorf("image %q cannot be used (%w): run `%s --force`", name, err, command)
+	}
+	if found, err := open(name); err == nil && name != DefaultName {
+		return found, nil
+	}
+	return Image{}, fmt.Errorf("there is no image %q in %s: run `%s`", name, cache, command)
+}
+
+// open resolves links first, so that the paths stay on one build even if the
+// name is given to another meanwhile.
+func open(dir string) (Image, error) {
+	dir, err := filepath.Abs(dir)
+	if err != nil {
+		return Image{}, err
+	}
+	if dir, err = filepath.EvalSymlinks(dir); err != nil {
+		return Image{}, err
+	}
+	m, err := readManifest(dir)
+	if err != nil {
+		return Image{}, err
+	}
+	for name, want := range m.Files {
+		info, err := os.Stat(filepath.Join(dir, name))
+		if errors.Is(err, fs.ErrNotExist) {
+			return Image{}, fmt.Errorf("%q is missing", name)
+		} else if err != nil {
+			return Image{}, err
+		}
+		if info.Size() != want.Size {
+			return Image{}, fmt.Errorf("%q has %d bytes, not %d", name, info.Size(), want.Size)
+		}
+	}
+	return Image{
+		ID:            m.ID,
+		Dir:           dir,
+		Kernel:        filepath.Join(dir, kernelFile),
+		Modules:       filepath.Join(dir, modulesDir),
+		RootFS:        filepath.Join(dir, rootFile),
+		KernelRelease: m.KernelRelease,
+		Packages:      m.Packages,
+	}, nil
+}
+
+func readManifest(dir string) (manifest, error) {
+	var m manifest
+	data, err := os.ReadFile(filepath.Join(dir, manifestFile))
+	if err != nil {
+		return m, err
+	}
+	if err := json.Unmarshal(data, &m); err != nil {
+		return m, fmt.Errorf("%s: %w", manifestFile, err)
+	}
+	switch {
+	case m.Version != manifestVersion:
+		return m, fmt.Errorf("its format is version %d, and this Postern reads version %d", m.Version, manifestVersion)
+	case m.Arch != runtime.GOARCH:
+		return m, fmt.Errorf("it is for %q, and this host is %s", m.Arch, runtime.GOARCH)
+	case !strings.HasPrefix(m.ID, "sha256:"):
+		return m, fmt.Errorf("%s has no id", manifestFile)
+	}
+	for _, name := range []string{kernelFile, rootFile, modulesDir + "/" + orderFile} {
+		if _, listed := m.Files[name]; !listed {
+			return m, fmt.Errorf("%s does not list %s", manifestFile, name)
+		}
+	}
+	return m, nil
+}
