@@ -8,6 +8,10 @@ import (
 // Version is the format that this package writes.
 const Version = 1
 
+// MaxRecord is the most bytes that one record takes, line end included. Writers
+// and readers share the limit.
+const MaxRecord = 8 << 20
+
 // A Kind says what a record is about.
 type Kind string
 
@@ -24,8 +28,26 @@ const (
 	KindPhase   Kind = "phase"
 	KindCommand Kind = "command"
 	KindLimit   Kind = "limit"
+	KindFile    Kind = "file"
+	KindGrant   Kind = "grant"
 	KindEnd     Kind = "end"
 )
+
+// The signed kinds, which only the stream itself writes. Each vouches for all
+// that comes before it.
+const (
+	KindCheckpoint Kind = "checkpoint"
+	// KindRotate is the last record of a file that another file continues.
+	KindRotate Kind = "rotate"
+	// KindSeal is the last record of a stream.
+	KindSeal Kind = "seal"
+)
+
+// IsDecision reports whether records of this kind hold a decision.
+func (k Kind) IsDecision() bool { return k == KindHTTP || k == KindDNS || k == KindTCP }
+
+// IsSigned reports whether records of this kind end in a signature.
+func (k Kind) IsSigned() bool { return k == KindCheckpoint || k == KindRotate || k == KindSeal }
 
 // An Answer is what policy said, or what was enforced.
 type Answer string
@@ -62,6 +84,48 @@ const (
 	Alerted Outcome = "alert"
 )
 
+// A Change says what became of a workspace file.
+type Change string
+
+// The changes. Present means that the file was there at the start.
+const (
+	Present Change = "present"
+	Added   Change = "added"
+	Changed Change = "changed"
+	Deleted Change = "deleted"
+)
+
+// A File is one entry of a file record.
+type File struct {
+	// Path is relative to the workspace, with forward slashes.
+	Path   string `json:"path"`
+	Change Change `json:"change"`
+	// SHA256 and Size describe the content after the change. For a symbolic link
+	// the content is its target. A deleted file has none.
+	SHA256 string `json:"sha256,omitempty"`
+	Size   int64  `json:"size,omitempty"`
+}
+
+// An Action is a step in the life of a grant.
+type Action string
+
+// The actions.
+const (
+	GrantRequest Action = "request"
+	GrantApprove Action = "approve"
+	GrantDeny    Action = "deny"
+	GrantExpire  Action = "expire"
+)
+
+// A Body refers to a captured body. [Stream.StoreBody] makes one.
+type Body struct {
+	// SHA256 and Size describe the stored bytes.
+	SHA256 string `json:"sha256"`
+	Size   int64  `json:"size"`
+	// Truncated means that the real body went on.
+	Truncated bool `json:"truncated,omitempty"`
+}
+
 // A Record is one line of a stream. The stream fills in V, Seq, Time, Sandbox
 // and Prev. Each kind uses only its own group of the other fields.
 type Record struct {
@@ -72,7 +136,8 @@ type Record struct {
 	Kind    Kind      `json:"kind"`
 	Prev    string    `json:"prev"`
 
-	// ID names a decision. Its result and its alerts repeat it.
+	// ID names a decision. Its result and its alerts repeat it. It also names
+	// a grant, in each of that grant's records.
 	ID string `json:"id,omitempty"`
 	// Policy and Guardrails are the digests in force, in start, policy and
 	// decision records.
@@ -90,6 +155,8 @@ type Record struct {
 	Mode    string            `json:"mode,omitempty"`
 	Caller  string            `json:"caller,omitempty"`
 	Labels  map[string]string `json:"labels,omitempty"`
+	// Parent is the sandbox that this one was forked from.
+	Parent string `json:"parent,omitempty"`
 
 	// Decision is what was enforced.
 	Decision Answer `json:"decision,omitempty"`
@@ -106,8 +173,11 @@ type Record struct {
 	Readings []json.RawMessage `json:"readings,omitempty"`
 	// Credentials names those that were attached.
 	Credentials []string `json:"credentials,omitempty"`
+	// Grant is the ID of the grant that allowed the request.
+	Grant string `json:"grant,omitempty"`
 
-	// A result record. The sizes and digests are of the bodies.
+	// A result record. The sizes and digests are of the bodies. Digests are in
+	// lower-case hex.
 	Status         int     `json:"status,omitempty"`
 	Address        string  `json:"address,omitempty"`
 	BytesOut       int64   `json:"bytes_out,omitempty"`
@@ -115,6 +185,17 @@ type Record struct {
 	DurationMS     float64 `json:"duration_ms,omitempty"`
 	RequestSHA256  string  `json:"request_sha256,omitempty"`
 	ResponseSHA256 string  `json:"response_sha256,omitempty"`
+	// The content digests are of the decoded body, where it was compressed.
+	RequestContentSHA256  string `json:"request_content_sha256,omitempty"`
+	ResponseContentSHA256 string `json:"response_content_sha256,omitempty"`
+	// RequestBody and ResponseBody are set where bodies are captured.
+	RequestBody  *Body `json:"request_body,omitempty"`
+	ResponseBody *Body `json:"response_body,omitempty"`
+	// Model traffic. Tools has one name for each call that the model made.
+	Model     string   `json:"model,omitempty"`
+	TokensIn  int64    `json:"tokens_in,omitempty"`
+	TokensOut int64    `json:"tokens_out,omitempty"`
+	Tools     []string `json:"tools,omitempty"`
 
 	// A packet record stands for Count dropped packets. A limit record stands
 	// for Count refusals by Limit that have no record of their own.
@@ -132,7 +213,22 @@ type Record struct {
 	Command []string `json:"command,omitempty"`
 	Env     []string `json:"env,omitempty"`
 
+	// A file record. A thousand files to a record stay within MaxRecord.
+	Files []File `json:"files,omitempty"`
+
+	// A grant record also has ID, Host and Reasons. Who is the operator who
+	// answered.
+	Action  Action    `json:"action,omitempty"`
+	Port    uint16    `json:"port,omitempty"`
+	Expires time.Time `json:"expires,omitzero"`
+	Who     string    `json:"who,omitempty"`
+
 	// An end record.
 	Outcome Outcome `json:"outcome,omitempty"`
 	Exit    *int    `json:"exit,omitempty"`
+
+	// A signed record. Lost counts the records that could not be written since
+	// the signed record before it.
+	Lost int64  `json:"lost,omitempty"`
+	Sig  string `json:"sig,omitempty"`
 }
