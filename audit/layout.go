@@ -18,6 +18,8 @@ const (
 	ledgerName   = "ledger"
 	policiesName = "policies"
 	bodiesName   = "bodies"
+	// cursorsName has a folder for each collector, with files named after streams.
+	cursorsName = "cursors"
 )
 
 var sandboxPattern = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9_-]{0,127}$`)
@@ -72,6 +74,16 @@ func listStreams(dir string) (map[string][]int, error) {
 		slices.Sort(parts)
 	}
 	return streams, nil
+}
+
+// Streams maps each sandbox in a folder to the path of its first file.
+func Streams(dir string) (map[string]string, error) {
+	listed, err := listStreams(dir)
+	paths := make(map[string]string, len(listed))
+	for sandbox, parts := range listed {
+		paths[sandbox] = filepath.Join(dir, partName(sandbox, parts[0]))
+	}
+	return paths, err
 }
 
 // folderOf returns path, or its folder if it names a file.

@@ -124,7 +124,7 @@ func withLedger(dir string, use func(ledger) error) error {
 	if err != nil {
 		return err
 	}
-	defer disk.Release(file)
+	defer func() { _ = disk.Release(file) }()
 	if err := disk.Lock(file, syscall.LOCK_EX); err != nil {
 		return err
 	}

@@ -18,7 +18,7 @@ const (
 	FolderMode = 0o700
 )
 
-// lockPatience is far above the time for which any process holds a lock.
+// lockPatience is far above the time for which a writer holds a lock.
 const lockPatience = 30 * time.Second
 
 // ErrNotRegular is the error for a folder, pipe or device in a file's place.
@@ -26,6 +26,9 @@ var ErrNotRegular = errors.New("not a regular file")
 
 // ErrTooLarge is the error for a file that is larger than its reader allows.
 var ErrTooLarge = errors.New("file is too large")
+
+// ErrBusy is the error for a lock that was not given up in time.
+var ErrBusy = errors.New("another process keeps it locked: wait for a running audit verify or prune, or look for a suspended postern")
 
 // Open opens a regular file for reading. It never waits on a pipe.
 func Open(path string) (*os.File, error) {
@@ -113,16 +116,19 @@ func Lock(file *os.File, how int) error {
 		case !errors.Is(err, syscall.EWOULDBLOCK):
 			return &fs.PathError{Op: "lock", Path: file.Name(), Err: err}
 		case time.Now().After(deadline):
-			return fmt.Errorf("another process has kept %s locked for %s: look for a suspended postern", file.Name(), lockPatience)
+			return fmt.Errorf("%s: %w", file.Name(), ErrBusy)
 		}
 		time.Sleep(pause)
 	}
 }
 
+// Unlock gives up the lock on file.
+func Unlock(file *os.File) { _ = syscall.Flock(int(file.Fd()), syscall.LOCK_UN) }
+
 // Release unlocks and closes file. Closing alone would leave the lock with a
 // child process that has forked and not yet run its program.
 func Release(file *os.File) error {
-	_ = syscall.Flock(int(file.Fd()), syscall.LOCK_UN)
+	Unlock(file)
 	return file.Close()
 }
 
@@ -132,6 +138,6 @@ func Held(path string) bool {
 	if err != nil {
 		return false
 	}
-	defer Release(file)
+	defer func() { _ = Release(file) }()
 	return errors.Is(syscall.Flock(int(file.Fd()), syscall.LOCK_SH|syscall.LOCK_NB), syscall.EWOULDBLOCK)
 }

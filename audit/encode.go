@@ -2,7 +2,6 @@ package audit
 
 import (
 	"bytes"
-	"errors"
 	"fmt"
 	"strconv"
 	"sync"
@@ -72,15 +71,4 @@ func appendTime(b []byte, t time.Time) []byte {
 	b = strconv.AppendInt(b[:point], int64(1e6+t.Nanosecond()/1e3), 10)
 	b[point] = '.'
 	return append(b, 'Z')
-}
-
-func decodeRecord(text []byte, r *Record) error {
-	*r = Record{}
-	if err := json.Unmarshal(text, r, jsonOptions); err != nil {
-		return err
-	}
-	if r.V == 0 || r.Kind == "" {
-		return errors.New(`it has no "v" or no "kind"`)
-	}
-	return nil
 }
