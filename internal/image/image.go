@@ -3,15 +3,12 @@
 package image
 
 import (
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
 	"regexp"
-	"runtime"
-	"strings"
 
 	"postern/internal/dirs"
 )
@@ -29,8 +26,6 @@ const (
 	rootFile      = "rootfs.ext4"
 )
 
-const manifestVersion = 1
-
 // Image is a finished image. Its files never change.
 type Image struct {
 	ID      string // "sha256:" and a digest of the kernel, modules and root disk
@@ -41,22 +36,6 @@ type Image struct {
 
 	KernelRelease string   // as uname -r prints it
 	Packages      []string // those asked for beyond the default set
-}
-
-// manifest is the stored description of an image folder.
-type manifest struct {
-	Version       int               `json:"version"`
-	ID            string            `json:"id"`
-	Arch          string            `json:"arch"`
-	Suite         string            `json:"suite"`
-	KernelRelease string            `json:"kernel_release"`
-	Packages      []string          `json:"packages,omitempty"`
-	Files         map[string]digest `json:"files"`
-}
-
-type digest struct {
-	SHA256 string `json:"sha256"`
-	Size   int64  `json:"size"`
 }
 
 var validName = regexp.MustCompile(`^[a-zA-Z0-9][a-zA-Z0-9._-]{0,63}$`)
@@ -130,29 +109,4 @@ func open(dir string) (Image, error) {
 		KernelRelease: m.KernelRelease,
 		Packages:      m.Packages,
 	}, nil
-}
-
-func readManifest(dir string) (manifest, error) {
-	var m manifest
-	data, err := os.ReadFile(filepath.Join(dir, manifestFile))
-	if err != nil {
-		return m, err
-	}
-	if err := json.Unmarshal(data, &m); err != nil {
-		return m, fmt.Errorf("%s: %w", manifestFile, err)
-	}
-	switch {
-	case m.Version != manifestVersion:
-		return m, fmt.Errorf("its format is version %d, and this Postern reads version %d", m.Version, manifestVersion)
-	case m.Arch != runtime.GOARCH:
-		return m, fmt.Errorf("it is for %q, and this host is %s", m.Arch, runtime.GOARCH)
-	case !strings.HasPrefix(m.ID, "sha256:"):
-		return m, fmt.Errorf("%s has no id", manifestFile)
-	}
-	for _, name := range []string{kernelFile, rootFile, modulesDir + "/" + orderFile} {
-		if _, listed := m.Files[name]; !listed {
-			return m, fmt.Errorf("%s does not list %s", manifestFile, name)
-		}
-	}
-	return m, nil
 }

@@ -1,0 +1,113 @@
+package image
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"regexp"
+	"slices"
+
+	"postern/internal/dirs"
+)
+
+// Options says which image to build.
+type Options struct {
+	Name     string    // default DefaultName
+	Packages []string  // Debian packages beyond the default set; default: those that the image has now
+	Force    bool      // build even if the image is there
+	Progress io.Writer // gets one line per step; default none
+}
+
+var validPackage = regexp.MustCompile(`^[a-z0-9][a-z0-9+.-]+(=[A-Za-z0-9.+:~-]+)?$`)
+
+// Build makes the image unless it is in the cache already. If it fails or is
+// cancelled, the image that had the name before still has it.
+func Build(ctx context.Context, opts Options) (Image, error) {
+	if err := opts.check(); err != nil {
+		return Image{}, err
+	}
+	cache, err := dirs.Cache()
+	if err != nil {
+		return Image{}, err
+	}
+	s := store(cache)
+	unlock, err := s.lock(ctx, func() { say(opts.Progress, "waiting for another `postern setup` to finish") })
+	if err != nil {
+		return Image{}, err
+	}
+	defer unlock()
+	if err := s.sweep(); err != nil {
+		return Image{}, err
+	}
+
+	link := s.link(opts.Name)
+	if old, err := readManifest(link); err == nil && len(opts.Packages) == 0 {
+		opts.Packages = old.Packages
+	}
+	if old, err := open(link); err == nil && !opts.Force && slices.Equal(old.Packages, opts.Packages) {
+		return old, nil
+	}
+	dir, err := s.newBuild()
+	if err == nil {
+		err = buildIn(ctx, dir, opts)
+	}
+	if ctx.Err() != nil {
+		err = ctx.Err()
+	}
+	if err == nil {
+		err = s.publish(opts.Name, dir)
+	}
+	if err != nil {
+		os.RemoveAll(dir)
+		return Image{}, err
+	}
+	return open(dir)
+}
+
+func (o *Options) check() error {
+	if o.Name == "" {
+		o.Name = DefaultName
+	}
+	if !validName.MatchString(o.Name) {
+		return fmt.Errorf("%q cannot name an image: use up to 64 letters, digits, dots, dashes and underscores", o.Name)
+	}
+	for _, name := range o.Packages {
+		if !validPackage.MatchString(name) {
+			return fmt.Errorf("%q is not a Debian package: write NAME or NAME=VERSION, with the name in lower case", name)
+		}
+	}
+	o.Packages = slices.Compact(slices.Sorted(slices.Values(o.Packages)))
+	return nil
+}
+
+func buildIn(ctx context.Context, dir string, opts Options) error {
+	mode, err := bootstrapMode()
+	if err != nil {
+		return err
+	}
+	host := readHostApt(ctx)
+	say(opts.Progress, "building image %q: Debian %s from %s", opts.Name, host.suite, host.describe())
+	job := bootstrap{mode: mode, host: host, packages: opts.Packages, progress: opts.Progress}
+	err = job.run(ctx, func(tree io.Reader) error { return writeRoot(dir, tree, guestFiles(host)) })
+	if err != nil {
+		return err
+	}
+	say(opts.Progress, "unpacking the kernel")
+	k, err := readKernelPackage(ctx, filepath.Join(dir, kernelPackage))
+	if err != nil {
+		return err
+	}
+	modules, err := k.write(dir)
+	if err != nil {
+		return err
+	}
+	return manifest{Suite: host.suite, KernelRelease: k.release, Packages: opts.Packages}.seal(dir, modules)
+}
+
+func say(w io.Writer, format string, args ...any) {
+	if w != nil {
+		fmt.Fprintf(w, "postern: "+format+"\n", args...)
+	}
+}
