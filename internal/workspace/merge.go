@@ -1,0 +1,283 @@
+package workspace
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"maps"
+	"path"
+	"slices"
+	"strconv"
+	"syscall"
+)
+
+// What is added to a name when two versions of a file must both be kept.
+const (
+	guestSuffix = ".postern-guest"
+	oldSuffix   = ".postern-old"
+)
+
+// merge brings a result into the destination. It looks at each of the host's
+// files just before it acts on it.
+type merge struct {
+	journal
+	out      *Out
+	result   *result
+	guard    *guard
+	folders  map[string]string // a folder of the result -> the real folder that takes its content
+	clashed  map[string]bool   // names whose guest version went beside the host's
+	setAside []SetAside
+}
+
+func newMerge(o *Out, r *result) *merge {
+	return &merge{
+		journal: journal{staging: r.stage, modes: map[string]fs.FileMode{}},
+		out:     o, result: r, guard: survey(o, r),
+		folders: map[string]string{".": "."}, clashed: map[string]bool{},
+	}
+}
+
+func (m *merge) run() error {
+	inTheWay, gone := m.deletions()
+	if err := each(inTheWay, "replace", m.delete); err != nil {
+		return err
+	}
+	if err := each(slices.Sorted(maps.Keys(m.result.entries)), "write", m.write); err != nil {
+		return err
+	}
+	if err := each(gone, "delete", m.delete); err != nil {
+		return err
+	}
+	folders := slices.Sorted(maps.Keys(m.modes))
+	slices.Reverse(folders)
+	return each(folders, "set the mode of", func(dir string) error { return m.chmod(dir, m.modes[dir]) })
+}
+
+func each(names []string, verb string, step func(string) error) error {
+	for _, name := range names {
+		if err := step(name); err != nil {
+			return fmt.Errorf("cannot %s %q: %w", verb, name, cause(err))
+		}
+	}
+	return nil
+}
+
+// deletions lists, content before its folder, what must make way for a file or
+// folder of the same name, and what else the task deleted.
+func (m *merge) deletions() (inTheWay, gone []string) {
+	if !m.inPlace {
+		return nil, nil
+	}
+	for _, name := range slices.Backward(m.result.base.order) {
+		now, nearest := m.result.entries[name], name
+		for m.result.entries[nearest] == nil && nearest != "." {
+			nearest = path.Dir(nearest)
+		}
+		switch wasDir := m.result.base.entries[name].kind == kindDir; {
+		case m.result.refused(name) || now != nil && wasDir == (now.kind == kindDir):
+		case now != nil || nearest != "." && m.result.entries[nearest].kind != kindDir:
+			inTheWay = append(inTheWay, name)
+		default:
+			gone = append(gone, name)
+		}
+	}
+	return inTheWay, gone
+}
+
+func (m *merge) delete(name string) error {
+	before := m.result.base.entries[name]
+	host, err := m.look(name)
+	if host == nil || err != nil {
+		return err
+	}
+	if refusal, refused := m.guard.checkDelete(name, before.kind, m.clashed); refused {
+		if refusal.Reason != "" {
+			m.result.skip(refusal.Path, refusal.Reason)
+		}
+		return nil
+	}
+	switch {
+	case host.kind == kindDir && before.kind == kindDir:
+		return m.rmdir(name)
+	case m.holds(name, host, before):
+		return m.move(name, m.newName())
+	}
+	m.result.skip(name, "the task deleted it, but it changed on the host meanwhile")
+	return nil
+}
+
+func (m *merge) write(name string) error {
+	e, before := m.result.entries[name], m.result.base.entries[name]
+	if e.kind == kindOther || m.inPlace && e.same(before) {
+		return nil
+	}
+	if refusal, refused := m.guard.check(name, e.kind); refused {
+		if host, err := m.look(name); err != nil || !m.holds(name, host, e) {
+			m.result.skip(refusal.Path, refusal.Reason)
+		}
+		return nil
+	}
+	if e.kind == kindDir {
+		dir, err := m.folder(name)
+		if err == nil && m.inPlace && before != nil && before.kind == kindDir && !m.guard.mindsMode(name) {
+			if host, _ := m.look(dir); host.same(before) {
+				m.modes[dir] = e.mode
+			}
+		}
+		return err
+	}
+	dir, err := m.folder(path.Dir(name))
+	if err != nil {
+		return err
+	}
+	return m.writeFile(name, path.Join(dir, path.Base(name)))
+}
+
+// writeFile puts the result's file or link name at place, or beside it.
+func (m *merge) writeFile(name, place string) error {
+	e, before := m.result.entries[name], m.result.base.entries[name]
+	host, err := m.describe(place)
+	if err != nil || m.holds(place, host, e) {
+		return err
+	}
+	if host != nil && m.guard.isGitObject(name) {
+		if host.size != e.size {
+			m.result.skip(name, "a git object never changes")
+		}
+		return nil
+	}
+	if e.kind == kindFile && m.guard.mindsMode(name) {
+		e = &entry{kind: kindFile, mode: e.mode &^ 0o002, modified: e.modified, staged: e.staged}
+	}
+	staged, err := m.finish(e)
+	if err != nil {
+		return err
+	}
+	deletedMeanwhile := m.inPlace && place == name && before != nil && before.kind != kindDir
+	switch {
+	case host == nil && !deletedMeanwhile:
+		return m.move(staged, place)
+	case m.holds(place, host, before) && host.kind != kindDir && (m.inPlace || m.untouched(place)):
+		return m.replace(staged, place)
+	case m.untouched(place):
+		return m.displace(name, staged, place)
+	}
+	beside, err := m.clash(name, place)
+	if err != nil {
+		return err
+	}
+	return m.move(staged, beside)
+}
+
+// displace replaces a file of a separate destination that exists nowhere else.
+func (m *merge) displace(name, staged, place string) error {
+	old, err := m.freeName(place, oldSuffix)
+	if err == nil {
+		err = m.move(place, old)
+	}
+	if err != nil {
+		return err
+	}
+	m.setAside = append(m.setAside, SetAside{Path: name, As: old})
+	return m.move(staged, place)
+}
+
+// clash reports that the host keeps place, and names one for the guest's version.
+func (m *merge) clash(name, place string) (string, error) {
+	beside, err := m.freeName(place, guestSuffix)
+	why := "it changed on the host meanwhile"
+	if host, _ := m.describe(place); host != nil && (host.kind == kindDir) != (m.result.entries[name].kind == kindDir) {
+		why = "the host has something else of that name"
+	}
+	m.clashed[name] = true
+	m.result.skip(name, fmt.Sprintf("%s; the guest's version is %q", why, beside))
+	return beside, err
+}
+
+// folder returns a real folder, never a link, for the content of the result's
+// folder name, and makes it if need be.
+func (m *merge) folder(name string) (string, error) {
+	if dir, known := m.folders[name]; known {
+		return dir, nil
+	}
+	parent, err := m.folder(path.Dir(name))
+	if err != nil {
+		return "", err
+	}
+	dir := path.Join(parent, path.Base(name))
+	host, err := m.describe(dir)
+	if err == nil && host != nil && host.kind != kindDir {
+		dir, err = m.clash(name, dir)
+	}
+	if err == nil && (host == nil || host.kind != kindDir) {
+		mode := m.result.entries[name].mode
+		if m.guard.mindsMode(name) {
+			mode &^= 0o002
+		}
+		err = m.mkdir(dir, mode)
+	}
+	m.folders[name] = dir
+	return dir, err
+}
+
+func (m *merge) freeName(place, suffix string) (string, error) {
+	dir, base := path.Split(place)
+	stem := dir + base[:min(len(base), maxName-len(suffix)-8)] + suffix
+	for n, name := 2, stem; ; n, name = n+1, stem+"-"+strconv.Itoa(n) {
+		host, err := m.describe(name)
+		if err != nil || host == nil && m.result.entries[name] == nil {
+			return name, err
+		}
+	}
+}
+
+// describe returns what the host has at a place in a real folder, or nil.
+func (m *merge) describe(place string) (*entry, error) {
+	info, err := m.root.Lstat(place)
+	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, syscall.ENOTDIR) {
+		return nil, nil
+	} else if err != nil {
+		return nil, err
+	}
+	return describe(m.root, place, info)
+}
+
+// look is describe for any name. os.Root follows links that stay inside it, and
+// look does not.
+func (m *merge) look(name string) (*entry, error) {
+	if dir := path.Dir(name); m.folders[dir] != dir {
+		if parent, err := m.look(dir); parent == nil || parent.kind != kindDir {
+			return nil, err
+		}
+	}
+	return m.describe(name)
+}
+
+// holds reports whether host, found at place, has the content and mode of want.
+func (m *merge) holds(place string, host, want *entry) bool {
+	if host == nil || want == nil || host.size != want.size {
+		return false
+	}
+	if host.kind == kindFile && host.mode == want.mode && host.sum == (digest{}) {
+		file, err := openRegular(m.root, place)
+		if err != nil {
+			return false
+		}
+		defer file.Close()
+		if host.sum, err = copyAndDigest(io.Discard, file); err != nil {
+			return false
+		}
+	}
+	return host.same(want)
+}
+
+// untouched reports whether a separate destination has had place since PrepareOut.
+func (m *merge) untouched(place string) bool {
+	before, known := m.out.stamps[place]
+	if !known {
+		return false
+	}
+	info, err := m.root.Lstat(place)
+	return err == nil && stampOf(info) == before
+}

@@ -1,0 +1,148 @@
+package workspace
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path"
+	"path/filepath"
+	"slices"
+)
+
+// Out is a folder that a result may be written to.
+type Out struct {
+	dir       string // absolute, with no links
+	base      *Snapshot
+	limit     int64
+	inPlace   bool             // dir is the workspace
+	stamps    map[string]stamp // what a separate destination held
+	protected []string
+}
+
+// stamp tells, without reading it, whether a file has been touched.
+type stamp struct {
+	mode           fs.FileMode
+	size, modified int64
+}
+
+func stampOf(info fs.FileInfo) stamp {
+	return stamp{info.Mode(), info.Size(), info.ModTime().UnixNano()}
+}
+
+// PrepareOut makes dir if need be, checks that it can be written, and remembers
+// what it holds. base may be nil. limit bounds the bytes of new and changed
+// files; 0 means DefaultLimit.
+func PrepareOut(dir string, base *Snapshot, limit int64) (*Out, error) {
+	o := &Out{base: cmp.Or(base, &Snapshot{}), limit: limit, stamps: map[string]stamp{}}
+	if err := o.prepare(dir); err != nil {
+		return nil, fmt.Errorf("cannot use %q for --out (%w): name another folder", dir, cause(err))
+	}
+	return o, nil
+}
+
+func (o *Out) prepare(name string) error {
+	if err := os.MkdirAll(name, 0o777); err != nil {
+		return err
+	}
+	dir, root, err := openFolder(name)
+	if err != nil {
+		return err
+	}
+	defer root.Close()
+	here, hereErr := os.Stat(dir)
+	workspace, workspaceErr := os.Stat(o.base.dir)
+	o.dir, o.inPlace = dir, hereErr == nil && workspaceErr == nil && os.SameFile(here, workspace)
+	if g := surveyAbove(dir); g.closed() {
+		return errors.New("git takes hooks or settings from there")
+	}
+	stage, err := newStaging(root, o.inPlace)
+	if err != nil {
+		return err
+	}
+	if err := stage.remove(); err != nil || o.inPlace {
+		return err
+	}
+	return o.remember(root, ".", new(tally))
+}
+
+func (o *Out) remember(root *os.Root, dir string, count *tally) error {
+	children, _ := readDir(root, dir) // Apply writes nothing in a folder that it cannot list
+	for _, child := range children {
+		name := path.Join(dir, child.Name())
+		if err := count.add(name, ""); err != nil {
+			return fmt.Errorf("it holds %w", err)
+		}
+		if !child.IsDir() {
+			o.stamps[name] = stampOf(child)
+		} else if err := o.remember(root, name, count); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// Protect names files or folders of the host, such as a policy or the audit
+// folder, that Apply must leave alone even if they lie in the destination.
+func (o *Out) Protect(paths ...string) {
+	for _, name := range paths {
+		if name, err := filepath.Abs(name); err == nil && name != o.dir {
+			o.protected = append(o.protected, name)
+		}
+	}
+}
+
+// Apply reads a guest's tar stream to its end, and only then changes the
+// folder. After an error the folder is as it was.
+func (o *Out) Apply(tar io.Reader) (Report, error) {
+	report, err := o.apply(tar)
+	if stuck := (stuckError{}); err != nil && !errors.As(err, &stuck) {
+		err = fmt.Errorf("nothing was written to %s: %w", o.dir, err)
+	}
+	return report, err
+}
+
+func (o *Out) apply(tar io.Reader) (Report, error) {
+	root, err := os.OpenRoot(o.dir)
+	if err != nil {
+		return Report{}, err
+	}
+	defer root.Close()
+	r := newResult(o.base, o.limit)
+	if r.stage, err = newStaging(root, o.inPlace); err != nil {
+		return Report{}, err
+	}
+	if err := r.receive(tar); err != nil {
+		return Report{}, errors.Join(err, r.stage.remove())
+	}
+	m := newMerge(o, r)
+	if err := m.run(); err != nil {
+		if undoErr := m.rollBack(); undoErr != nil {
+			return Report{}, stuckError{fmt.Errorf("%w; not every old file could be put back (%w): the rest are in %s",
+				err, undoErr, filepath.Join(o.dir, r.stage.dir))}
+		}
+		return Report{}, errors.Join(err, r.stage.remove())
+	}
+	if err := r.stage.remove(); err != nil {
+		r.skip(r.stage.dir, "this temporary folder could not be removed: "+cause(err).Error())
+	}
+	slices.SortStableFunc(r.skipped, func(a, b Skipped) int { return cmp.Compare(a.Path, b.Path) })
+	return Report{Changes: r.changes(), Skipped: slices.Compact(r.skipped), SetAside: m.setAside}, nil
+}
+
+// stuckError is a failure that could not be taken back.
+type stuckError struct{ error }
+
+// readDir lists a folder by name. Unlike io/fs, it takes names that are not UTF-8.
+func readDir(root *os.Root, dir string) ([]fs.FileInfo, error) {
+	file, err := root.Open(dir)
+	if err != nil {
+		return nil, err
+	}
+	defer file.Close()
+	children, err := file.Readdir(-1)
+	slices.SortFunc(children, func(a, b fs.FileInfo) int { return cmp.Compare(a.Name(), b.Name()) })
+	return children, err
+}

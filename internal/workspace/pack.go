@@ -1,0 +1,78 @@
+package workspace
+
+import (
+	"archive/tar"
+	"bufio"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"time"
+)
+
+var errChanged = errors.New("it changed after it was checked")
+
+// Pack writes the snapshot as a tar stream with relative names and no owners.
+// If a file has changed since Scan, it fails before writing any of the new bytes.
+func (s *Snapshot) Pack(w io.Writer) error {
+	root, err := os.OpenRoot(s.dir)
+	if err != nil {
+		return err
+	}
+	defer root.Close()
+	buffered := bufio.NewWriterSize(w, 256<<10)
+	archive := tar.NewWriter(buffered)
+	for _, name := range s.order {
+		e := s.entries[name]
+		header := &tar.Header{Name: name, Mode: int64(e.mode), ModTime: e.modified.Truncate(time.Second)}
+		switch e.kind {
+		case kindDir:
+			header.Typeflag, header.Name = tar.TypeDir, name+"/"
+		case kindLink:
+			header.Typeflag, header.Linkname = tar.TypeSymlink, e.target
+		default:
+			header.Typeflag, header.Size = tar.TypeReg, e.size
+		}
+		err := archive.WriteHeader(header)
+		if err == nil && e.size > 0 {
+			err = e.copyChecked(archive, root, name)
+		}
+		if errors.Is(err, errChanged) {
+			return fmt.Errorf("cannot copy %q into the guest, as %w: try again, or leave it out with --exclude", name, err)
+		} else if err != nil {
+			return fmt.Errorf("cannot copy %q into the guest: %w", name, err)
+		}
+	}
+	if err := archive.Close(); err != nil {
+		return err
+	}
+	return buffered.Flush()
+}
+
+// copyChecked writes each chunk only once it has proved to be what Scan saw.
+func (e *entry) copyChecked(w io.Writer, root *os.Root, name string) error {
+	file, err := openRegular(root, name)
+	if err != nil {
+		return fmt.Errorf("%w (%w)", errChanged, cause(err))
+	}
+	defer file.Close()
+	buffer := chunks.Get().(*[chunkSize]byte)
+	defer chunks.Put(buffer)
+	hash, left := sha256.New(), e.size
+	for _, want := range e.prefixes {
+		chunk := buffer[:min(left, chunkSize)]
+		if _, err := io.ReadFull(file, chunk); err != nil {
+			return fmt.Errorf("%w (%w)", errChanged, cause(err))
+		}
+		hash.Write(chunk)
+		if digest(hash.Sum(nil)) != want {
+			return errChanged
+		}
+		if _, err := w.Write(chunk); err != nil {
+			return err
+		}
+		left -= int64(len(chunk))
+	}
+	return nil
+}
