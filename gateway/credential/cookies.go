@@ -1,0 +1,55 @@
+package credential
+
+import (
+	"crypto/sha256"
+	"net/http"
+	"slices"
+	"strings"
+
+	lru "github.com/hashicorp/golang-lru/v2"
+)
+
+const maxCookies = 4096
+
+// A cookieLedger remembers the cookies that bound hosts gave to this sandbox.
+// Any other may be the session of someone else's account. Refusing all cookies
+// would break every client with a jar, since CDNs set them on API responses.
+type cookieLedger struct {
+	issued *lru.Cache[[sha256.Size]byte, struct{}]
+}
+
+func newCookieLedger() cookieLedger {
+	issued, _ := lru.New[[sha256.Size]byte, struct{}](maxCookies) // It fails only for a size below 1.
+	return cookieLedger{issued}
+}
+
+func cookieKey(c *credential, pair string) [sha256.Size]byte {
+	name, value, _ := strings.Cut(pair, "=")
+	return sha256.Sum256([]byte(c.name + "\n" + strings.TrimSpace(name) + "=" + strings.Trim(value, "\" \t")))
+}
+
+func (l cookieLedger) record(bound []*credential, response http.Header) {
+	for _, line := range response.Values("Set-Cookie") {
+		pair, _, _ := strings.Cut(line, ";")
+		for _, c := range bound {
+			l.issued.Add(cookieKey(c, pair), struct{}{})
+		}
+	}
+}
+
+// dropForeign removes the cookies that the hosts of bound did not set.
+func (l cookieLedger) dropForeign(bound []*credential, request http.Header) {
+	isForeign := func(pair string) bool {
+		return !slices.ContainsFunc(bound, func(c *credential) bool {
+			_, ok := l.issued.Get(cookieKey(c, pair))
+			return ok
+		})
+	}
+	lines := request.Values("Cookie")
+	request.Del("Cookie")
+	for _, line := range lines {
+		if kept := slices.DeleteFunc(strings.Split(line, ";"), isForeign); len(kept) > 0 {
+			request.Add("Cookie", strings.TrimSpace(strings.Join(kept, ";")))
+		}
+	}
+}

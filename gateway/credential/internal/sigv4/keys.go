@@ -1,0 +1,74 @@
+package sigv4
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"time"
+
+	"postern/gateway/credential/internal/secret"
+)
+
+// renewBefore is how long before their end temporary keys are fetched again.
+const renewBefore = time.Minute
+
+// Keys are one identity's. SessionToken may be empty.
+type Keys struct{ ID, Secret, SessionToken secret.Value }
+
+// Sources give Keys. If ID is nil, Secret gives all three as JSON.
+type Sources struct{ ID, Secret, SessionToken secret.Source }
+
+// Keys returns the current keys.
+func (s Sources) Keys(ctx context.Context) (keys Keys, err error) {
+	if s.ID == nil {
+		return s.fromDocument(ctx)
+	}
+	if keys.ID, err = s.ID.Get(ctx); err != nil {
+		return Keys{}, err
+	}
+	if s.SessionToken != nil {
+		if keys.SessionToken, err = s.SessionToken.Get(ctx); err != nil {
+			return Keys{}, err
+		}
+	}
+	keys.Secret, err = s.Secret.Get(ctx)
+	return keys, err
+}
+
+func (s Sources) fromDocument(ctx context.Context) (Keys, error) {
+	if s.SessionToken != nil {
+		return Keys{}, errors.New("`aws.session_token` goes with `aws.access_key_id`: add that, or put all keys in the JSON of `from`")
+	}
+	keys, expires, err := s.readDocument(ctx)
+	if cache, ok := s.Secret.(*secret.Cache); ok && err == nil && !expires.IsZero() && time.Until(expires) < renewBefore {
+		cache.Expire()
+		keys, expires, err = s.readDocument(ctx)
+	}
+	if err == nil && !expires.IsZero() && time.Now().After(expires) {
+		return Keys{}, errors.New("its AWS keys have expired: renew them at their source")
+	}
+	return keys, err
+}
+
+// readDocument reads what a credential_process or `aws sts assume-role` prints.
+func (s Sources) readDocument(ctx context.Context) (keys Keys, expires time.Time, err error) {
+	value, err := s.Secret.Get(ctx)
+	if err != nil {
+		return Keys{}, expires, err
+	}
+	type document struct {
+		AccessKeyID, SecretAccessKey, SessionToken string
+		Expiration                                 time.Time
+		Credentials                                *document
+	}
+	doc := &document{}
+	err = json.Unmarshal([]byte(value.Reveal()), doc)
+	if doc.Credentials != nil {
+		doc = doc.Credentials
+	}
+	if err != nil || doc.AccessKeyID == "" || doc.SecretAccessKey == "" {
+		// The decoder's error would quote the input.
+		return Keys{}, expires, errors.New("`from` is not the JSON of a credential_process: if it is the secret access key, add `aws.access_key_id`")
+	}
+	return Keys{secret.New(doc.AccessKeyID), secret.New(doc.SecretAccessKey), secret.New(doc.SessionToken)}, doc.Expiration, nil
+}

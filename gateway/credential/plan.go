@@ -1,0 +1,201 @@
+package credential
+
+import (
+	"context"
+	"crypto/tls"
+	"fmt"
+	"net/http"
+	"slices"
+	"strings"
+
+	"postern/gateway/credential/internal/carrier"
+	"postern/gateway/credential/internal/sigv4"
+)
+
+// A Target says where a request goes.
+type Target struct {
+	// Scheme is "https" only if the upstream connection is verified TLS.
+	Scheme string
+	// Host is canonical.
+	Host string
+	Port uint16
+	// Methods and Paths hold every way in which a server could read the
+	// request. A binding must hold for all of them.
+	Methods, Paths []string
+}
+
+// A Plan is what the credentials mean for one request. It holds no secret.
+// Every request that is forwarded goes through [Plan.Attach] and its response
+// through [Plan.Scrub], whether or not a credential is attached.
+type Plan struct {
+	set    *Set
+	target Target
+	// bound are the credentials of the target's host and port.
+	bound   []*credential
+	uses    []use
+	strays  []string
+	refusal error
+	// sent are the guest's headers that hold a placeholder to swap. They are
+	// kept here since naming one in Connection removes it from the request.
+	sent http.Header
+}
+
+// A use is one credential that a request calls for.
+type use struct {
+	*credential
+	headers  []string       // in which its placeholder is swapped
+	signed   *sigv4.Request // for AWS
+	withheld bool
+}
+
+// Plan decides which credentials r gets. It does no I/O and leaves r as it is.
+func (s *Set) Plan(r *http.Request, t Target) *Plan {
+	p := &Plan{set: s, target: t}
+	if len(s.credentials) == 0 {
+		return p
+	}
+	visible := visibleText(r, t)
+	for _, c := range s.credentials {
+		seen := slices.ContainsFunc(c.placeholders, func(placeholder string) bool { return strings.Contains(visible, placeholder) })
+		if !c.binds(t.Host, t.Port) {
+			if seen {
+				p.strays = append(p.strays, c.name)
+			}
+			continue
+		}
+		p.bound = append(p.bound, c)
+		if c.appliesTo(t) {
+			p.consider(c, r)
+		} else if seen && t.Scheme != "https" && !c.spec.AllowHTTP {
+			p.refuse(fmt.Errorf("credential %s is not sent over plain HTTP: use https://, or set `allow_http: true` on it in the config file", c.name))
+		}
+	}
+	if guard := p.guard(); guard != nil {
+		if place := p.foreignKey(r); place != "" {
+			p.refuse(fmt.Errorf("%s holds a credential other than %s, which is bound to this host: %s, or set `allow_foreign_keys: true` on it in the config file",
+				place, guard.name, guard.advice()))
+		}
+	}
+	return p
+}
+
+// visibleText joins all the places outside the body where a placeholder may be.
+func visibleText(r *http.Request, t Target) string {
+	var text strings.Builder
+	add := func(part string) {
+		text.WriteString(part)
+		text.WriteByte('\n')
+	}
+	add(t.Host)
+	add(r.URL.Path)
+	add(carrier.Unescape(r.URL.RawQuery))
+	for _, values := range r.Header {
+		for _, value := range values {
+			add(value)
+			if login, ok := carrier.DecodeBasic(value); ok {
+				add(login)
+			}
+		}
+	}
+	return text.String()
+}
+
+// consider adds a use of c, which applies to r, if r calls for it.
+func (p *Plan) consider(c *credential, r *http.Request) {
+	u := use{credential: c}
+	wanted := c.certificate != nil || c.fixedHeader() != "" || c.fixedParameter() != ""
+	switch {
+	case c.aws != nil:
+		var err error
+		if u.signed, err = c.aws.accept(r); err != nil {
+			p.refuse(c.failure(err))
+		}
+		wanted = u.signed != nil
+	case c.spec.Env != "":
+		u.headers = p.findPlaceholder(c, r.Header)
+		wanted = wanted || len(u.headers) > 0 || c.inQuery(r.URL.RawQuery)
+	}
+	if wanted {
+		p.uses = append(p.uses, u)
+	}
+}
+
+// findPlaceholder returns the credential headers that hold c's placeholder.
+func (p *Plan) findPlaceholder(c *credential, header http.Header) (names []string) {
+	holds := func(value string) bool {
+		login, _ := carrier.DecodeBasic(value)
+		return strings.Contains(value, c.placeholders[0]) || strings.Contains(login, c.placeholders[0])
+	}
+	for name, values := range header {
+		if slices.ContainsFunc(values, holds) && (carrier.IsHeader(name) || c.namesHeader(name)) {
+			if p.sent == nil {
+				p.sent = http.Header{}
+			}
+			p.sent[name] = slices.Clone(values)
+			names = append(names, name)
+		}
+	}
+	return names
+}
+
+func (c *credential) inQuery(query string) bool {
+	if c.spec.Query == "" {
+		return false
+	}
+	for name, value := range carrier.Parameters(query) {
+		if name == c.spec.Query && c.standsIn(value) {
+			return true
+		}
+	}
+	return false
+}
+
+func (p *Plan) refuse(err error) {
+	if p.refusal == nil {
+		p.refusal = err
+	}
+}
+
+// Names returns the credentials that would be attached, in order of name.
+func (p *Plan) Names() (names []string) {
+	for _, u := range p.uses {
+		if !u.withheld {
+			names = append(names, u.name)
+		}
+	}
+	return names
+}
+
+// Strays returns the credentials whose placeholders are in the request's headers
+// or URL although they are bound to other hosts. They stay placeholders.
+func (p *Plan) Strays() []string { return p.strays }
+
+// Refusal returns why the request must not be sent, or nil. Its text is meant
+// for the guest, and holds none of the request's values.
+func (p *Plan) Refusal() error { return p.refusal }
+
+// Withhold keeps the named credentials from being attached.
+func (p *Plan) Withhold(names []string) {
+	for i := range p.uses {
+		p.uses[i].withheld = p.uses[i].withheld || slices.Contains(names, p.uses[i].name)
+	}
+}
+
+// Certificate returns the client certificate to present and its credential's
+// name, or "". A connection that presented it must serve no request for which
+// the name differs.
+func (p *Plan) Certificate() (name string, cert func() (*tls.Certificate, error)) {
+	for _, u := range p.uses {
+		if u.certificate == nil || u.withheld {
+			continue
+		}
+		return u.name, func() (*tls.Certificate, error) {
+			cert, err := u.certificate(context.Background())
+			if err != nil {
+				return nil, u.failure(err)
+			}
+			return cert, nil
+		}
+	}
+	return "", nil
+}
