@@ -117,6 +117,8 @@ type Counters struct {
 	Denied   int64 `json:"denied"`
 	BytesOut int64 `json:"bytes_out"`
 	BytesIn  int64 `json:"bytes_in"`
+	// Tokens counts model tokens, in and out.
+	Tokens int64 `json:"tokens"`
 }
 
 // Usage holds the sandbox's counters, and those for the request's host.

@@ -1,0 +1,81 @@
+package reads
+
+// Any stands in a Path for every key or index.
+const Any = "\x00any"
+
+// A Path leads from input to a value.
+type Path []string
+
+// A Depth says how much of a value is looked at.
+type Depth uint8
+
+const (
+	// Shape is whether the value exists, its type, and whether it is false.
+	Shape Depth = iota
+	// Keys adds an object's keys.
+	Keys
+	// Size adds the length of a collection or a string.
+	Size
+	// Whole is all of it.
+	Whole
+)
+
+// A Tree holds the parts of a value that are read. A nil Tree reads nothing.
+type Tree struct {
+	Depth    Depth
+	children map[string]*Tree
+}
+
+// Add notes a read.
+func (t *Tree) Add(path Path, depth Depth) {
+	for _, key := range path {
+		if t.children == nil {
+			t.children = map[string]*Tree{}
+		}
+		if t.children[key] == nil {
+			t.children[key] = &Tree{}
+		}
+		t = t.children[key]
+	}
+	t.Depth = max(t.Depth, depth)
+}
+
+// A View is what several trees together read of one value. If it is empty,
+// the value is not read at all.
+type View []*Tree
+
+// Child returns the view of a member. Pass Any for an array's items.
+func (v View) Child(key string) View {
+	var child View
+	for _, tree := range v {
+		if tree.Depth == Whole {
+			return View{tree}
+		}
+		if next := tree.children[key]; next != nil {
+			child = append(child, next)
+		}
+		if next := tree.children[Any]; next != nil && key != Any {
+			child = append(child, next)
+		}
+	}
+	return child
+}
+
+// Depth returns the deepest look that any of the trees takes.
+func (v View) Depth() (depth Depth) {
+	for _, tree := range v {
+		depth = max(depth, tree.Depth)
+	}
+	return depth
+}
+
+// Reaches reports whether the value at path, or its absence, can be noticed.
+func (v View) Reaches(path ...string) bool {
+	for i, key := range path {
+		if i == len(path)-1 && v.Depth() >= Keys {
+			return true
+		}
+		v = v.Child(key)
+	}
+	return len(v) > 0
+}

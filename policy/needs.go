@@ -1,0 +1,105 @@
+package policy
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	lru "github.com/hashicorp/golang-lru/v2"
+	"github.com/open-policy-agent/opa/v1/ast"
+
+	"postern/policy/internal/partial"
+	"postern/policy/internal/reads"
+)
+
+// BodyFacts is a set of the facts that come from a request's body.
+type BodyFacts uint8
+
+// The body facts: input.git.refs, input.json, input.graphql and input.mcp.
+const (
+	BodyGitRefs BodyFacts = 1 << iota
+	BodyJSON
+	BodyGraphQL
+	BodyMCP
+)
+
+// bodyPaths is in the order of the bits.
+var bodyPaths = []reads.Path{{"git", "refs"}, {"json"}, {"graphql"}, {"mcp"}}
+
+// A plan is a package's rules, prepared for some unknowns.
+type plan struct {
+	// all is for any input. afterFlags leaves out allow, for when a flag settles that.
+	all, afterFlags []*partial.Rule
+}
+
+type planners struct {
+	// push and other are for requests whose body has not been read. They are
+	// nil if the policy reads none of that body's facts.
+	push, other *plan
+	// recorded holds plans for what records lack.
+	recorded *lru.Cache[string, *plan]
+}
+
+func (p *Policy) planBodies() {
+	// The size is valid, so there is no error.
+	p.planners.recorded, _ = lru.New[string, *plan](256)
+	if p.packages[HTTP] != nil {
+		p.planners.push = p.plan(HTTP, bodyPaths)
+		p.planners.other = p.plan(HTTP, append([]reads.Path{nil}, bodyPaths[1:]...))
+	}
+}
+
+// plan returns nil if no unknown is ever read.
+func (p *Policy) plan(kind Kind, unknowns []reads.Path) *plan {
+	rules, read := p.packages[kind], make([]reads.Path, len(unknowns))
+	for i, path := range unknowns {
+		if path != nil && rules.view.Reaches(path...) {
+			read[i] = path
+		}
+	}
+	if !slices.ContainsFunc(read, func(path reads.Path) bool { return path != nil }) {
+		return nil
+	}
+	planner, planned := partial.NewPlanner(p.engine.Compiler, read), &plan{}
+	for _, name := range rules.names {
+		rule := planner.Plan(ruleRef(kind, name))
+		planned.all = append(planned.all, rule)
+		if name != "allow" {
+			planned.afterFlags = append(planned.afterFlags, rule)
+		}
+	}
+	return planned
+}
+
+func (p *Policy) depends(ctx context.Context, planned *plan, input *ast.Term, allowedByFlags bool) (partial.Mask, error) {
+	rules := planned.all
+	if allowedByFlags {
+		rules = planned.afterFlags
+	}
+	session := p.engine.Start(ctx, input)
+	defer session.Close()
+	mask := partial.Depends(session.Solve, rules)
+	return mask, session.Err()
+}
+
+// Needs returns the body facts that the decision on an HTTP request can depend
+// on. It may name one too many, but never one too few. Only a push, as in.Git
+// shows it before its refs are read, can need [BodyGitRefs].
+func (p *Policy) Needs(ctx context.Context, in *Input) (BodyFacts, error) {
+	planned := p.planners.other
+	if in.Git != nil && in.Git.Operation == "push" {
+		planned = p.planners.push
+	}
+	if planned == nil {
+		return 0, nil
+	}
+	input, err := inputTerm(in, p.packages[HTTP].fields)
+	if err != nil {
+		return 0, err
+	}
+	mask, err := p.depends(ctx, planned, input, p.flags.allow(HTTP, in))
+	if err != nil {
+		return 0, fmt.Errorf("cannot tell whether the body matters: %w", err)
+	}
+	return BodyFacts(mask), nil
+}

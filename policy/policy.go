@@ -1,0 +1,162 @@
+// Package policy loads Rego and decides on traffic with it. A decision depends
+// only on the policy and the input, so it can be derived again from a record.
+package policy
+
+import (
+	"context"
+	"crypto/sha256"
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/open-policy-agent/opa/v1/ast"
+
+	"postern/dns/hostname"
+	"postern/policy/internal/engine"
+	"postern/policy/internal/reads"
+)
+
+// Sources says what a policy is made of. The zero value refuses all HTTP and TCP.
+type Sources struct {
+	// Paths are Rego files, folders and .tar.gz bundles.
+	Paths []string
+	// Data are JSON or YAML files, merged at the root of data.
+	Data []string
+	// Bundle is a .tar.gz bundle that is already in memory.
+	Bundle []byte
+	// BundleKey is a PEM public key. If it is set, there must be a bundle, here
+	// or among Paths, and each bundle must be signed with it.
+	BundleKey []byte
+
+	// Allow and AllowTCP add to the allow rules of postern.http and postern.tcp.
+	Allow, AllowTCP []hostname.Pattern
+	// Registries are origins at which registry metadata and downloads are allowed.
+	Registries []string
+	// Pinned has no effect on decisions, but the digest covers it.
+	Pinned map[string]string
+
+	// Guardrail marks a policy that must allow as well. It takes no flags.
+	Guardrail bool
+}
+
+// A Policy never changes, and is safe for concurrent use.
+type Policy struct {
+	archive []byte
+	digest  string
+	flags   flags
+	// engine is nil if there is no Rego.
+	engine    *engine.Engine
+	packages  map[Kind]*ruleset
+	guardrail bool
+	warnings  Problems
+	planners  planners
+}
+
+var kinds = []Kind{HTTP, TCP, DNS}
+
+// Load reads, checks and compiles a policy. A fault in its files comes back as [Problems].
+func Load(ctx context.Context, sources Sources) (*Policy, error) {
+	if sources.Guardrail && len(sources.Allow)+len(sources.AllowTCP)+len(sources.Registries) > 0 {
+		return nil, errors.New("flags cannot add to a guardrail")
+	}
+	contents, skipped, err := sources.read()
+	if err != nil {
+		return nil, err
+	}
+	if err := contents.dropTests(); err != nil {
+		return nil, err
+	}
+	p, err := build(ctx, contents, builtInLibrary)
+	if err != nil {
+		return nil, err
+	}
+	for _, file := range skipped {
+		p.warnings.addAt(file, 0, "this file is not loaded: a folder gives its .rego files, data.json and data.yaml")
+	}
+	archive, err := contents.encode()
+	return p.sealed(archive), err
+}
+
+// Open loads what [Policy.Archive] returned, with the library that it holds.
+func Open(ctx context.Context, archive []byte) (*Policy, error) {
+	contents, err := decodeArchive(archive)
+	if err != nil {
+		return nil, fmt.Errorf("cannot read the stored policy: %w", err)
+	}
+	p, err := build(ctx, contents, contents.storedLibrary)
+	if err != nil {
+		return nil, err
+	}
+	return p.sealed(slices.Clone(archive)), nil
+}
+
+func (p *Policy) sealed(archive []byte) *Policy {
+	sum := sha256.Sum256(archive)
+	p.archive, p.digest = archive, "sha256:"+hex.EncodeToString(sum[:])
+	return p
+}
+
+// build notes in c which parts of the library it used.
+func build(ctx context.Context, c *contents, library library) (*Policy, error) {
+	p := &Policy{flags: newFlags(c), guardrail: c.Guardrail, packages: map[Kind]*ruleset{}}
+	if len(c.Modules) == 0 {
+		return p, nil
+	}
+	program, err := compile(ctx, c, library, p.flags)
+	if err != nil {
+		return nil, err
+	}
+	if p.engine, err = engine.New(ctx, program.compiler, program.store, p.flags.builtins()); err != nil {
+		return nil, err
+	}
+	for _, kind := range kinds {
+		if rules := newRuleset(program.compiler, kind); rules != nil {
+			p.packages[kind] = rules
+		}
+	}
+	if problems := p.check(program); len(problems) > 0 {
+		return nil, problems.sorted()
+	}
+	p.engine.Precompute(ctx, constants(program.compiler))
+	p.planBodies()
+	return p, ctx.Err()
+}
+
+// constants lists the rules that can neither read input nor take arguments.
+func constants(compiler *ast.Compiler) (refs []ast.Ref) {
+	seen := map[string]bool{}
+	for _, module := range compiler.Modules {
+		for _, rule := range module.Rules {
+			ref := pathOf(rule)
+			if len(rule.Head.Args) > 0 || seen[ref.String()] {
+				continue
+			}
+			seen[ref.String()] = true
+			if len(reads.Of(compiler, reads.Rules(compiler, ref)...)) == 0 {
+				refs = append(refs, ref)
+			}
+		}
+	}
+	return refs
+}
+
+func pathOf(rule *ast.Rule) ast.Ref {
+	return rule.Module.Package.Path.Extend(rule.Head.Ref().GroundPrefix())
+}
+
+// Digest is "sha256:" and the hex SHA-256 of the archive. It does not depend on
+// where the files are kept, nor on the order of flags.
+func (p *Policy) Digest() string { return p.digest }
+
+// Archive returns all that [Open] needs to make the same decisions.
+func (p *Policy) Archive() []byte { return slices.Clone(p.archive) }
+
+// Reads reports whether decisions of a kind may look at a top-level input field.
+func (p *Policy) Reads(kind Kind, field string) bool {
+	if p.flags.reads(kind, field) {
+		return true
+	}
+	rules := p.packages[kind]
+	return rules != nil && rules.view.Reaches(field)
+}

@@ -1,0 +1,203 @@
+package policy
+
+import (
+	"encoding/json"
+	"fmt"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+	"unicode/utf8"
+
+	"github.com/open-policy-agent/opa/v1/ast"
+
+	"postern/policy/internal/jsonterm"
+)
+
+// A field is a top-level field of the input, as Rego sees it.
+type field struct {
+	name string
+	key  *ast.Term
+	// term returns nil if the field is absent.
+	term func(*Input) (*ast.Term, error)
+}
+
+func plain(name string, term func(*Input) *ast.Term) field {
+	return fallible(name, func(in *Input) (*ast.Term, error) { return term(in), nil })
+}
+
+func fallible(name string, term func(*Input) (*ast.Term, error)) field {
+	return field{name, ast.StringTerm(name), term}
+}
+
+var (
+	hostField    = plain("host", func(in *Input) *ast.Term { return text(in.Host) })
+	portField    = plain("port", func(in *Input) *ast.Term { return integer(int64(in.Port)) })
+	commonFields = []field{
+		plain("sandbox", sandboxTerm),
+		plain("usage", func(in *Input) *ast.Term {
+			return ast.ObjectTerm(append(counterItems(in.Usage.Counters), item("host", ast.ObjectTerm(counterItems(in.Usage.Host)...)))...)
+		}),
+		plain("time", func(in *Input) *ast.Term { return text(in.Time.UTC().Format(time.RFC3339Nano)) }),
+	}
+)
+
+var fieldsOf = map[Kind][]field{
+	DNS: append([]field{hostField, plain("type", func(in *Input) *ast.Term { return text(in.Type) })}, commonFields...),
+	TCP: append([]field{hostField, portField}, commonFields...),
+	HTTP: append([]field{
+		hostField, portField,
+		plain("origin", func(in *Input) *ast.Term { return text(in.Origin) }),
+		plain("scheme", func(in *Input) *ast.Term { return text(in.Scheme) }),
+		plain("method", func(in *Input) *ast.Term { return text(in.Method) }),
+		plain("path", func(in *Input) *ast.Term { return text(in.Path) }),
+		plain("raw_path", func(in *Input) *ast.Term { return text(in.RawPath) }),
+		plain("segments", func(in *Input) *ast.Term { return texts(in.Segments) }),
+		plain("query", func(in *Input) *ast.Term { return multimap(in.Query) }),
+		plain("headers", func(in *Input) *ast.Term { return multimap(in.Headers) }),
+		plain("content_length", func(in *Input) *ast.Term { return integer(in.ContentLength) }),
+		plain("upgrade", func(in *Input) *ast.Term { return text(in.Upgrade) }),
+		plain("credentials", func(in *Input) *ast.Term { return texts(in.Credentials) }),
+		plain("git", gitTerm),
+		plain("registry", registryTerm),
+		fallible("json", jsonTerm),
+		fallible("graphql", graphQLTerm),
+		fallible("mcp", mcpTerm),
+	}, commonFields...),
+}
+
+func inputTerm(in *Input, fields []field) (*ast.Term, error) {
+	items := make([][2]*ast.Term, 0, len(fields))
+	for _, f := range fields {
+		term, err := f.term(in)
+		if err != nil {
+			return nil, fmt.Errorf("input.%s is not JSON that policy can read: it is malformed, repeats a key or has a huge number", f.name)
+		} else if term != nil {
+			items = append(items, ast.Item(f.key, term))
+		}
+	}
+	return ast.ObjectTerm(items...), nil
+}
+
+// validText makes a string survive the round trip through a record's JSON.
+func validText(s string) string {
+	if utf8.ValidString(s) {
+		return s
+	}
+	return strings.ToValidUTF8(s, "\uFFFD")
+}
+
+func text(s string) *ast.Term                       { return ast.StringTerm(validText(s)) }
+func integer(n int64) *ast.Term                     { return ast.NewTerm(ast.Number(strconv.FormatInt(n, 10))) }
+func item(key string, value *ast.Term) [2]*ast.Term { return ast.Item(text(key), value) }
+
+func texts(values []string) *ast.Term {
+	items := make([]*ast.Term, len(values))
+	for i, value := range values {
+		items[i] = text(value)
+	}
+	return ast.ArrayTerm(items...)
+}
+
+func multimap(values map[string][]string) *ast.Term {
+	items := make([][2]*ast.Term, 0, len(values))
+	for name, list := range values {
+		if !utf8.ValidString(name) {
+			return multimap(withValidNames(values))
+		}
+		items = append(items, item(name, texts(list)))
+	}
+	return ast.ObjectTerm(items...)
+}
+
+// withValidNames loses no value when two names become one.
+func withValidNames(values map[string][]string) map[string][]string {
+	merged := map[string][]string{}
+	for _, name := range slices.Sorted(maps.Keys(values)) {
+		merged[validText(name)] = append(merged[validText(name)], values[name]...)
+	}
+	return merged
+}
+
+func dictionary(values map[string]string) *ast.Term {
+	items := make([][2]*ast.Term, 0, len(values))
+	for name, value := range values {
+		items = append(items, item(name, text(value)))
+	}
+	return ast.ObjectTerm(items...)
+}
+
+func sandboxTerm(in *Input) *ast.Term {
+	s := in.Sandbox
+	return ast.ObjectTerm(item("id", text(s.ID)), item("phase", text(s.Phase)),
+		item("labels", dictionary(s.Labels)), item("metadata", dictionary(s.Metadata)))
+}
+
+func counterItems(c Counters) [][2]*ast.Term {
+	return [][2]*ast.Term{
+		item("requests", integer(c.Requests)), item("denied", integer(c.Denied)),
+		item("bytes_out", integer(c.BytesOut)), item("bytes_in", integer(c.BytesIn)), item("tokens", integer(c.Tokens)),
+	}
+}
+
+func gitTerm(in *Input) *ast.Term {
+	if in.Git == nil {
+		return nil
+	}
+	refs := make([]*ast.Term, len(in.Git.Refs))
+	for i, ref := range in.Git.Refs {
+		refs[i] = ast.ObjectTerm(item("name", text(ref.Name)), item("old", text(ref.Old)),
+			item("new", text(ref.New)), item("delete", ast.InternedTerm(ref.Delete)))
+	}
+	return ast.ObjectTerm(item("repo", text(in.Git.Repo)), item("operation", text(in.Git.Operation)), item("refs", ast.ArrayTerm(refs...)))
+}
+
+func registryTerm(in *Input) *ast.Term {
+	r := in.Registry
+	if r == nil {
+		return nil
+	}
+	return ast.ObjectTerm(item("ecosystem", text(r.Ecosystem)), item("operation", text(r.Operation)),
+		item("name", text(r.Name)), item("version", text(r.Version)))
+}
+
+func jsonTerm(in *Input) (*ast.Term, error) {
+	if len(in.JSON) == 0 {
+		return nil, nil
+	}
+	return jsonterm.Parse(in.JSON)
+}
+
+func argumentsTerm(arguments json.RawMessage) (*ast.Term, error) {
+	if len(arguments) == 0 {
+		return ast.ObjectTerm(), nil
+	}
+	return jsonterm.Parse(arguments)
+}
+
+func graphQLTerm(in *Input) (*ast.Term, error) {
+	if in.GraphQL == nil {
+		return nil, nil
+	}
+	fields := make([]*ast.Term, len(in.GraphQL.Fields))
+	for i, f := range in.GraphQL.Fields {
+		arguments, err := argumentsTerm(f.Arguments)
+		if err != nil {
+			return nil, err
+		}
+		fields[i] = ast.ObjectTerm(item("operation", text(f.Operation)), item("name", text(f.Name)), item("arguments", arguments))
+	}
+	return ast.ObjectTerm(item("operations", texts(in.GraphQL.Operations)), item("fields", ast.ArrayTerm(fields...))), nil
+}
+
+func mcpTerm(in *Input) (*ast.Term, error) {
+	if in.MCP == nil {
+		return nil, nil
+	}
+	arguments, err := argumentsTerm(in.MCP.Arguments)
+	if err != nil {
+		return nil, err
+	}
+	return ast.ObjectTerm(item("method", text(in.MCP.Method)), item("tool", text(in.MCP.Tool)), item("arguments", arguments)), nil
+}

@@ -1,0 +1,123 @@
+package policy
+
+import (
+	"slices"
+	"strings"
+
+	"github.com/open-policy-agent/opa/v1/ast"
+
+	"postern/dns/hostname"
+	"postern/policy/internal/reads"
+	"postern/policy/internal/schema"
+)
+
+// Warnings lists what is valid but probably not meant, such as a rule that
+// allows every host or a comparison that can never hold.
+func (p *Policy) Warnings() Problems {
+	warnings := slices.Clone(p.warnings)
+	if p.engine != nil && len(p.packages) == 0 {
+		warnings.add(nil, "no package is named postern.http, postern.tcp or postern.dns, so no rule is ever asked")
+	} else if p.guardrail && p.packages[HTTP] == nil {
+		warnings.add(nil, `this guardrail has no package postern.http, so it refuses all HTTP: add one with "allow := true" if that is not meant`)
+	}
+	for kind, rules := range p.packages {
+		for _, read := range rules.reads {
+			if text, ok := read.Constant.(ast.String); ok {
+				warnOfConstant(&warnings, kind, read, string(text))
+			}
+		}
+		for _, rule := range rules.rules {
+			if ruleName(rule) == "allow" && !p.guardrail {
+				p.warnOfBreadth(&warnings, kind, rule)
+			}
+		}
+	}
+	if p.engine != nil {
+		for _, module := range p.engine.Compiler.Modules {
+			warnOfAffixes(&warnings, module)
+		}
+	}
+	return warnings.sorted()
+}
+
+func (p *Policy) warnOfBreadth(warnings *Problems, kind Kind, rule *ast.Rule) {
+	value := rule.Head.Value.Value
+	if _, isBoolean := value.(ast.Boolean); !isBoolean && ast.IsConstant(value) {
+		warnings.add(rule.Location, "allow must be true or false, so this rule fails every request that it matches")
+		return
+	} else if value.Compare(ast.Boolean(false)) == 0 && rule.Else == nil {
+		return
+	}
+	tree := &reads.Tree{}
+	for _, read := range reads.Of(p.engine.Compiler, rule) {
+		if !read.Negated && read.Depth == reads.Whole {
+			tree.Add(read.Path, read.Depth)
+		}
+	}
+	switch view := (reads.View{tree}); {
+	case view.Reaches("origin"):
+	case !view.Reaches("host"):
+		warnings.add(rule.Location, "this rule allows every host: add a condition on %s", map[Kind]string{HTTP: "input.origin", TCP: "input.host"}[kind])
+	case !view.Reaches("port"):
+		warnings.add(rule.Location, "this rule allows every port: add a condition on %s", map[Kind]string{HTTP: "input.origin or input.port", TCP: "input.port"}[kind])
+	}
+}
+
+// canonical gives, for some fields, the only spelling that input ever has.
+var canonical = map[string]func(string) string{
+	"input.method": strings.ToUpper,
+	"input.host": func(host string) string {
+		if pattern, err := hostname.ParsePattern(host); err == nil {
+			return pattern.Host
+		}
+		return host
+	},
+	"input.origin": func(origin string) string {
+		scheme, rest, ok := strings.Cut(strings.ToLower(origin), "://")
+		if !ok {
+			scheme, rest = "https", origin
+		}
+		authority, _, _ := strings.Cut(rest, "/")
+		if pattern, err := hostname.ParsePattern(scheme + "://" + authority); err == nil {
+			return hostname.Origin(scheme, pattern.Host, pattern.Port)
+		}
+		return origin
+	},
+	"input.git.repo": func(repo string) string { return strings.TrimSuffix(strings.Trim(strings.ToLower(repo), "/"), ".git") },
+	"input.path":     func(path string) string { return "/" + strings.TrimPrefix(path, "/") },
+}
+
+func warnOfConstant(warnings *Problems, kind Kind, read reads.Read, text string) {
+	name := pathName(read.Path)
+	if node, _ := schema.Of(string(kind)).Find(read.Path); node != nil && node.Enum != nil && !slices.Contains(node.Enum, text) {
+		warnings.add(read.At, "%s is never %q: %s", name, text, suggest(text, node.Enum))
+	} else if spell := canonical[name]; spell != nil && spell(text) != text {
+		warnings.add(read.At, "%s is never %q: did you mean %q?", name, text, spell(text))
+	}
+}
+
+// warnOfAffixes finds prefix and suffix tests that a stranger's host can pass.
+func warnOfAffixes(warnings *Problems, module *ast.Module) {
+	// The compiler has moved each operand that is a reference into a variable.
+	refs := map[string]string{}
+	ast.WalkExprs(module, func(expr *ast.Expr) bool {
+		if !expr.IsCall() || len(expr.Operands()) != 2 {
+			return false
+		}
+		left, right := expr.Operand(0), expr.Operand(1)
+		if _, isRef := right.Value.(ast.Ref); isRef && expr.IsEquality() {
+			refs[left.String()] = right.String()
+		}
+		subject, affix := refs[left.String()], textOf(right)
+		if subject != "input.host" && subject != "input.origin" || affix == "" {
+			return false
+		}
+		switch operator := expr.Operator().String(); {
+		case operator == "endswith" && !strings.HasPrefix(affix, ".") && !strings.HasPrefix(affix, ":"):
+			warnings.add(expr.Location, "this also matches evil%s: begin the suffix with a dot", affix)
+		case operator == "startswith" && !strings.HasSuffix(affix, "://") && !strings.HasSuffix(affix, ":"), operator == "contains":
+			warnings.add(expr.Location, "this also matches %s.evil.example: compare the whole of %s", affix, subject)
+		}
+		return false
+	})
+}

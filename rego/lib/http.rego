@@ -1,0 +1,3 @@
+package postern.lib.http
+
+read_only if input.method in {"GET", "HEAD"}
