@@ -1,0 +1,215 @@
+package gateway
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"net/http/httptrace"
+	"net/http/httputil"
+	"net/url"
+	"slices"
+	"strings"
+	"time"
+
+	"postern/audit"
+	"postern/gateway/internal/upstream"
+	"postern/gateway/internal/wire"
+)
+
+const (
+	// A response of known length reaches the client this late at most. Any other
+	// is flushed at once.
+	flushInterval = 5 * time.Millisecond
+	// An HTTP/1 client that has closed its sending side may still be reading. Its
+	// request is dropped once no byte has come back for this long.
+	halfClosedPatience = 5 * time.Second
+)
+
+var errClientLeft = errors.New("the client left")
+
+// A relay carries an allowed exchange.
+type relay struct {
+	*exchange
+	proxy   httputil.ReverseProxy
+	result  audit.Record
+	failure error
+	// sent and received are nil if there is no such body.
+	sent, received *meter
+	attempts       int
+}
+
+// forward sends the request on, unless no route was found, and records the result.
+func (x *exchange) forward(w http.ResponseWriter, route *upstream.Route, failure error) {
+	y := &relay{exchange: x}
+	completed := false
+	// ReverseProxy panics to abort a response that it cannot finish.
+	defer func() { y.conclude(completed) }()
+	if failure != nil {
+		y.fail(w, nil, failure)
+		completed = true
+		return
+	}
+	defer context.AfterFunc(x.request.Context(), y.clientClosed)()
+	ctx := httptrace.WithClientTrace(context.WithValue(x.ctx, routeKey{}, route), &httptrace.ClientTrace{GotConn: y.gotConn})
+	r := x.request.WithContext(ctx)
+	if upgrade := x.readings[0].Upgrade; upgrade != "" {
+		r.Header.Set("Connection", "Upgrade")
+		r.Header.Set("Upgrade", upgrade)
+	}
+	if r.ContentLength != 0 {
+		y.sent = x.meter(outward, x.body)
+		r.Body = io.NopCloser(y.sent)
+		_ = http.NewResponseController(w).EnableFullDuplex() // HTTP/2 is so anyway.
+	}
+	y.proxy = httputil.ReverseProxy{
+		Rewrite: y.rewrite, Transport: y, ModifyResponse: y.inspect, ErrorHandler: y.fail,
+		BufferPool: &copyBuffers, ErrorLog: silent,
+	}
+	// The server's context tells ReverseProxy that it may abort.
+	y.proxy.ServeHTTP(&responder{ResponseWriter: w, relay: y}, r.WithContext(context.WithValue(ctx, http.ServerContextKey, x.gateway.server)))
+	y.dropUnreadBody(w)
+	completed = true
+}
+
+func (y *relay) rewrite(r *httputil.ProxyRequest) {
+	first := y.readings[0]
+	authority := strings.TrimPrefix(first.Origin, first.Scheme+"://")
+	r.Out.URL = &url.URL{
+		Scheme: first.Scheme, Host: authority, Path: first.Path, RawPath: first.RawPath,
+		RawQuery: r.In.URL.RawQuery, ForceQuery: r.In.URL.ForceQuery,
+	}
+	// Trailers are headers that policy has not seen.
+	r.Out.Host, r.Out.Trailer = authority, nil
+}
+
+// RoundTrip adds credentials last, so that nothing can take them out again.
+func (y *relay) RoundTrip(out *http.Request) (*http.Response, error) {
+	if y.pass != nil {
+		y.pass.Trim(out.Header)
+		if _, set := out.Header["User-Agent"]; !set {
+			out.Header.Set("User-Agent", "")
+		}
+	}
+	if err := y.plan.Attach(out.Context(), out); err != nil {
+		return nil, err
+	}
+	return y.gateway.pools.transport(y.plan.Certificate()).RoundTrip(out)
+}
+
+// gotConn runs before each attempt. When a kept-alive connection turns out dead,
+// net/http repeats a safe request. The origin may see both, so each has a record.
+func (y *relay) gotConn(info httptrace.GotConnInfo) {
+	y.mu.Lock()
+	defer y.mu.Unlock()
+	if y.attempts++; y.attempts > 1 {
+		y.writeResult(&audit.Record{Address: y.result.Address}, errors.New("the origin closed the connection without an answer"))
+		again := y.ruling
+		again.reasons, again.alerts = append(slices.Clip(again.reasons), "a second attempt at "+y.id), nil
+		y.gateway.record(&again)
+		if y.id = again.id; !again.allow {
+			y.cancel(errors.New(again.reasons[0]))
+			wire.Reset(info.Conn)
+		}
+	}
+	y.result.Address = dialledAddress(info.Conn)
+}
+
+func (y *relay) inspect(response *http.Response) error {
+	y.result.Status = response.StatusCode
+	// It would send the client to a name, port or protocol that is refused.
+	response.Header.Del("Alt-Svc")
+	if y.pass != nil {
+		if err := y.pass.Inspect(response, func(message string) { y.gateway.alert("lock", &y.ruling, message) }); err != nil {
+			return err
+		}
+	}
+	if err := y.plan.Scrub(response); err != nil {
+		return err
+	}
+	if response.StatusCode == http.StatusSwitchingProtocols {
+		return y.meterUpgrade(response)
+	}
+	if len(response.Trailer) > 0 && y.request.ProtoMajor == 1 && y.request.Method != http.MethodHead {
+		// HTTP/1 has trailers only after chunks.
+		response.Header.Del("Content-Length")
+	}
+	if response.ContentLength > 0 {
+		y.proxy.FlushInterval = flushInterval
+	}
+	y.received = y.meter(inward, response.Body)
+	response.Body = struct {
+		io.Reader
+		io.Closer
+	}{y.received, response.Body}
+	return nil
+}
+
+// fail answers for an origin that gave no usable response.
+func (y *relay) fail(w http.ResponseWriter, _ *http.Request, err error) {
+	y.failure = cause(err)
+	if y.ctx.Err() != nil {
+		y.failure = context.Cause(y.ctx)
+	} else if unverified, ok := errors.AsType[*tls.CertificateVerificationError](err); ok {
+		y.failure = fmt.Errorf("the origin's certificate is not trusted (a private CA needs --upstream-ca): %w", unverified.Err)
+	}
+	if writer, ok := w.(*responder); ok && writer.hijacked {
+		return
+	}
+	reason := y.gateway.safeText(y.failure.Error())
+	if y.ctx.Err() == nil {
+		y.gateway.notice(fmt.Sprintf("failed %s: %s [%s]", y.subject(), reason, y.id))
+	}
+	status := http.StatusBadGateway
+	if errors.Is(y.failure, errCutOff) {
+		status = http.StatusForbidden
+	}
+	if y.result.Status == 0 {
+		y.result.Status = status
+	}
+	y.sendOwn(w, status, "Postern could not complete "+y.subject(), []string{reason})
+}
+
+func (y *relay) clientClosed() {
+	if y.request.ProtoMajor > 1 {
+		y.cancel(errClientLeft)
+		return
+	}
+	for seen := int64(-1); seen != y.bytesIn.Load(); {
+		seen = y.bytesIn.Load()
+		select {
+		case <-y.ctx.Done():
+			return
+		case <-time.After(halfClosedPatience):
+		}
+	}
+	y.cancel(errClientLeft)
+}
+
+// dropUnreadBody deals with an HTTP/1 body that the origin did not wait for. In
+// full duplex, net/http must not be left to do that after the handler.
+func (y *relay) dropUnreadBody(w http.ResponseWriter) {
+	if y.request.ProtoMajor > 1 || y.readings[0].Upgrade != "" || y.sent.ended() != nil {
+		return
+	}
+	control := http.NewResponseController(w)
+	_ = control.Flush()
+	_ = control.SetReadDeadline(time.Now().Add(time.Second))
+	y.request.Body.Close()
+}
+
+func (y *relay) conclude(completed bool) {
+	if !completed {
+		if y.failure = cause(y.received.ended()); y.failure == nil || errors.Is(y.failure, io.EOF) {
+			y.failure = errClientLeft
+		}
+		if !y.request.ProtoAtLeast(1, 1) {
+			// To an HTTP/1.0 client, a close is the end of the body.
+			wire.Reset(y.conn)
+		}
+	}
+	y.result.RequestSHA256, y.result.ResponseSHA256 = y.sent.sum(), y.received.sum()
+	y.finish(&y.result, y.failure)
+}

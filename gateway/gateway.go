@@ -1,0 +1,187 @@
+// Package gateway is a sandbox's only way out. It ends DNS, TLS and HTTP, asks
+// policy, records the decision, adds credentials and forwards.
+//
+// What happens to a request is in request.go, and to a connection in accept.go.
+package gateway
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"log"
+	"net"
+	"net/http"
+	"sync"
+	"sync/atomic"
+
+	"golang.org/x/time/rate"
+
+	"postern/audit"
+	"postern/dns"
+	"postern/gateway/credential"
+	"postern/gateway/internal/ca"
+	"postern/gateway/internal/upstream"
+	"postern/gateway/registry"
+	"postern/policy"
+)
+
+// A Log takes the gateway's records. [*audit.Stream] is one.
+type Log interface {
+	// Write returns once the record would survive a crash of this process. It
+	// gives a decision its ID.
+	Write(*audit.Record) error
+	StorePolicy(digest string, archive []byte) error
+	Size() int64
+}
+
+// Config describes the gateway of one sandbox. Policy and Log are required.
+type Config struct {
+	// Sandbox is what policy sees as input.sandbox. The default phase is "task".
+	Sandbox policy.Sandbox
+	Policy  *policy.Policy
+	// Guardrails must all allow too, in every mode.
+	Guardrails []*policy.Policy
+	// Observe lets through what Policy alone would refuse.
+	Observe bool
+	Log     Log
+
+	Credentials *credential.Set
+	Registries  *registry.Gate
+	// Redact names further headers, query parameters and JSON keys to mask.
+	Redact   []string
+	Upstream Upstream
+	Limits   Limits
+	// Notice gets one line for the operator about each refusal. The line holds
+	// text that the guest chose.
+	Notice func(string)
+}
+
+// A Gateway serves one sandbox, and shares nothing with any other.
+type Gateway struct {
+	config    Config
+	limits    Limits
+	authority *ca.Authority
+	resolver  *dns.Resolver
+	network   *upstream.Network
+	pools     *pools
+	server    *http.Server
+	handoff   *handoff
+	masks     masks
+
+	// rulesMu is held for reading from a decision until its flow is listed, so
+	// a change of rules misses no flow.
+	rulesMu sync.RWMutex
+	rules   atomic.Pointer[rules]
+	flows   flowSet
+	usage   usage
+
+	connections, requests, judgedBodies slots
+	handshakes                          *rate.Limiter
+	tally                               tally
+
+	// life ends with Close, which then waits for all work.
+	life   context.Context
+	end    context.CancelCauseFunc
+	workMu sync.RWMutex
+	work   sync.WaitGroup
+}
+
+var errClosed = errors.New("the sandbox has ended")
+
+// New returns a gateway with a fresh certificate authority. It stores the
+// policies in the log, and writes no record until traffic arrives.
+func New(config Config) (*Gateway, error) {
+	if config.Policy == nil || config.Log == nil {
+		return nil, errors.New("a gateway needs a policy and a log")
+	}
+	g := &Gateway{config: config, limits: config.Limits.withDefaults()}
+	if err := g.limits.check(); err != nil {
+		return nil, err
+	}
+	var err error
+	if g.config.Credentials == nil {
+		if g.config.Credentials, err = credential.Open(context.Background(), nil, credential.Options{}); err != nil {
+			return nil, err
+		}
+	}
+	if g.authority, err = ca.New(config.Sandbox.ID); err != nil {
+		return nil, fmt.Errorf("making the sandbox's CA: %w", err)
+	}
+	if g.network, err = config.Upstream.network(false); err != nil {
+		return nil, err
+	}
+	for _, p := range append([]*policy.Policy{config.Policy}, config.Guardrails...) {
+		if err := config.Log.StorePolicy(p.Digest(), p.Archive()); err != nil {
+			return nil, err
+		}
+	}
+	config.Sandbox.Phase = cmp.Or(config.Sandbox.Phase, phaseTask)
+	g.rules.Store(newRules(config.Policy, config.Guardrails, config.Sandbox))
+	g.life, g.end = context.WithCancelCause(context.Background())
+	g.masks = newMasks(g.config.Credentials, config.Redact)
+	g.resolver = &dns.Resolver{Table: dns.NewTable(g.limits.Names), Judge: g.judgeQuery}
+	g.pools = &pools{network: g.network, roots: config.Upstream.Roots}
+	g.usage.maxHosts = g.limits.Names
+	g.connections, g.requests, g.judgedBodies = newSlots(g.limits.Connections), newSlots(g.limits.Requests), newSlots(maxJudgedBodies)
+	g.handshakes = rate.NewLimiter(rate.Limit(g.limits.Handshakes), g.limits.Handshakes)
+	g.startServer()
+	g.spawn(g.flushTallies)
+	return g, nil
+}
+
+// CA returns the PEM certificate that the guest must trust.
+func (g *Gateway) CA() []byte { return g.authority.PEM() }
+
+// Close ends every connection and stops every Serve method. When it returns,
+// the last record is written.
+func (g *Gateway) Close() error {
+	g.workMu.Lock()
+	g.end(errClosed)
+	g.workMu.Unlock()
+	err := g.handoff.Close()
+	g.work.Wait()
+	g.pools.close()
+	g.flushTally()
+	return err
+}
+
+// begin counts one more piece of work, unless the gateway is closed.
+func (g *Gateway) begin() bool {
+	g.workMu.RLock()
+	defer g.workMu.RUnlock()
+	if g.life.Err() != nil {
+		return false
+	}
+	g.work.Add(1)
+	return true
+}
+
+func (g *Gateway) spawn(work func()) bool {
+	if !g.begin() {
+		return false
+	}
+	go func() {
+		defer g.work.Done()
+		work()
+	}()
+	return true
+}
+
+// serveUntilClosed runs serve, and closes socket when the gateway closes.
+func (g *Gateway) serveUntilClosed(socket io.Closer, serve func() error) error {
+	defer socket.Close()
+	if !g.begin() {
+		return nil
+	}
+	defer g.work.Done()
+	defer context.AfterFunc(g.life, func() { socket.Close() })()
+	if err := serve(); !errors.Is(err, net.ErrClosed) {
+		return err
+	}
+	return nil
+}
+
+// silent takes net/http's complaints, which quote the guest. Records tell more.
+var silent = log.New(io.Discard, "", 0)

@@ -1,0 +1,98 @@
+// Package wire looks at the first bytes of a guest's connection without using
+// them up, and joins two connections.
+package wire
+
+import (
+	"errors"
+	"io"
+	"net"
+	"slices"
+)
+
+// A Conn is a connection whose next bytes can be read twice.
+type Conn struct {
+	net.Conn
+	ahead []byte
+}
+
+// New returns conn with bytes that were already read from it put back.
+func New(conn net.Conn, ahead []byte) *Conn { return &Conn{Conn: conn, ahead: ahead} }
+
+func (c *Conn) Read(p []byte) (int, error) {
+	if len(c.ahead) == 0 {
+		c.ahead = nil
+		return c.Conn.Read(p)
+	}
+	n := copy(p, c.ahead)
+	c.ahead = c.ahead[n:]
+	return n, nil
+}
+
+// Peek waits for n bytes, and returns all that are at hand.
+func (c *Conn) Peek(n int) ([]byte, error) {
+	for len(c.ahead) < n {
+		c.ahead = slices.Grow(c.ahead, 2048)
+		read, err := c.Conn.Read(c.ahead[len(c.ahead):cap(c.ahead)])
+		c.ahead = c.ahead[:len(c.ahead)+read]
+		if err != nil && len(c.ahead) < n {
+			return c.ahead, err
+		}
+	}
+	return c.ahead, nil
+}
+
+// CloseWrite tells the peer that no more will be sent.
+func (c *Conn) CloseWrite() error { return CloseWrite(c.Conn) }
+
+// CloseWrite half-closes conn if it can, and else closes it.
+func CloseWrite(conn io.Closer) error {
+	if half, ok := conn.(interface{ CloseWrite() error }); ok {
+		return half.CloseWrite()
+	}
+	return conn.Close()
+}
+
+// NetConn returns the connection underneath.
+func (c *Conn) NetConn() net.Conn { return c.Conn }
+
+// Reset closes conn so that its peer sees an error, not an end.
+func Reset(conn net.Conn) {
+	for {
+		wrapper, ok := conn.(interface{ NetConn() net.Conn })
+		if !ok {
+			break
+		}
+		conn = wrapper.NetConn()
+	}
+	if tcp, ok := conn.(*net.TCPConn); ok {
+		_ = tcp.SetLinger(0) // At worst the close is an orderly one.
+	}
+	conn.Close()
+}
+
+// Splice copies both ways until both have ended. An end travels on as a
+// half-close, and an error as a reset. Bytes are read through fromA and fromB.
+func Splice(a, b net.Conn, fromA, fromB io.Reader) error {
+	results := make(chan error, 2)
+	relay := func(to net.Conn, from io.Reader) {
+		_, err := io.Copy(struct{ io.Writer }{to}, from)
+		if err == nil {
+			_ = CloseWrite(to) // If the peer is gone, the other direction says so.
+		}
+		results <- err
+	}
+	go relay(b, fromA)
+	go relay(a, fromB)
+	var first error
+	for range 2 {
+		if err := <-results; err != nil && first == nil {
+			first = err
+			Reset(a)
+			Reset(b)
+		}
+	}
+	if errors.Is(first, net.ErrClosed) {
+		return nil
+	}
+	return first
+}

@@ -1,0 +1,125 @@
+package gateway
+
+import (
+	"context"
+	"crypto/sha256"
+	"encoding/hex"
+	"hash"
+	"io"
+	"sync"
+
+	"postern/policy"
+)
+
+type direction bool
+
+const (
+	outward direction = true
+	inward  direction = false
+)
+
+// pass counts n bytes before they travel on, or says why they may not.
+func (f *flow) pass(way direction, n int64) error {
+	g := f.gateway
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if g.rules.Load().reads(f.kind, "usage") {
+		f.checkBudget(way)
+	}
+	if f.ctx.Err() != nil {
+		return context.Cause(f.ctx)
+	}
+	if way == inward {
+		f.bytesIn.Add(n)
+		g.usage.add(f.host(), policy.Counters{BytesIn: n})
+		return nil
+	}
+	covered := min(n, f.reserved)
+	f.reserved -= covered
+	f.bytesOut.Add(n)
+	g.usage.add(f.host(), policy.Counters{BytesOut: n - covered})
+	return nil
+}
+
+// checkBudget asks policy again with the bytes used so far in one direction.
+// What is left of a declared body stands as its length, so that a rule on
+// bytes_out + content_length sees the same sum throughout.
+func (f *flow) checkBudget(way direction) {
+	used, first := f.gateway.usage.of(f.host()), f.readings[0].Usage
+	now := first
+	if way == inward {
+		now.BytesIn, now.Host.BytesIn = used.BytesIn, used.Host.BytesIn
+	} else {
+		now.BytesOut, now.Host.BytesOut = used.BytesOut-f.reserved, used.Host.BytesOut-f.reserved
+	}
+	if now == first {
+		return
+	}
+	f.rejudge(func(in *policy.Input) {
+		in.Usage = now
+		if way == outward && in.ContentLength > 0 {
+			in.ContentLength = f.reserved
+		}
+	})
+}
+
+// A meter counts and digests one direction of a flow.
+type meter struct {
+	flow   *flow
+	way    direction
+	source io.Reader
+
+	// mu guards what follows: net/http may still read a request's body while the
+	// result is written.
+	mu     sync.Mutex
+	digest hash.Hash
+	err    error
+}
+
+func (f *flow) meter(way direction, source io.Reader) *meter {
+	return &meter{flow: f, way: way, source: source}
+}
+
+func (m *meter) Read(p []byte) (int, error) {
+	n, err := m.source.Read(p)
+	if n > 0 {
+		if refusal := m.flow.pass(m.way, int64(n)); refusal != nil {
+			n, err = 0, refusal
+		}
+	}
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if n > 0 {
+		if m.digest == nil {
+			m.digest = sha256.New()
+		}
+		m.digest.Write(p[:n])
+	}
+	if m.err == nil {
+		m.err = err
+	}
+	return n, err
+}
+
+// sum returns the digest of what has passed, or "" if nothing has.
+func (m *meter) sum() string {
+	if m == nil {
+		return ""
+	}
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.digest == nil {
+		return ""
+	}
+	return hex.EncodeToString(m.digest.Sum(nil))
+}
+
+// ended returns io.EOF, the failure, or nil while there is more to read.
+func (m *meter) ended() error {
+	if m == nil {
+		return io.EOF
+	}
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return m.err
+}

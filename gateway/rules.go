@@ -1,0 +1,98 @@
+package gateway
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"postern/audit"
+	"postern/policy"
+)
+
+const (
+	phaseSetup = "setup"
+	phaseTask  = "task"
+)
+
+// rules are everything that a decision depends on, apart from the traffic. A
+// change makes a new value.
+type rules struct {
+	policy     *policy.Policy
+	guardrails []*policy.Policy
+	sandbox    policy.Sandbox
+
+	all              []*policy.Policy
+	guardrailDigests []string
+}
+
+func newRules(p *policy.Policy, guardrails []*policy.Policy, sandbox policy.Sandbox) *rules {
+	r := &rules{policy: p, guardrails: guardrails, sandbox: sandbox, all: append([]*policy.Policy{p}, guardrails...)}
+	for _, guardrail := range guardrails {
+		r.guardrailDigests = append(r.guardrailDigests, guardrail.Digest())
+	}
+	return r
+}
+
+func (r *rules) reads(kind policy.Kind, field string) bool {
+	return slices.ContainsFunc(r.all, func(p *policy.Policy) bool { return p.Reads(kind, field) })
+}
+
+// needs returns the body facts on which the decision about any reading depends.
+func (r *rules) needs(ctx context.Context, readings []*policy.Input) (all policy.BodyFacts, err error) {
+	for _, p := range r.all {
+		for _, in := range readings {
+			needed, err := p.Needs(ctx, in)
+			if err != nil {
+				return 0, err
+			}
+			all |= needed
+		}
+	}
+	return all, nil
+}
+
+// SetPolicy puts p in force. When it returns, no new request passes under the
+// old policy, and streams that p refuses are closed.
+func (g *Gateway) SetPolicy(p *policy.Policy) error {
+	if err := g.config.Log.StorePolicy(p.Digest(), p.Archive()); err != nil {
+		return err
+	}
+	return g.changeRules(func(old *rules) (*rules, *audit.Record, error) {
+		return newRules(p, old.guardrails, old.sandbox),
+			&audit.Record{Kind: audit.KindPolicy, Policy: p.Digest(), Guardrails: old.guardrailDigests}, nil
+	})
+}
+
+// BeginTask moves from the phase "setup" to "task", as [Gateway.SetPolicy]
+// changes the policy. There is no way back.
+func (g *Gateway) BeginTask() error {
+	return g.changeRules(func(old *rules) (*rules, *audit.Record, error) {
+		if old.sandbox.Phase != phaseSetup {
+			return nil, nil, errors.New("the sandbox is past its setup phase")
+		}
+		sandbox := old.sandbox
+		sandbox.Phase = phaseTask
+		return newRules(old.policy, old.guardrails, sandbox), &audit.Record{Kind: audit.KindPhase, Phase: phaseTask}, nil
+	})
+}
+
+func (g *Gateway) changeRules(change func(old *rules) (*rules, *audit.Record, error)) error {
+	g.rulesMu.Lock()
+	next, record, err := change(g.rules.Load())
+	if err == nil {
+		if err = g.config.Log.Write(record); err != nil {
+			err = fmt.Errorf("the change cannot be recorded, so it is not made: %w", err)
+		} else {
+			g.rules.Store(next)
+		}
+	}
+	g.rulesMu.Unlock()
+	if err != nil {
+		return err
+	}
+	for _, open := range g.flows.list() {
+		open.reconsider()
+	}
+	return nil
+}
