@@ -1,0 +1,34 @@
+//go:build linux
+
+// Command postern-guest is a guest's init and agent, and on the host the
+// process that holds a sandbox's namespaces. Only postern runs it.
+package main
+
+import (
+	"errors"
+	"fmt"
+	"os"
+
+	"postern/internal/guest/boot"
+	"postern/internal/guest/wire"
+	"postern/internal/machine/keeper"
+)
+
+func main() {
+	if err := run(os.Args); err != nil {
+		fmt.Fprintln(os.Stderr, "postern-guest:", err)
+		os.Exit(1)
+	}
+}
+
+func run(args []string) error {
+	switch {
+	case args[0] == "/init":
+		return boot.Main()
+	case len(args) < 3 || args[1] != keeper.Subcommand:
+		return errors.New("this program is run by postern: try `postern run -- COMMAND`")
+	case args[2] != wire.Version:
+		return errors.New("postern and postern-guest are from different releases: install both again")
+	}
+	return keeper.Main()
+}

@@ -1,0 +1,105 @@
+//go:build linux
+
+package machine
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/dustin/go-humanize"
+)
+
+// The values of Config.VMM and Config.Accel.
+const (
+	Auto        = "auto"
+	Firecracker = "firecracker"
+	QEMU        = "qemu"
+	None        = "none"
+
+	KVM = "kvm"
+	TCG = "tcg"
+)
+
+// What a virtual machine gets when Config leaves a size at zero.
+const (
+	DefaultCPUs        = 1
+	DefaultMemoryBytes = 1 << 30
+	DefaultDiskBytes   = 8 << 30
+)
+
+const (
+	maxCPUs   = 32 // Firecracker's limit
+	minMemory = 128 << 20
+	maxMemory = 1 << 40
+	minDisk   = 16 << 20
+	maxDisk   = 4 << 40
+)
+
+// Config describes a machine. Its zero value asks for the defaults.
+type Config struct {
+	// ID names the sandbox in the host's process list.
+	ID string
+	// VMM is Auto (the default), Firecracker, QEMU or None.
+	VMM string
+	// Accel is KVM or TCG. The default is KVM where it works.
+	Accel string
+	// Image is a name for image.Find. The default is the default image.
+	Image string
+
+	// Leave a size at zero unless the user chose it: None warns of those that it cannot enforce.
+	CPUs                   int
+	MemoryBytes, DiskBytes int64
+
+	// Hide lists the host's folders that None must not show.
+	Hide []string
+	// Notice receives lines for the user. It may be nil.
+	Notice func(string)
+}
+
+// Info says what was booted.
+type Info struct {
+	// Accel and Image are empty for None.
+	VMM, Accel, Image string
+	Jailed            bool
+}
+
+// Validate reports what is wrong with c, without looking at the host.
+func (c Config) Validate() error {
+	c = c.normal()
+	switch {
+	case !slices.Contains([]string{Auto, Firecracker, QEMU, None}, c.VMM):
+		return fmt.Errorf("--vmm %q is unknown: use auto, firecracker, qemu or none", c.VMM)
+	case !slices.Contains([]string{"", KVM, TCG}, c.Accel):
+		return fmt.Errorf("--accel %q is unknown: use kvm or tcg", c.Accel)
+	case c.VMM == Firecracker && c.Accel == TCG:
+		return fmt.Errorf("--accel tcg needs --vmm qemu: Firecracker cannot emulate")
+	case c.CPUs < 0 || c.CPUs > maxCPUs:
+		return fmt.Errorf("--cpus %d is out of range: use 1 to %d", c.CPUs, maxCPUs)
+	}
+	if err := checkSize("--memory", c.MemoryBytes, minMemory, maxMemory); err != nil {
+		return err
+	}
+	return checkSize("--disk", c.DiskBytes, minDisk, maxDisk)
+}
+
+func checkSize(flag string, size, least, most int64) error {
+	if size == 0 || least <= size && size <= most {
+		return nil
+	}
+	return fmt.Errorf("%s of %d bytes is out of range: use %s to %s", flag, size, humanize.IBytes(uint64(least)), humanize.IBytes(uint64(most)))
+}
+
+func (c Config) normal() Config {
+	c.VMM, c.Accel = strings.ToLower(c.VMM), strings.ToLower(c.Accel)
+	if c.VMM == "" {
+		c.VMM = Auto
+	}
+	if c.Accel == Auto {
+		c.Accel = ""
+	}
+	if c.Notice == nil {
+		c.Notice = func(string) {}
+	}
+	return c
+}

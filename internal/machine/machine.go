@@ -1,0 +1,120 @@
+//go:build linux
+
+// Package machine boots a guest behind its own network namespace and runs
+// commands in it. It knows nothing of policy: the caller serves the guest's
+// connections and queries.
+package machine
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"sync/atomic"
+	"time"
+
+	"github.com/hashicorp/yamux"
+
+	"postern/internal/machine/keeper"
+	"postern/tap"
+)
+
+var (
+	// ErrStopped means that the guest powered off, crashed or was killed.
+	ErrStopped = errors.New("the guest stopped")
+	// ErrClosed means that Close was called.
+	ErrClosed = errors.New("the machine is closed")
+)
+
+const controlTimeout = 30 * time.Second
+
+type pauser interface {
+	Pause(context.Context) error
+	Resume(context.Context) error
+}
+
+// Machine is a running guest. Its methods may be called concurrently.
+type Machine struct {
+	info      Info
+	workspace string
+
+	keeper  *keeper.Keeper
+	network *tap.Network
+	session *yamux.Session
+	console *console
+	control pauser
+	paused  atomic.Bool
+
+	// life ends, with the reason as its cause, when the guest is of no more use.
+	life context.Context
+	stop context.CancelCauseFunc
+}
+
+// Boot starts a machine and returns once its agent has answered. The context
+// bounds the boot only.
+func Boot(ctx context.Context, config Config) (*Machine, error) {
+	if err := config.Validate(); err != nil {
+		return nil, err
+	}
+	config = config.normal()
+	program, err := findGuestProgram()
+	if err != nil {
+		return nil, err
+	}
+	if config.VMM == None {
+		return bootNone(ctx, config, program)
+	}
+	return bootVirtual(ctx, config, program)
+}
+
+// Info says what was booted.
+func (m *Machine) Info() Info { return m.info }
+
+// TCP accepts every connection that the guest makes, as a *net.TCPConn whose
+// LocalAddr is the address that the guest dialled. Closing it cuts off new
+// connections and leaves the machine running.
+func (m *Machine) TCP() net.Listener { return m.network.TCP }
+
+// DNS receives the guest's UDP to port 53 of any address.
+func (m *Machine) DNS() *net.UDPConn { return m.network.DNS }
+
+// Drops reports rejected packets until the machine is closed.
+func (m *Machine) Drops() <-chan tap.Drop { return m.network.Drops }
+
+// Pause stops the guest's processors.
+func (m *Machine) Pause() error { return m.setPaused(true, m.control.Pause) }
+
+// Resume undoes Pause.
+func (m *Machine) Resume() error { return m.setPaused(false, m.control.Resume) }
+
+func (m *Machine) setPaused(paused bool, change func(context.Context) error) error {
+	if err := m.Err(); err != nil {
+		return err
+	}
+	ctx, cancel := context.WithTimeout(m.life, controlTimeout)
+	defer cancel()
+	if err := change(ctx); err != nil {
+		return fmt.Errorf("pause or resume the guest: %w", err)
+	}
+	m.paused.Store(paused)
+	return nil
+}
+
+// Done is closed when the guest has stopped, for whatever reason.
+func (m *Machine) Done() <-chan struct{} { return m.life.Done() }
+
+// Err says why Done is closed, and is nil until it is.
+func (m *Machine) Err() error { return context.Cause(m.life) }
+
+// Close destroys the machine and returns when its processes are gone. The
+// namespace goes with the last connection that the caller accepted from it.
+func (m *Machine) Close() error {
+	m.stop(ErrClosed)
+	m.keeper.Kill()
+	if m.session != nil {
+		m.session.Close()
+	}
+	m.network.Close()
+	m.keeper.Close()
+	return nil
+}

@@ -1,0 +1,130 @@
+//go:build linux
+
+package machine
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+
+	"postern/internal/guest/wire"
+	"postern/internal/text"
+)
+
+type (
+	// File is a file to put in the guest.
+	File = wire.File
+	// GitLogin is what git in the guest offers when a server asks for a password.
+	GitLogin = wire.GitLogin
+)
+
+// Setup is what a guest needs before its first command.
+type Setup struct {
+	// CA is the certificate, in PEM, that the guest's programs are to trust.
+	CA        []byte
+	Files     []File
+	GitLogins []GitLogin
+	// User owns the files under "~/". The default is root.
+	User string
+}
+
+const maxMessage = 1 << 10
+
+// Prepare installs trust, files and logins. It never changes a file of the host.
+func (m *Machine) Prepare(ctx context.Context, setup Setup) error {
+	return m.call(ctx, wire.Request{Op: wire.Prepare, CA: setup.CA, Files: setup.Files, GitLogins: setup.GitLogins, User: setup.User}, nil)
+}
+
+// WorkspaceDir is the guest's folder that CopyIn fills and CopyOut reads.
+func (m *Machine) WorkspaceDir() string { return m.workspace }
+
+// CopyIn unpacks a tar of folders, files and links into WorkspaceDir, for user to own.
+func (m *Machine) CopyIn(ctx context.Context, user string, tar io.Reader) error {
+	ctx, fail := context.WithCancelCause(ctx)
+	defer fail(nil)
+	return m.exchange(ctx, wire.Request{Op: wire.CopyIn, User: user}, func(stream *wire.Stream) error {
+		go func() {
+			if err := sendAll(stream, tar, nil); err != nil {
+				fail(err)
+			}
+		}()
+		return receiveAll(stream, nil)
+	})
+}
+
+// CopyOut returns a tar of WorkspaceDir. The guest wrote it, so it may hold
+// anything and be of any length. A failure is an error from Read.
+func (m *Machine) CopyOut(ctx context.Context) (io.ReadCloser, error) {
+	if err := m.Err(); err != nil {
+		return nil, err
+	}
+	ctx, cancel := context.WithCancel(ctx)
+	reader, writer := io.Pipe()
+	go func() {
+		defer cancel()
+		writer.CloseWithError(m.call(ctx, wire.Request{Op: wire.CopyOut}, writer))
+	}()
+	return download{reader, cancel}, nil
+}
+
+type download struct {
+	*io.PipeReader
+	cancel func()
+}
+
+func (d download) Close() error {
+	d.cancel()
+	return d.PipeReader.Close()
+}
+
+func (m *Machine) call(ctx context.Context, request wire.Request, output io.Writer) error {
+	return m.exchange(ctx, request, func(stream *wire.Stream) error { return receiveAll(stream, output) })
+}
+
+// sendAll sends source as Data, then End, and returns only source's own error:
+// the receiving side reports a broken stream. It asks proceed, if there is
+// one, before each read.
+func sendAll(stream *wire.Stream, source io.Reader, proceed func() bool) error {
+	buffer := make([]byte, wire.MaxData)
+	for proceed == nil || proceed() {
+		n, err := io.ReadAtLeast(source, buffer, 1)
+		if errors.Is(err, io.EOF) {
+			_ = stream.Send(wire.End, nil)
+			break
+		}
+		if err != nil {
+			return err
+		}
+		if sent := stream.Send(wire.Data, buffer[:n]) == nil; !sent {
+			break
+		}
+	}
+	return nil
+}
+
+// receiveAll copies Data to output, which is nil if none is expected, until the agent's verdict.
+func receiveAll(stream *wire.Stream, output io.Writer) error {
+	for {
+		kind, data, err := stream.Receive()
+		switch {
+		case err != nil:
+			return lost(err)
+		case kind == wire.Done:
+			return nil
+		case kind != wire.Data || output == nil:
+			return refusal(kind, data)
+		}
+		if _, err := output.Write(data); err != nil {
+			return err
+		}
+	}
+}
+
+// refusal is the error for a frame that ends a request badly.
+func refusal(kind wire.Kind, data []byte) error {
+	if kind != wire.Failed {
+		return fmt.Errorf("%w: it sent an unexpected frame of kind %d", errAgent, kind)
+	}
+	return errors.New("in the guest: " + text.Line(string(data[:min(len(data), maxMessage)])))
+}

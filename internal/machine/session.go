@@ -1,0 +1,189 @@
+//go:build linux
+
+package machine
+
+import (
+	"context"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"time"
+
+	"github.com/hashicorp/yamux"
+
+	"postern/internal/guest/wire"
+)
+
+const (
+	heartbeat   = 5 * time.Second
+	missedBeats = 12
+)
+
+var errAgent = errors.New("the guest's agent broke the protocol")
+
+// connect takes the guest's first connection, which is the agent's because
+// nothing else has run yet. Any later one is the gateway's to judge.
+func (m *Machine) connect() error {
+	detach := context.AfterFunc(m.life, func() { m.network.TCP.Close() })
+	conn, err := m.network.TCP.AcceptTCP()
+	detach()
+	if err != nil {
+		return err
+	}
+	// A paused guest answers no probes.
+	if err := conn.SetKeepAlive(false); err != nil {
+		conn.Close()
+		return err
+	}
+	if err := m.attach(conn); err != nil {
+		return err
+	}
+	// What was not sent must not keep the namespace alive after Close.
+	if err := conn.SetLinger(0); err != nil {
+		return err
+	}
+	return m.call(m.life, wire.Request{Op: wire.Hello, Time: time.Now()}, nil)
+}
+
+func (m *Machine) attach(conn net.Conn) error {
+	guarded := &answersOnly{Conn: conn, violated: func() { m.stop(errAgent) }}
+	session, err := yamux.Client(guarded, wire.Multiplexing())
+	if err != nil {
+		conn.Close()
+		return err
+	}
+	m.session = session
+	go m.watch(heartbeat)
+	return nil
+}
+
+// watch ends a guest that has hung or cut its own network, and closes the
+// session of one that has ended.
+func (m *Machine) watch(interval time.Duration) {
+	defer m.session.Close()
+	ticker := time.NewTicker(interval)
+	defer ticker.Stop()
+	answered := make(chan struct{}, 1)
+	waiting, missed := false, 0
+	for {
+		select {
+		case <-m.life.Done():
+			return
+		case <-m.session.CloseChan():
+			m.stop(ErrStopped)
+		case <-answered:
+			waiting, missed = false, 0
+		case <-ticker.C:
+			switch {
+			case m.paused.Load():
+				missed = 0
+			case !waiting:
+				waiting = true
+				go func() {
+					_, _ = m.session.Ping() // it fails only if the session has closed
+					answered <- struct{}{}
+				}()
+			default:
+				if missed++; missed >= missedBeats {
+					m.stop(fmt.Errorf("%w: its agent has not answered for %s", ErrStopped, missedBeats*interval))
+				}
+			}
+		}
+	}
+}
+
+// answersOnly fails a connection on which the guest opens a stream or sends a
+// ping. For each of those, yamux would hold memory with no bound of its own.
+type answersOnly struct {
+	net.Conn
+	violated func()
+
+	header [12]byte // version, type, flags, stream, length
+	filled int      // bytes of header seen
+	body   uint32   // bytes of data still to pass
+}
+
+func (c *answersOnly) Read(p []byte) (int, error) {
+	n, err := c.Conn.Read(p)
+	if !c.scan(p[:n]) {
+		c.violated()
+		return 0, errAgent
+	}
+	return n, err
+}
+
+func (c *answersOnly) scan(p []byte) bool {
+	const typeData, flagSYN = 0, 1
+	for len(p) > 0 {
+		if c.body > 0 {
+			skipped := min(uint32(len(p)), c.body)
+			c.body, p = c.body-skipped, p[skipped:]
+			continue
+		}
+		copied := copy(c.header[c.filled:], p)
+		c.filled, p = (c.filled+copied)%len(c.header), p[copied:]
+		if c.filled > 0 {
+			break
+		}
+		if binary.BigEndian.Uint16(c.header[2:])&flagSYN != 0 {
+			return false
+		}
+		if c.header[1] == typeData {
+			c.body = binary.BigEndian.Uint32(c.header[8:])
+		}
+	}
+	return true
+}
+
+// exchange sends a request and lets talk handle its stream. It returns at once
+// when ctx ends, even if talk is stuck in the caller's reader or writer.
+func (m *Machine) exchange(ctx context.Context, request wire.Request, talk func(*wire.Stream) error) error {
+	if err := errors.Join(context.Cause(ctx), m.Err()); err != nil {
+		return err
+	}
+	result := make(chan error, 1)
+	go func() {
+		conn, err := m.session.OpenStream()
+		if err != nil {
+			result <- lost(err)
+			return
+		}
+		// Closing tells the agent to stop, and draining lets it.
+		defer io.Copy(io.Discard, conn) //nolint:errcheck // the result is known by then
+		defer conn.Close()
+		defer context.AfterFunc(ctx, func() { conn.Close() })()
+		stream := wire.NewStream(conn)
+		if err = stream.SendRequest(request); err == nil {
+			err = talk(stream)
+		}
+		result <- err
+	}()
+	select {
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	case err := <-result:
+		return m.explain(ctx, err)
+	}
+}
+
+// explain replaces the symptom of a failure with its cause.
+func (m *Machine) explain(ctx context.Context, err error) error {
+	switch {
+	case err == nil:
+		return nil
+	case ctx.Err() != nil:
+		return context.Cause(ctx)
+	case m.session.IsClosed():
+		m.stop(ErrStopped)
+	case errors.Is(err, errAgent):
+		m.stop(err)
+	}
+	if cause := m.Err(); cause != nil {
+		return cause
+	}
+	return err
+}
+
+func lost(err error) error { return fmt.Errorf("%w: %v", errAgent, err) } //nolint:errorlint // an io.EOF must not pass for a clean end
