@@ -57,7 +57,7 @@ func Boot(ctx context.Context, config Config) (*Machine, error) {
 		return nil, err
 	}
 	config = config.normal()
-	program, err := findGuestProgram()
+	program, err := FindGuestProgram()
 	if err != nil {
 		return nil, err
 	}

@@ -20,7 +20,8 @@ const (
 	bootTimeout  = 3 * time.Minute
 )
 
-func findGuestProgram() (string, error) {
+// FindGuestProgram returns the path of postern-guest.
+func FindGuestProgram() (string, error) {
 	if named := os.Getenv("POSTERN_GUEST"); named != "" {
 		if _, err := exec.LookPath(named); err != nil {
 			return "", fmt.Errorf("POSTERN_GUEST: %w", err)

@@ -9,7 +9,6 @@ import (
 	"io"
 	"os"
 	"os/signal"
-	"regexp"
 	"strings"
 	"syscall"
 
@@ -17,6 +16,7 @@ import (
 	"golang.org/x/term"
 
 	"postern/internal/cli/exit"
+	"postern/internal/host"
 	"postern/internal/image"
 )
 
@@ -42,7 +42,7 @@ It is safe to interrupt, and does nothing if the image is there already.`,
 			ctx, stop := signal.NotifyContext(cmd.Context(), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP)
 			defer stop()
 			opts.Progress = cmd.ErrOrStderr()
-			offer := offer{release: image.Firecracker(), accepted: accepted, useful: hasVirtualization(), out: opts.Progress}
+			offer := offer{release: image.Firecracker(), accepted: accepted, useful: host.HasVirtualization(), out: opts.Progress}
 			if in, ok := cmd.InOrStdin().(*os.File); ok && term.IsTerminal(int(in.Fd())) {
 				offer.answers = in
 			}
@@ -118,13 +118,4 @@ func (o offer) decide(ctx context.Context) bool {
 	case <-ctx.Done():
 		return false
 	}
-}
-
-var virtualizationFlag = regexp.MustCompile(`(?m)^flags\s*:.* (vmx|svm)( |$)`)
-
-// hasVirtualization asks the CPU, since some nested hosts have a /dev/kvm that
-// cannot run a guest.
-func hasVirtualization() bool {
-	cpuinfo, _ := os.ReadFile("/proc/cpuinfo")
-	return virtualizationFlag.Match(cpuinfo)
 }

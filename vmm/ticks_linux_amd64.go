@@ -1,0 +1,3 @@
+package vmm
+
+func ticks() uint64
