@@ -1,0 +1,157 @@
+package config
+
+import (
+	"errors"
+	"fmt"
+	"strconv"
+	"strings"
+
+	"github.com/spf13/pflag"
+
+	"postern/dns/hostname"
+	"postern/gateway"
+	"postern/gateway/registry"
+)
+
+// A Command takes some of the settings.
+type Command uint8
+
+// The commands.
+const (
+	ForRun Command = 1 << iota
+	ForProxy
+
+	forAll = ForRun | ForProxy
+)
+
+// A setting is a flag, and the config key of the same name.
+type setting struct {
+	name  string
+	of    Command
+	value pflag.Value
+	// usage names the argument in backquotes. A setting with none is a switch.
+	usage string
+}
+
+// isPath reports whether a config file's value is relative to that file.
+func (s setting) isPath() bool {
+	return strings.Contains(s.usage, "`PATH`") || strings.Contains(s.usage, "`FILE`") || strings.Contains(s.usage, "`DIR`")
+}
+
+type group struct {
+	title    string
+	settings []setting
+}
+
+func (o *Options) groups() []group {
+	p, n, a, l, m, t := &o.Policy, &o.Network, &o.Audit, &o.Alarm, &o.Machine, &o.Task
+	return []group{
+		{"Policy", []setting{
+			{"allow", forAll, many(&p.Allow, hostname.ParsePattern), "allow HTTP(S) to `HOST[:PORT]`; *.HOST means its subdomains"},
+			{"allow-tcp", forAll, many(&p.AllowTCP, parseTunnel), "allow an opaque tunnel to `HOST:PORT`"},
+			{"registry", forAll, many(&p.Registries, registry.ParseSpec), "allow downloads only from `KIND[=URL]`: npm, pypi, go, cargo, maven, apt or oci"},
+			{"lock", forAll, many(&p.Locks, parseText), "narrow registries to the packages in the lockfile `FILE`"},
+			{"policy", forAll, many(&p.Paths, parseText), "ask the Rego file, folder or OPA bundle at `PATH`"},
+			{"data", forAll, many(&p.Data, parseText), "give the policy the JSON or YAML in `FILE`"},
+			{"guardrail", forAll, many(&p.Guardrails, parseText), "ask the policy at `PATH` too, which nothing overrides"},
+			{"mode", forAll, one(&p.Mode, parseChoice(Enforce, Observe)), "`MODE` enforce (default), or observe: let through what policy would refuse"},
+			{"watch", forAll, one(&p.Watch, strconv.ParseBool), "load the policy again when its files change, as SIGHUP does"},
+			{"bundle-url", forAll, one(&p.BundleURL, parseURLText), "poll a signed OPA bundle at `URL`"},
+			{"bundle-key", forAll, one(&p.BundleKey, parseText), "the public key in `FILE` must have signed each bundle"},
+			{"bundle-poll", forAll, one(&p.BundlePoll, parseDuration), "poll once in each `DURATION` (default 30s)"},
+		}},
+		{"Credentials and network", []setting{
+			{"secret", forAll, many(&o.Credentials.Secrets, parseSecret), "for `NAME@HOST`, the guest's $NAME is a placeholder, and HOST gets this host's"},
+			{"service", forAll, many(&n.Services, gateway.ParseService), "open the internal service `HOST:PORT[=IP:PORT]`; policy must still allow it"},
+			{"resolver", forAll, one(&n.Resolver, parseResolver), "look names up at `IP:PORT`"},
+			{"upstream-ca", forAll, many(&n.CAs, parseText), "also trust origins that the CA in `FILE` signed"},
+			{"upstream-proxy", forAll, one(&n.Proxy, parseProxy), "reach the outside through the proxy at `URL`"},
+			{"upstream-proxy-resolves", forAll, one(&n.ProxyResolves, strconv.ParseBool), "send it names; it must then keep internal addresses out of reach"},
+		}},
+		{"Task", []setting{
+			{"workspace", ForRun, one(&t.Workspace, parseText), "copy `DIR` in, and start there"},
+			{"out", ForRun, one(&t.Out, parseText), "bring the workspace back to `DIR`"},
+			{"exclude", ForRun, many(&t.Exclude, parseText), "leave out files that match `GLOB`, read as in .gitignore"},
+			{"out-limit", ForRun, one(&t.OutLimit, parseSize), "bring back at most `SIZE` (default 2G)"},
+			{"setup", ForRun, one(&t.Setup, parseText), "run the shell `COMMAND` first, in the phase \"setup\""},
+			{"env", ForRun, many(&t.Env, parseVariable), "set `NAME[=VALUE]` in the guest; with no value, to this host's"},
+			{"user", ForRun, one(&t.User, parseText), "run as the guest's `USER[:GROUP]` (default root)"},
+			{"tty", ForRun, one(&t.Terminal, strconv.ParseBool), "give the command a terminal"},
+			{"timeout", ForRun, one(&t.Timeout, parseDuration), "stop the task after `DURATION`, with status 124"},
+		}},
+		{"Machine", []setting{
+			{"vmm", ForRun, one(&m.VMM, parseChoice("auto", "firecracker", "qemu", "none")), "`VMM` auto (default), firecracker, qemu, or none, which is no boundary"},
+			{"accel", ForRun, one(&m.Accel, parseChoice("auto", "kvm", "tcg")), "QEMU's `ACCEL`: kvm, or tcg to emulate"},
+			{"image", ForRun, one(&m.Image, parseText), "boot the image `NAME`"},
+			{"cpus", ForRun, one(&m.CPUs, parseCount), "give the guest `N` processors (default 1)"},
+			{"memory", ForRun, one(&m.Memory, parseSize), "give the guest `SIZE` of memory (default 1G)"},
+			{"disk", ForRun, one(&m.Disk, parseSize), "let the guest store `SIZE` (default 8G)"},
+		}},
+		{"Proxy", []setting{
+			{"listen", ForProxy, one(&o.Proxy.Listen, parseText), "listen at `ADDR` (default 127.0.0.1:3128)"},
+			{"ca-out", ForProxy, one(&o.Proxy.CAOut, parseText), "write the certificate that clients must trust to `FILE`"},
+			{"env-out", ForProxy, one(&o.Proxy.EnvOut, parseText), "write clients' variables, placeholders included, to the shell script `FILE`"},
+		}},
+		{"Records and alerts", []setting{
+			{"audit", forAll, one(&a.Dir, parseText), "keep records in `DIR` (default: in your state folder)"},
+			{"audit-sync", forAll, one(&a.Sync, strconv.ParseBool), "send no request before its record is on the disk"},
+			{"label", forAll, many(&a.Labels, parseLabel), "label the sandbox with `KEY=VALUE`, for policy and the log"},
+			{"report", forAll, one(&a.Report, parseText), "write a JSON summary, with the outcome, to `FILE`"},
+			{"record-arguments", ForRun, one(&a.RecordArguments, strconv.ParseBool), "record the command's arguments, and not only its name"},
+			{"capture", forAll, many(&a.Capture, hostname.ParsePattern), "keep the scrubbed bodies that pass to and from `HOST[:PORT]`"},
+			{"otlp", forAll, one(&a.OTLP, parseURLText), "also send records to the OTLP/HTTP collector at `URL`"},
+			{"on-alert", forAll, one(&l.OnAlert, parseChoice(Log, Cut, Pause, Kill)), "`ACTION` after an alert: log (default), cut, pause or kill"},
+			{"canary", forAll, many(&l.Canaries, parseVariableName), "put a fake secret in the guest's `NAME`; sending it anywhere is an alert"},
+			{"protect", ForRun, many(&l.Protect, parseText), "changing or deleting a workspace file that matches `GLOB` is an alert"},
+			{"webhook", forAll, one(&l.Webhook, parseURLText), "post each alert to `URL`"},
+			{"webhook-key", forAll, one(&l.WebhookKey, parseText), "sign those posts with the secret in `FILE`"},
+		}},
+		{"Other", []setting{
+			{"config", forAll, one(&o.File, parseText), "read further settings from the YAML in `FILE`"},
+		}},
+	}
+}
+
+// Bind adds a command's flags to flags, and returns their help in groups.
+func (o *Options) Bind(flags *pflag.FlagSet, command Command) (help string) {
+	for _, g := range o.groups() {
+		own := pflag.NewFlagSet(g.title, pflag.ContinueOnError)
+		own.SortFlags = false
+		for _, s := range g.settings {
+			if s.of&command != 0 {
+				own.AddFlag(s.flag())
+			}
+		}
+		if own.HasFlags() {
+			flags.AddFlagSet(own)
+			help += "\n" + g.title + ":\n" + own.FlagUsagesWrapped(120)
+		}
+	}
+	return help
+}
+
+func (s setting) flag() *pflag.Flag {
+	flag := &pflag.Flag{Name: s.name, Value: s.value, Usage: s.usage}
+	if s.name == "tty" {
+		flag.Shorthand = "t"
+	}
+	if !strings.Contains(s.usage, "`") {
+		flag.Value, flag.NoOptDefVal, flag.DefValue = toggle{s.value}, "true", "false"
+	}
+	return flag
+}
+
+// A toggle is a value that pflag shows as a switch.
+type toggle struct{ pflag.Value }
+
+func (toggle) Type() string     { return "bool" }
+func (toggle) IsBoolFlag() bool { return true }
+
+// FlagError rewrites pflag's error, which repeats the value, so that a pasted
+// secret does not reach a CI log.
+func FlagError(err error) error {
+	if invalid, ok := errors.AsType[*pflag.InvalidValueError](err); ok {
+		return fmt.Errorf("--%s: %w", invalid.GetFlag().Name, invalid.Unwrap())
+	}
+	return err
+}

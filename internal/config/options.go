@@ -1,0 +1,128 @@
+// Package config holds what a user can say about a sandbox, by flag or in a file.
+package config
+
+import (
+	"net/netip"
+	"net/url"
+	"time"
+
+	"postern/dns/hostname"
+	"postern/gateway"
+	"postern/gateway/credential"
+	"postern/gateway/registry"
+)
+
+// Options are the settings of one sandbox. The zero value asks for the defaults.
+// Each field is explained by its flag in flags.go, or in docs/configuration.md.
+type Options struct {
+	Policy      Policy
+	Credentials Credentials
+	Network     Network
+	Audit       Audit
+	Alarm       Alarm
+	Machine     Machine
+	Task        Task
+	Proxy       Proxy
+	Limits      gateway.Limits
+
+	// File is the config file, if one is named.
+	File string
+}
+
+// Policy says what is allowed.
+type Policy struct {
+	Paths, Guardrails, Data []string
+	Allow, AllowTCP         []hostname.Pattern
+	Registries              []registry.Spec
+	Locks                   []string
+	Mode                    string
+
+	Watch                bool
+	BundleURL, BundleKey string
+	BundlePoll           time.Duration
+}
+
+// The values of Policy.Mode.
+const (
+	Enforce = "enforce"
+	Observe = "observe"
+)
+
+// Credentials says what the gateway adds to requests.
+type Credentials struct {
+	Secrets []Secret
+	Named   map[string]credential.Spec
+	// Dir is the config file's folder, where relative sources start.
+	Dir string
+}
+
+// A Secret is one --secret.
+type Secret struct {
+	Name string
+	Spec credential.Spec
+}
+
+// Network says how the gateway reaches the outside.
+type Network struct {
+	Services       []gateway.Service
+	InternalHosts  []hostname.Pattern
+	InternalRanges []netip.Prefix
+	Resolver       netip.AddrPort
+	CAs            []string
+	Proxy          *url.URL
+	ProxyResolves  bool
+}
+
+// Audit says where and how records are kept.
+type Audit struct {
+	Dir             string
+	Sync            bool
+	Labels          []Pair
+	Redact          []string
+	Report          string
+	RecordArguments bool
+	Capture         []hostname.Pattern
+	OTLP            string
+}
+
+// Alarm says what raises an alert, and what follows one.
+type Alarm struct {
+	OnAlert             string
+	Canaries, Protect   []string
+	Webhook, WebhookKey string
+}
+
+// The values of Alarm.OnAlert.
+const (
+	Log   = "log"
+	Cut   = "cut"
+	Pause = "pause"
+	Kill  = "kill"
+)
+
+// Machine says what the guest runs on.
+type Machine struct {
+	VMM, Accel, Image string
+	CPUs              int
+	Memory, Disk      int64
+}
+
+// Task says how the command runs.
+type Task struct {
+	Timeout        time.Duration
+	Env            []Pair
+	User           string
+	Terminal       bool
+	Setup          string
+	Workspace, Out string
+	Exclude        []string
+	OutLimit       int64
+}
+
+// Proxy is for `postern proxy`.
+type Proxy struct {
+	Listen, CAOut, EnvOut string
+}
+
+// A Pair is a label or a variable.
+type Pair struct{ Name, Value string }
