@@ -97,14 +97,3 @@ func (x *exchange) checkCredentials() bool {
 	x.reasons = union(x.reasons, x.notes)
 	return true
 }
-
-// reportStrays raises an alert for each placeholder that went to a host which it
-// is not bound to.
-func (x *exchange) reportStrays() {
-	if x.plan == nil || x.id == "" {
-		return
-	}
-	for _, name := range x.plan.Strays() {
-		x.gateway.alert("placeholder", &x.ruling, fmt.Sprintf("the placeholder of %s was sent to %s, which it is not bound to", name, x.readings[0].Origin))
-	}
-}

@@ -139,7 +139,9 @@ func (f *flow) hasFactsFor(r *ruling) bool {
 func (f *flow) commit() bool {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	if f.allow && f.ctx.Err() != nil {
+	if f.by != audit.ByGuard && f.allow && f.gateway.cut.Load() {
+		f.refuse(audit.ByGuard, errNetworkCut.Error())
+	} else if f.allow && f.ctx.Err() != nil {
 		f.refuse(audit.ByGuard, context.Cause(f.ctx).Error())
 	}
 	f.gateway.record(&f.ruling)

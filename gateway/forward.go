@@ -47,6 +47,9 @@ func (x *exchange) forward(w http.ResponseWriter, route *upstream.Route, failure
 	completed := false
 	// ReverseProxy panics to abort a response that it cannot finish.
 	defer func() { y.conclude(completed) }()
+	if failure == nil {
+		failure = context.Cause(x.ctx) // An alert about this very request may have cut the network.
+	}
 	if failure != nil {
 		y.fail(w, nil, failure)
 		completed = true
@@ -61,6 +64,7 @@ func (x *exchange) forward(w http.ResponseWriter, route *upstream.Route, failure
 	}
 	if r.ContentLength != 0 {
 		y.sent = x.meter(outward, x.body)
+		y.sent.witness = x.witness(outward, r.Header)
 		r.Body = io.NopCloser(y.sent)
 		_ = http.NewResponseController(w).EnableFullDuplex() // HTTP/2 is so anyway.
 	}
@@ -122,7 +126,7 @@ func (y *relay) inspect(response *http.Response) error {
 	// It would send the client to a name, port or protocol that is refused.
 	response.Header.Del("Alt-Svc")
 	if y.pass != nil {
-		if err := y.pass.Inspect(response, func(message string) { y.gateway.alert("lock", &y.ruling, message) }); err != nil {
+		if err := y.pass.Inspect(response, func(message string) { y.gateway.alert(alertLock, &y.ruling, message) }); err != nil {
 			return err
 		}
 	}
@@ -140,6 +144,7 @@ func (y *relay) inspect(response *http.Response) error {
 		y.proxy.FlushInterval = flushInterval
 	}
 	y.received = y.meter(inward, response.Body)
+	y.received.witness, y.received.left = y.witness(inward, response.Header), response.ContentLength
 	response.Body = struct {
 		io.Reader
 		io.Closer
@@ -211,5 +216,11 @@ func (y *relay) conclude(completed bool) {
 		}
 	}
 	y.result.RequestSHA256, y.result.ResponseSHA256 = y.sent.sum(), y.received.sum()
+	y.result.RequestContentSHA256, y.result.RequestBody = y.gateway.testify(y.sent)
+	y.result.ResponseContentSHA256, y.result.ResponseBody = y.gateway.testify(y.received)
+	if y.received != nil && y.received.witness != nil {
+		use := y.received.witness.use
+		y.result.Model, y.result.TokensIn, y.result.TokensOut, y.result.Tools = use.Model, use.TokensIn, use.TokensOut, use.Tools
+	}
 	y.finish(&y.result, y.failure)
 }

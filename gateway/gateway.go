@@ -20,6 +20,7 @@ import (
 
 	"postern/audit"
 	"postern/dns"
+	"postern/dns/hostname"
 	"postern/gateway/credential"
 	"postern/gateway/internal/ca"
 	"postern/gateway/internal/upstream"
@@ -33,6 +34,7 @@ type Log interface {
 	// gives a decision its ID.
 	Write(*audit.Record) error
 	StorePolicy(digest string, archive []byte) error
+	StoreBody(content []byte, truncated bool) (*audit.Body, error)
 	Size() int64
 }
 
@@ -56,6 +58,17 @@ type Config struct {
 	// Notice gets one line for the operator about each refusal. The line holds
 	// text that the guest chose.
 	Notice func(string)
+
+	// Capture names the hosts whose bodies are kept in the log, scrubbed.
+	Capture []hostname.Pattern
+	// Canaries are fake secrets by name, in lower-case letters and digits.
+	// Sending one anywhere raises an alert.
+	Canaries map[string]string
+	// OnAlert gets each alert before the traffic that raised it goes on. Of the
+	// gateway's methods it may call only Cut.
+	OnAlert func(audit.Record)
+	// GiveUp is called when the guest gives up. It must not wait for Close.
+	GiveUp func(reason string)
 }
 
 // A Gateway serves one sandbox, and shares nothing with any other.
@@ -76,6 +89,9 @@ type Gateway struct {
 	rules   atomic.Pointer[rules]
 	flows   flowSet
 	usage   usage
+	grants  grants
+	alarm   alarm
+	cut     atomic.Bool
 
 	connections, requests, judgedBodies slots
 	handshakes                          *rate.Limiter

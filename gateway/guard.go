@@ -39,6 +39,7 @@ func (g *Gateway) screen(r *ruling) {
 
 func (r *ruling) block(blocked *upstream.Blocked) {
 	r.refuse(audit.ByGuard, blocked.Error())
+	r.suspicion = alertInternal
 	if blocked.Final {
 		return
 	}

@@ -25,6 +25,8 @@ type Limits struct {
 	// LogBytes is the size of log at which all traffic is refused. The default
 	// is 1 GiB.
 	LogBytes int64
+	// CaptureBytes is how much of a captured body is kept. The default is 1 MiB.
+	CaptureBytes int64
 }
 
 // maxJudgedBodies is how many bodies are held in memory at once. Others wait.
@@ -32,18 +34,19 @@ const maxJudgedBodies = 8
 
 func (l Limits) withDefaults() Limits {
 	return Limits{
-		Connections: cmp.Or(l.Connections, 1024),
-		Requests:    cmp.Or(l.Requests, 2048),
-		Names:       cmp.Or(l.Names, 10_000),
-		Handshakes:  cmp.Or(l.Handshakes, 2000),
-		HeaderBytes: cmp.Or(l.HeaderBytes, 64<<10),
-		BodyBytes:   cmp.Or(l.BodyBytes, 32<<20),
-		LogBytes:    cmp.Or(l.LogBytes, 1<<30),
+		Connections:  cmp.Or(l.Connections, 1024),
+		Requests:     cmp.Or(l.Requests, 2048),
+		Names:        cmp.Or(l.Names, 10_000),
+		Handshakes:   cmp.Or(l.Handshakes, 2000),
+		HeaderBytes:  cmp.Or(l.HeaderBytes, 64<<10),
+		BodyBytes:    cmp.Or(l.BodyBytes, 32<<20),
+		LogBytes:     cmp.Or(l.LogBytes, 1<<30),
+		CaptureBytes: cmp.Or(l.CaptureBytes, 1<<20),
 	}
 }
 
 func (l Limits) check() error {
-	if min(int64(min(l.Connections, l.Requests, l.Names, l.Handshakes)), l.HeaderBytes, l.BodyBytes, l.LogBytes) < 0 {
+	if min(int64(min(l.Connections, l.Requests, l.Names, l.Handshakes)), l.HeaderBytes, l.BodyBytes, l.LogBytes, l.CaptureBytes) < 0 {
 		return fmt.Errorf("a limit cannot be negative: %+v", l)
 	}
 	if l.Names > dns.MaxNames {

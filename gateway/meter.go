@@ -74,10 +74,13 @@ type meter struct {
 	mu     sync.Mutex
 	digest hash.Hash
 	err    error
+	// witness may be nil. left counts down a known length, and is negative otherwise.
+	witness *witness
+	left    int64
 }
 
 func (f *flow) meter(way direction, source io.Reader) *meter {
-	return &meter{flow: f, way: way, source: source}
+	return &meter{flow: f, way: way, source: source, left: -1}
 }
 
 func (m *meter) Read(p []byte) (int, error) {
@@ -89,6 +92,12 @@ func (m *meter) Read(p []byte) (int, error) {
 	}
 	m.mu.Lock()
 	defer m.mu.Unlock()
+	m.left -= int64(n)
+	m.witness.see(p[:n], err != nil || m.left == 0)
+	if n > 0 && m.way == outward && m.flow.ctx.Err() != nil {
+		// The witness raised an alert, which cut the network.
+		n, err = 0, context.Cause(m.flow.ctx)
+	}
 	if n > 0 {
 		if m.digest == nil {
 			m.digest = sha256.New()
@@ -101,13 +110,14 @@ func (m *meter) Read(p []byte) (int, error) {
 	return n, err
 }
 
-// sum returns the digest of what has passed, or "" if nothing has.
+// sum returns the digest of what has passed, or "" if nothing has. It ends the witness.
 func (m *meter) sum() string {
 	if m == nil {
 		return ""
 	}
 	m.mu.Lock()
 	defer m.mu.Unlock()
+	m.witness.see(nil, true)
 	if m.digest == nil {
 		return ""
 	}

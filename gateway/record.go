@@ -35,15 +35,13 @@ func (g *Gateway) record(r *ruling) {
 		}
 	}
 	r.id = record.ID
-	for _, message := range r.alerts {
-		g.alert("policy", r, message)
-	}
 	if !r.allow {
 		g.usage.add(r.readings[0].Host, policy.Counters{Denied: 1})
 	}
 	if (!r.allow || r.by == audit.ByObserve) && !r.quiet {
 		g.notice(r.describe())
 	}
+	g.detect(r)
 }
 
 func (g *Gateway) decisionRecord(r *ruling) *audit.Record {
@@ -55,7 +53,7 @@ func (g *Gateway) decisionRecord(r *ruling) *audit.Record {
 	record := &audit.Record{
 		Kind: audit.Kind(r.kind), Policy: r.rules.policy.Digest(), Guardrails: r.rules.guardrailDigests,
 		Decision: answer(r.allow), Verdict: r.verdict, By: r.by, Reasons: r.reasons, Quiet: r.quiet,
-		Credentials: r.credentials, Input: g.recordedInput(r, r.readings[0]),
+		Credentials: r.credentials, Grant: r.grant, Input: g.recordedInput(r, r.readings[0]),
 	}
 	for _, other := range r.readings[1:] {
 		record.Readings = append(record.Readings, g.recordedInput(r, other))
@@ -77,12 +75,6 @@ func (g *Gateway) write(record *audit.Record) {
 	if err := g.config.Log.Write(record); err != nil {
 		g.notice("the audit log cannot be written: " + err.Error())
 	}
-}
-
-func (g *Gateway) alert(detector string, about *ruling, message string) {
-	message = g.safeText(message)
-	g.write(&audit.Record{Kind: audit.KindAlert, Alert: detector, ID: about.id, Host: about.readings[0].Host, Reasons: []string{message}})
-	g.notice("alert: " + message)
 }
 
 func (g *Gateway) notice(line string) {

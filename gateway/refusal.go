@@ -25,6 +25,7 @@ func (x *exchange) sendOwn(w http.ResponseWriter, status int, headline string, r
 		fmt.Fprintln(&body, "record:", x.id)
 		header.Set("Postern-Record", x.id)
 	}
+	fmt.Fprintln(&body, "help:", helpURL, "says what you may reach, and how to ask for more or give up")
 	header.Set("Content-Type", "text/plain; charset=utf-8")
 	header.Set("X-Content-Type-Options", "nosniff")
 	header.Set("Cache-Control", "no-store")

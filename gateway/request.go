@@ -24,6 +24,8 @@ type exchange struct {
 	plan  *credential.Plan
 	// pass is set for a request to a registry.
 	pass *registry.Pass
+	// gaveUp is the reason, if this request ends the task.
+	gaveUp string
 }
 
 // serveHTTP is everything that happens to a request.
@@ -39,15 +41,19 @@ func (g *Gateway) serveHTTP(w http.ResponseWriter, r *http.Request) {
 	}
 	in, misdirected := locate(r, c)
 	x := &exchange{flow: g.newFlow(policy.HTTP, in), request: r, conn: c, body: r.Body}
-	if g.requests.tryTake() {
-		defer g.requests.release()
-		x.examine(misdirected)
-	} else {
+	if !g.requests.tryTake() {
 		x.refuse(audit.ByLimit, limitReason("requests", int64(g.limits.Requests)))
+	} else {
+		defer g.requests.release()
+		if in.Host == helpHost && misdirected == nil {
+			x.serveHelp(w)
+			return
+		}
+		x.examine(misdirected)
 	}
 	route, failure := x.route() // Look the name up, and refuse internal addresses.
 	allowed := x.commit()       // No record, no request.
-	x.reportStrays()
+	x.reportMisplaced(w)
 	if !allowed {
 		x.sendRefusal(w)
 		return
@@ -59,7 +65,7 @@ func (g *Gateway) serveHTTP(w http.ResponseWriter, r *http.Request) {
 func (x *exchange) examine(misdirected error) {
 	if misdirected != nil {
 		// The address, the SNI and the authority must agree.
-		x.refuse(audit.ByGuard, misdirected.Error())
+		x.refuseMisdirected(misdirected)
 		return
 	}
 	defer x.releaseBody()

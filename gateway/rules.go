@@ -91,8 +91,12 @@ func (g *Gateway) changeRules(change func(old *rules) (*rules, *audit.Record, er
 	if err != nil {
 		return err
 	}
+	g.reconsiderAll()
+	return nil
+}
+
+func (g *Gateway) reconsiderAll() {
 	for _, open := range g.flows.list() {
 		open.reconsider()
 	}
-	return nil
 }

@@ -2,6 +2,7 @@ package gateway
 
 import (
 	"context"
+	"errors"
 	"slices"
 
 	"postern/audit"
@@ -27,6 +28,10 @@ type ruling struct {
 	withhold       []string
 	alerts         []string
 	credentials    []string
+	// grant is the ID of the grant that allowed it.
+	grant string
+	// suspicion names the detector for which this refusal is an alert.
+	suspicion string
 	// id is that of the record, once it is written.
 	id string
 }
@@ -34,11 +39,22 @@ type ruling struct {
 // refuse overrides an allow. The policy's own verdict stays in the record.
 func (r *ruling) refuse(by audit.Judge, reason string) {
 	r.allow, r.by, r.reasons = false, by, []string{reason}
-	r.hint, r.unmatched, r.quiet, r.credentials = "", false, false, nil
+	r.hint, r.unmatched, r.quiet, r.credentials, r.grant = "", false, false, nil, ""
+}
+
+// refuseMisdirected refuses traffic that does not say plainly where it goes.
+func (r *ruling) refuseMisdirected(err error) {
+	if r.refuse(audit.ByGuard, err.Error()); errors.Is(err, errNamesDisagree) {
+		r.suspicion = alertMismatch
+	}
 }
 
 // judge asks the policy and each guardrail about every reading.
 func (g *Gateway) judge(r *ruling) {
+	if g.cut.Load() {
+		r.refuse(audit.ByGuard, errNetworkCut.Error())
+		return
+	}
 	own, err := decideAll(g.life, r.rules.policy, r.kind, r.readings)
 	if err != nil {
 		r.refuse(audit.ByError, "the policy failed: "+err.Error())
@@ -48,6 +64,11 @@ func (g *Gateway) judge(r *ruling) {
 	r.quiet, r.forward, r.withhold, r.alerts = own.Quiet, own.Forward, own.Withhold, own.Alerts
 	if r.unmatched = !own.Allow && !own.Denied; r.unmatched {
 		r.reasons = []string{"no rule allows it"}
+	}
+	if r.unmatched && r.kind == policy.HTTP {
+		if r.grant = g.grants.covering(r.readings); r.grant != "" {
+			r.allow, r.by, r.reasons, r.unmatched, r.quiet = true, audit.ByGrant, nil, false, false
+		}
 	}
 	if !r.allow && g.config.Observe {
 		r.allow, r.by = true, audit.ByObserve

@@ -31,7 +31,7 @@ func (g *Gateway) wantsTunnel(c *guestConn) bool {
 }
 
 func (g *Gateway) mustInspect(c *guestConn) bool {
-	return g.config.Credentials.Binds(c.host, c.port) || g.config.Registries.Covers(c.host, c.port)
+	return c.host == helpHost || g.config.Credentials.Binds(c.host, c.port) || g.config.Registries.Covers(c.host, c.port)
 }
 
 // tunnel decides about a connection that will not be read, and carries it.
@@ -52,7 +52,7 @@ func (g *Gateway) tunnel(c *guestConn) {
 	case g.mustInspect(c):
 		f.refuse(audit.ByGuard, "no tunnel is opened to the host and port of a credential or a registry")
 	case mismatch != nil:
-		f.refuse(audit.ByGuard, mismatch.Error())
+		f.refuseMisdirected(mismatch)
 	default:
 		if f.decide(); f.unmatched {
 			f.hint = allowTCPHint(c)
@@ -89,6 +89,9 @@ func (f *flow) carry(c *guestConn, route *upstream.Route, unchecked bool, result
 		fromGuest = &checkedOnce{conn: c, flow: f}
 	}
 	out, in := f.meter(outward, fromGuest), f.meter(inward, origin)
+	if len(f.gateway.config.Canaries) > 0 {
+		out.source = io.TeeReader(fromGuest, &canaryFinder{flow: f})
+	}
 	err = wire.Splice(c, origin, out, in)
 	result.Address, result.RequestSHA256, result.ResponseSHA256 = origin.Address, out.sum(), in.sum()
 	if f.ctx.Err() != nil {
@@ -129,7 +132,7 @@ func (r *checkedOnce) Read(p []byte) (int, error) {
 		if err := checkHello(r.conn); err != nil {
 			g := r.flow.gateway
 			refusal := g.newRuling(policy.TCP, &policy.Input{Host: r.conn.host, Port: r.conn.port})
-			refusal.refuse(audit.ByGuard, err.Error())
+			refusal.refuseMisdirected(err)
 			g.record(&refusal)
 			return 0, err
 		}

@@ -47,6 +47,7 @@ type Policy struct {
 	flags   flags
 	// engine is nil if there is no Rego.
 	engine    *engine.Engine
+	data      ast.Object
 	packages  map[Kind]*ruleset
 	guardrail bool
 	warnings  Problems
@@ -110,6 +111,7 @@ func build(ctx context.Context, c *contents, library library) (*Policy, error) {
 	if p.engine, err = engine.New(ctx, program.compiler, program.store, p.flags.builtins()); err != nil {
 		return nil, err
 	}
+	p.data = program.data
 	for _, kind := range kinds {
 		if rules := newRuleset(program.compiler, kind); rules != nil {
 			p.packages[kind] = rules

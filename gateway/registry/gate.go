@@ -35,13 +35,13 @@ func Open(specs []Spec, lockPaths []string) (*Gate, error) {
 	}
 	return nil, errUnfinished
 }
-func (g *Gate) Logins() []Login                                      { return nil }
-func (g *Gate) Origins() []string                                    { return nil }
-func (g *Gate) Pinned() map[string]string                            { return nil }
-func (g *Gate) GuestEnv() []string                                   { return nil }
-func (g *Gate) GuestFiles() []File                                   { return nil }
-func (g *Gate) Covers(host string, port uint16) bool                 { return false }
-func (g *Gate) Hint(host string, port uint16) string                 { return "" }
-func (g *Gate) Check(r *http.Request, origin string) (*Pass, error)  { return nil, errUnfinished }
-func (p *Pass) Trim(out http.Header)                                 {}
+func (g *Gate) Logins() []Login                                       { return nil }
+func (g *Gate) Origins() []string                                     { return nil }
+func (g *Gate) Pinned() map[string]string                             { return nil }
+func (g *Gate) GuestEnv() []string                                    { return nil }
+func (g *Gate) GuestFiles() []File                                    { return nil }
+func (g *Gate) Covers(host string, port uint16) bool                  { return false }
+func (g *Gate) Hint(host string, port uint16) string                  { return "" }
+func (g *Gate) Check(r *http.Request, origin string) (*Pass, error)   { return nil, errUnfinished }
+func (p *Pass) Trim(out http.Header)                                  {}
 func (p *Pass) Inspect(resp *http.Response, alert func(string)) error { return errUnfinished }

@@ -196,13 +196,14 @@ func at(node *yaml.Node, err error) error { return fmt.Errorf("line %d: %w", nod
 func (o *Options) limitKeys() keys {
 	l := &o.Limits
 	return keys{
-		"connections": scalars(one(&l.Connections, parseCount)),
-		"requests":    scalars(one(&l.Requests, parseCount)),
-		"names":       scalars(one(&l.Names, parseCount)),
-		"handshakes":  scalars(one(&l.Handshakes, parseCount)),
-		"header-size": scalars(one(&l.HeaderBytes, parseSize)),
-		"body-size":   scalars(one(&l.BodyBytes, parseSize)),
-		"log-size":    scalars(one(&l.LogBytes, parseSize)),
+		"connections":  scalars(one(&l.Connections, parseCount)),
+		"requests":     scalars(one(&l.Requests, parseCount)),
+		"names":        scalars(one(&l.Names, parseCount)),
+		"handshakes":   scalars(one(&l.Handshakes, parseCount)),
+		"header-size":  scalars(one(&l.HeaderBytes, parseSize)),
+		"body-size":    scalars(one(&l.BodyBytes, parseSize)),
+		"capture-size": scalars(one(&l.CaptureBytes, parseSize)),
+		"log-size":     scalars(one(&l.LogBytes, parseSize)),
 	}
 }
 
