@@ -30,6 +30,7 @@ const (
 	KindLimit   Kind = "limit"
 	KindFile    Kind = "file"
 	KindGrant   Kind = "grant"
+	KindLifecycle Kind = "lifecycle"
 	KindEnd     Kind = "end"
 )
 
@@ -222,6 +223,9 @@ type Record struct {
 	Port    uint16    `json:"port,omitempty"`
 	Expires time.Time `json:"expires,omitzero"`
 	Who     string    `json:"who,omitempty"`
+
+	// A lifecycle record, such as "paused" or "resumed".
+	Event string `json:"event,omitempty"`
 
 	// An end record.
 	Outcome Outcome `json:"outcome,omitempty"`

@@ -31,7 +31,7 @@ const (
 	maxSubjects = 100
 )
 
-var errNetworkCut = errors.New("the sandbox's network was cut after an alert")
+var errNetworkCut = errors.New("the sandbox's network was cut, after an alert or because its task gave up")
 
 type alarm struct {
 	mu      sync.Mutex

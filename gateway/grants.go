@@ -17,9 +17,11 @@ import (
 const (
 	maxPendingRequests = 16
 	maxAccessRequests  = 256
-	defaultGrantLife   = 10 * time.Minute
 	maxGrantLife       = 24 * time.Hour
 )
+
+// DefaultGrantLife is how long a grant lasts unless its operator says otherwise.
+const DefaultGrantLife = 10 * time.Minute
 
 // ErrNoSuchRequest means that this sandbox has no request with that ID.
 var ErrNoSuchRequest = errors.New("there is no such request")
@@ -48,7 +50,7 @@ const (
 
 // A Grant is an operator's approval.
 type Grant struct {
-	// For is how long it lasts: ten minutes by default, and at most a day.
+	// For is how long it lasts, at most a day.
 	For time.Duration
 	// Methods narrows it. The default is every method.
 	Methods []string
@@ -110,7 +112,7 @@ func (g *Gateway) requestAccess(host string, port uint16, reason string) (Access
 // Approve lets HTTP requests that no rule allows through to the host and port
 // of a pending request. Deny rules, guardrails and the address guard still apply.
 func (g *Gateway) Approve(id string, grant Grant) error {
-	life := cmp.Or(grant.For, defaultGrantLife)
+	life := cmp.Or(grant.For, DefaultGrantLife)
 	if life < 0 || life > maxGrantLife {
 		return fmt.Errorf("a grant lasts for up to %s", maxGrantLife)
 	}

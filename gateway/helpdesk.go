@@ -16,10 +16,11 @@ import (
 	"postern/dns/hostname"
 )
 
-// helpHost is the name at which the gateway itself answers the guest.
+// HelpHost is the name at which the gateway itself answers the guest.
+const HelpHost = "postern.internal"
+
 const (
-	helpHost = "postern.internal"
-	helpURL  = "http://" + helpHost + "/"
+	helpURL = "http://" + HelpHost + "/"
 
 	maxHelpBody = 16 << 10
 	maxListed   = 200
@@ -38,7 +39,7 @@ type overview struct {
 	Ask        string          `json:"request_access"`
 }
 
-// serveHelp answers a request for helpHost. Nothing here can approve anything.
+// serveHelp answers a request for HelpHost. Nothing here can approve anything.
 func (x *exchange) serveHelp(w http.ResponseWriter) {
 	x.allow, x.by, x.reasons = true, audit.ByGuard, []string{"Postern answers this itself"}
 	if !x.commit() {

@@ -45,7 +45,7 @@ func (g *Gateway) serveHTTP(w http.ResponseWriter, r *http.Request) {
 		x.refuse(audit.ByLimit, limitReason("requests", int64(g.limits.Requests)))
 	} else {
 		defer g.requests.release()
-		if in.Host == helpHost && misdirected == nil {
+		if in.Host == HelpHost && misdirected == nil {
 			x.serveHelp(w)
 			return
 		}

@@ -28,7 +28,7 @@ func (g *Gateway) judgeQuery(_ context.Context, query dns.Query) dns.Ruling {
 		r.refuse(audit.ByLimit, limitReason("names", int64(g.limits.Names)))
 	case query.Err != nil:
 		r.refuse(audit.ByGuard, query.Err.Error())
-	case query.Host == helpHost:
+	case query.Host == HelpHost:
 		r.allow, r.by = true, audit.ByGuard
 	default:
 		g.judge(&r)

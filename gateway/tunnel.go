@@ -31,7 +31,7 @@ func (g *Gateway) wantsTunnel(c *guestConn) bool {
 }
 
 func (g *Gateway) mustInspect(c *guestConn) bool {
-	return c.host == helpHost || g.config.Credentials.Binds(c.host, c.port) || g.config.Registries.Covers(c.host, c.port)
+	return c.host == HelpHost || g.config.Credentials.Binds(c.host, c.port) || g.config.Registries.Covers(c.host, c.port)
 }
 
 // tunnel decides about a connection that will not be read, and carries it.

@@ -45,8 +45,11 @@ func newPlaceholder() string {
 
 // openSource opens a source whose values are remembered under part.
 func (c *credential) openSource(ctx context.Context, part, from string, opts Options) (secret.Source, error) {
-	source, err := secret.Open(ctx, from, opts.Dir, c.spec.TTL)
-	if err != nil {
+	var source secret.Source
+	var err error
+	if value, given := opts.Given[from]; given {
+		source = secret.Fixed(value)
+	} else if source, err = secret.Open(ctx, from, opts.Dir, c.spec.TTL); err != nil {
 		return nil, err
 	}
 	source = c.watch(part, source)

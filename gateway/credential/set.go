@@ -25,6 +25,9 @@ type Options struct {
 	// Client calls token endpoints. It is never allowed to follow a redirect.
 	// The default dials directly and trusts the system's roots.
 	Client *http.Client
+	// Given holds secrets that the caller has read itself, under the text that
+	// a Spec has as its From.
+	Given map[string]string
 }
 
 // A Set holds the credentials of one sandbox. It is safe for concurrent use,

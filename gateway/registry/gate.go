@@ -15,8 +15,9 @@ var errUnfinished = errors.New("the registry gate is not built yet")
 
 type Gate struct{}
 type Login struct {
-	Host                       hostname.Pattern
-	Scheme, Username, Password string
+	Host                            hostname.Pattern
+	Kind, Paths, Username, Password string
+	Plain, Bearer                   bool
 }
 type File struct {
 	Path string

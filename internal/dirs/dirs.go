@@ -20,6 +20,12 @@ func Audit() (string, error) {
 	return filepath.Join(state, "audit"), err
 }
 
+// AuditKey is the file of the key that signs records.
+func AuditKey() (string, error) {
+	state, err := State()
+	return filepath.Join(state, "audit.key"), err
+}
+
 func under(variable, fallback string) (string, error) {
 	if base := os.Getenv(variable); filepath.IsAbs(base) {
 		return filepath.Join(base, "postern"), nil

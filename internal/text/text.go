@@ -3,8 +3,10 @@ package text
 
 import (
 	"bytes"
+	"fmt"
 	"strconv"
 	"strings"
+	"unicode/utf16"
 	"unicode/utf8"
 
 	"golang.org/x/text/encoding/unicode"
@@ -14,6 +16,9 @@ import (
 // Line returns s with everything that a terminal would act on, line breaks and
 // direction marks included, written as an escape.
 func Line(s string) string {
+	if !strings.ContainsFunc(s, func(r rune) bool { return r < ' ' || r > '~' }) {
+		return s
+	}
 	var out strings.Builder
 	for len(s) > 0 {
 		r, size := utf8.DecodeRuneInString(s)
@@ -34,4 +39,19 @@ func Clean(file []byte) []byte {
 		file = decoded
 	}
 	return bytes.ReplaceAll(file, []byte("\r\n"), []byte("\n"))
+}
+
+// SafeJSON escapes the control and direction characters that JSON lets through.
+func SafeJSON(encoded []byte) string {
+	var out strings.Builder
+	for _, r := range string(encoded) {
+		if r < 0x7f || strconv.IsPrint(r) {
+			out.WriteRune(r)
+			continue
+		}
+		for _, unit := range utf16.AppendRune(nil, r) {
+			fmt.Fprintf(&out, `\u%04x`, unit)
+		}
+	}
+	return out.String()
 }

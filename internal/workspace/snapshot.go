@@ -26,6 +26,7 @@ type Options struct {
 	Dir     string
 	Exclude []string          // globs, read as .gitignore reads them; they apply in both directions
 	Secrets map[string][]byte // by credential name; a file that holds one stops Scan
+	Hide    []string          // folders of the host that are excluded if they lie in Dir
 }
 
 // Snapshot is what a folder held when Scan checked it.
@@ -85,7 +86,7 @@ var chunks = sync.Pool{New: func() any { return new([chunkSize]byte) }}
 // Scan reads the whole folder. It follows no link, and leaves out devices,
 // sockets and pipes.
 func Scan(opts Options) (*Snapshot, error) {
-	exclude, err := parseExcludes(opts.Exclude)
+	exclude, err := parseGlobs("--exclude", opts.Exclude)
 	if err != nil {
 		return nil, err
 	}
@@ -94,7 +95,7 @@ func Scan(opts Options) (*Snapshot, error) {
 		return nil, fmt.Errorf("cannot use %q as the workspace: %w", opts.Dir, err)
 	}
 	defer root.Close()
-	s := &Snapshot{dir: dir, exclude: exclude, entries: map[string]*entry{}}
+	s := &Snapshot{dir: dir, exclude: append(exclude, hiddenIn(dir, opts.Hide)...), entries: map[string]*entry{}}
 	secrets := newSecrets(opts.Secrets)
 	if err := s.list(root, ".", secrets, new(tally)); err != nil {
 		return nil, err

@@ -40,6 +40,9 @@ func Open(ctx context.Context, from, dir string, ttl time.Duration) (Source, err
 	return nil, errors.New("a source is env:NAME, file:PATH or exec:COMMAND, never the value itself")
 }
 
+// Fixed is a source that always gives value.
+func Fixed(value string) Source { return variable{New(value)} }
+
 type variable struct{ value Value }
 
 func (v variable) Get(context.Context) (Value, error) { return v.value, nil }

@@ -1,0 +1,98 @@
+// Package auditlog answers questions about an audit folder.
+package auditlog
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"time"
+
+	"postern/audit"
+)
+
+const (
+	followInterval   = 200 * time.Millisecond
+	progressInterval = 4096 // records
+)
+
+// A Query reads the records of a folder that pass its Filter.
+type Query struct {
+	Dir string
+	Filter
+	// Follow waits for more records. Idle is called before each wait.
+	Follow bool
+	Idle   func()
+	// Damaged gets each line that is no record. If it is nil, such a line is an error.
+	Damaged  func(error)
+	Progress func(done, total int64)
+}
+
+// Each calls visit with each record and its stored line, both valid only during the call.
+func (q Query) Each(ctx context.Context, visit func(r *audit.Record, line []byte) error) error {
+	reader, err := audit.NewReader(q.Dir, audit.ReadOptions{Select: func(sandbox string) (audit.Position, bool) {
+		return audit.Position{}, q.Filter.hasSandbox(sandbox)
+	}})
+	if errors.Is(err, fs.ErrNotExist) {
+		return fmt.Errorf("there is no audit folder at %s: name the one that --audit named", q.Dir)
+	} else if err != nil {
+		return err
+	}
+	defer reader.Close()
+	passes := q.Filter.Matcher()
+	for count := 0; ctx.Err() == nil; count++ {
+		record, err := reader.Next()
+		switch {
+		case err == nil && passes(record):
+			err = visit(record, reader.Line())
+		case errors.Is(err, io.EOF) && !q.Follow:
+			return nil
+		case errors.Is(err, io.EOF):
+			err = q.wait(ctx)
+		case err != nil && q.Damaged != nil && errors.As(err, new(*audit.LineError)):
+			q.Damaged(err)
+			err = nil
+		}
+		if err != nil {
+			return err
+		}
+		if q.Progress != nil && count%progressInterval == 0 {
+			q.Progress(reader.Progress())
+		}
+	}
+	return ctx.Err()
+}
+
+func (q Query) wait(ctx context.Context) error {
+	if q.Idle != nil {
+		q.Idle()
+	}
+	select {
+	case <-ctx.Done():
+		return ctx.Err()
+	case <-time.After(followInterval):
+		return nil
+	}
+}
+
+// Pending pairs each allowed request and tunnel with its result. It holds only those under way.
+type Pending[T any] map[[2]string]T
+
+// Expects reports whether a result should follow r.
+func Expects(r *audit.Record) bool {
+	return r.Decision == audit.Allow && (r.Kind == audit.KindHTTP || r.Kind == audit.KindTCP)
+}
+
+// Put remembers value until the result of decision comes.
+func (p Pending[T]) Put(decision *audit.Record, value T) {
+	p[[2]string{decision.Sandbox, decision.ID}] = value
+}
+
+// Take returns what was remembered for a result.
+func (p Pending[T]) Take(result *audit.Record) (value T, ok bool) {
+	key := [2]string{result.Sandbox, result.ID}
+	value, ok = p[key]
+	delete(p, key)
+	return value, ok
+}

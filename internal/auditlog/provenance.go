@@ -1,0 +1,49 @@
+package auditlog
+
+import (
+	"context"
+	"time"
+
+	"postern/audit"
+)
+
+// A Sighting is one place in the log where some content was.
+type Sighting struct {
+	// How is "came_in" or "went_out" for a body, "at_start" for a file of the
+	// workspace, and "written" for one that the task added or changed.
+	How     string    `json:"how"`
+	Sandbox string    `json:"sandbox"`
+	Time    time.Time `json:"time"`
+	// ID and Request name the decision, and Path the file.
+	ID      string `json:"id,omitempty"`
+	Request string `json:"request,omitempty"`
+	Path    string `json:"path,omitempty"`
+}
+
+// Provenance finds the content whose SHA-256 is digest.
+func Provenance(ctx context.Context, q Query, digest string) ([]Sighting, error) {
+	found, pending := []Sighting{}, Pending[string]{}
+	err := q.Each(ctx, func(r *audit.Record, _ []byte) error {
+		if Expects(r) {
+			pending.Put(r, Subject(r.Kind, r.Target()))
+		}
+		for _, file := range r.Files {
+			if file.SHA256 == digest {
+				how := map[bool]string{true: "at_start", false: "written"}[file.Change == audit.Present]
+				found = append(found, Sighting{How: how, Sandbox: r.Sandbox, Time: r.Time, Path: file.Path})
+			}
+		}
+		if r.Kind != audit.KindResult {
+			return nil
+		}
+		request, _ := pending.Take(r)
+		if r.RequestSHA256 == digest || r.RequestContentSHA256 == digest {
+			found = append(found, Sighting{How: "went_out", Sandbox: r.Sandbox, Time: r.Time, ID: r.ID, Request: request})
+		}
+		if r.ResponseSHA256 == digest || r.ResponseContentSHA256 == digest {
+			found = append(found, Sighting{How: "came_in", Sandbox: r.Sandbox, Time: r.Time, ID: r.ID, Request: request})
+		}
+		return nil
+	})
+	return found, err
+}

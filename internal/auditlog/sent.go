@@ -1,0 +1,103 @@
+package auditlog
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	"postern/audit"
+	"postern/dns/hostname"
+)
+
+// Sent says whether anything went to a host.
+type Sent struct {
+	// Answer is "yes", "no" or "unknown".
+	Answer   string `json:"answer"`
+	Requests int64  `json:"requests"`
+	Refused  int64  `json:"refused"`
+	// BytesOut and BytesIn count bodies.
+	BytesOut  int64    `json:"bytes_out"`
+	BytesIn   int64    `json:"bytes_in"`
+	Sandboxes []string `json:"sandboxes"`
+	// Policies are the digests of those that decided.
+	Policies []string `json:"policies"`
+	// Doubts say why more may have been sent.
+	Doubts []string `json:"doubts"`
+}
+
+const maxListed = 100
+
+func note(list *[]string, item string) {
+	if len(*list) < maxListed && !slices.Contains(*list, item) {
+		*list = append(*list, item)
+	}
+}
+
+// SentTo checks the folder's chains as it reads, since "no" is worth nothing if
+// records are missing. It does not ask who signed them.
+func SentTo(ctx context.Context, q Query, host hostname.Pattern) (*Sent, error) {
+	sent := &Sent{Sandboxes: []string{}, Policies: []string{}, Doubts: []string{}}
+	passes, pending, otherLabels := q.Matcher(), Pending[bool]{}, map[string]bool{}
+	report, err := audit.Verify(ctx, q.Dir, audit.VerifyOptions{
+		AllowUnknownKeys: true, Select: q.hasSandbox, Progress: q.Progress,
+		Visit: func(_ string, r *audit.Record) {
+			if r.Kind == audit.KindStart && !q.hasLabels(r.Labels) {
+				otherLabels[r.Sandbox] = true
+			}
+			if picked := passes(r); r.Kind == audit.KindResult {
+				if _, ours := pending.Take(r); ours && r.Address != "" {
+					sent.add(r)
+				}
+			} else if picked && r.Kind.IsDecision() && MatchHost(host, r.Target()) {
+				sent.addDecision(r, pending)
+			}
+		},
+	})
+	if err != nil {
+		return nil, err
+	}
+	for key := range pending {
+		note(&sent.Doubts, fmt.Sprintf("request %s of sandbox %s was allowed, and has no result", key[1], key[0]))
+	}
+	for _, stream := range report.Streams {
+		if stream.State != audit.Sealed && !otherLabels[stream.Sandbox] && (stream.State != audit.Pruned || !stream.Last.Before(q.Since)) {
+			note(&sent.Doubts, fmt.Sprintf("the stream of sandbox %s is %s", stream.Sandbox, stream.State))
+		} else if stream.State == audit.Sealed && stream.Removed > 0 {
+			note(&sent.Doubts, fmt.Sprintf("the first records of sandbox %s were pruned", stream.Sandbox))
+		}
+	}
+	for _, finding := range report.Alterations {
+		note(&sent.Doubts, finding.String())
+	}
+	slices.Sort(sent.Doubts)
+	switch {
+	case sent.Requests > 0:
+		sent.Answer = "yes"
+	case len(sent.Doubts) > 0:
+		sent.Answer = "unknown"
+	default:
+		sent.Answer = "no"
+	}
+	return sent, nil
+}
+
+func (s *Sent) addDecision(r *audit.Record, pending Pending[bool]) {
+	isForwarded := r.Kind == audit.KindDNS && r.Decision == audit.Allow && r.By == audit.ByPolicy && len(r.Reasons) > 0
+	switch {
+	case Expects(r):
+		pending.Put(r, true)
+	case r.Decision == audit.Deny:
+		s.Refused++
+	case isForwarded:
+		s.add(r)
+	default:
+		return
+	}
+	note(&s.Policies, r.Policy)
+}
+
+func (s *Sent) add(r *audit.Record) {
+	s.Requests++
+	s.BytesOut, s.BytesIn = s.BytesOut+r.BytesOut, s.BytesIn+r.BytesIn
+	note(&s.Sandboxes, r.Sandbox)
+}

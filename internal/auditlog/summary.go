@@ -1,0 +1,230 @@
+package auditlog
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"postern/audit"
+	"postern/gateway"
+)
+
+// Unfinished is the outcome of a sandbox that has no end record.
+const Unfinished audit.Outcome = "unfinished"
+
+// Totals is what one or more sandboxes did.
+type Totals struct {
+	// Requests counts the allowed requests and tunnels.
+	Requests int64 `json:"requests"`
+	Refusals int64 `json:"refusals"`
+	// OutOfScope counts the refusals that are not quiet, and those that observe mode lifted.
+	OutOfScope     int64               `json:"out_of_scope"`
+	DroppedPackets int64               `json:"dropped_packets"`
+	Hosts          map[string]*HostUse `json:"hosts"`
+	// These count uses by name.
+	Credentials map[string]int64 `json:"credentials"`
+	Commands    map[string]int64 `json:"commands"`
+	ToolCalls   map[string]int64 `json:"tool_calls"`
+	Alerts      map[string]int64 `json:"alerts"`
+	Files       map[string]int64 `json:"files"`
+	TokensIn    int64            `json:"tokens_in"`
+	TokensOut   int64            `json:"tokens_out"`
+}
+
+// HostUse is the traffic with one host.
+type HostUse struct {
+	Allowed  int64 `json:"allowed"`
+	Refused  int64 `json:"refused"`
+	BytesOut int64 `json:"bytes_out"`
+	BytesIn  int64 `json:"bytes_in"`
+}
+
+// A Summary is about one sandbox.
+type Summary struct {
+	Sandbox string            `json:"sandbox"`
+	Labels  map[string]string `json:"labels"`
+	VMM     string            `json:"vmm"`
+	Mode    string            `json:"mode"`
+	Started time.Time         `json:"started"`
+	Last    time.Time         `json:"last"`
+	Outcome audit.Outcome     `json:"outcome"`
+	Exit    *int              `json:"exit"`
+	Reason  string            `json:"reason"`
+	Totals
+}
+
+// A LabelSummary is about the sandboxes that share a label.
+type LabelSummary struct {
+	Label     string           `json:"label"`
+	Sandboxes int              `json:"sandboxes"`
+	Outcomes  map[string]int64 `json:"outcomes"`
+	Totals
+}
+
+// A Summarizer adds up records. Its zero value is ready.
+type Summarizer struct {
+	byID    map[string]*Summary
+	order   []*Summary
+	pending Pending[*HostUse]
+}
+
+func newTotals() Totals {
+	return Totals{
+		Hosts: map[string]*HostUse{}, Credentials: map[string]int64{}, Commands: map[string]int64{},
+		ToolCalls: map[string]int64{}, Alerts: map[string]int64{}, Files: map[string]int64{},
+	}
+}
+
+// maxHosts bounds a summary whatever names a guest tried.
+const maxHosts = 1000
+
+func (t *Totals) host(name string) *HostUse {
+	if t.Hosts[name] == nil && len(t.Hosts) >= maxHosts {
+		name = "(other hosts)"
+	}
+	if t.Hosts[name] == nil {
+		t.Hosts[name] = &HostUse{}
+	}
+	return t.Hosts[name]
+}
+
+// Add counts one record.
+func (z *Summarizer) Add(r *audit.Record) {
+	if z.byID == nil {
+		z.byID, z.pending = map[string]*Summary{}, Pending[*HostUse]{}
+	}
+	s := z.byID[r.Sandbox]
+	if s == nil {
+		s = &Summary{Sandbox: r.Sandbox, Labels: map[string]string{}, Started: r.Time, Outcome: Unfinished, Totals: newTotals()}
+		z.byID[r.Sandbox], z.order = s, append(z.order, s)
+	}
+	s.Last = r.Time
+	switch r.Kind {
+	case audit.KindDNS, audit.KindHTTP, audit.KindTCP:
+		z.addDecision(s, r)
+	case audit.KindResult:
+		if use, ok := z.pending.Take(r); ok {
+			use.BytesOut, use.BytesIn = use.BytesOut+r.BytesOut, use.BytesIn+r.BytesIn
+		}
+		s.TokensIn, s.TokensOut = s.TokensIn+r.TokensIn, s.TokensOut+r.TokensOut
+		countEach(s.ToolCalls, r.Tools...)
+	case audit.KindStart:
+		s.VMM, s.Mode = r.VMM, r.Mode
+		maps.Copy(s.Labels, r.Labels)
+	case audit.KindEnd:
+		s.Outcome, s.Exit, s.Reason = r.Outcome, r.Exit, strings.Join(r.Reasons, "; ")+r.Error
+	case audit.KindCommand:
+		countEach(s.Commands, strings.Join(r.Command, " "))
+	case audit.KindAlert:
+		countEach(s.Alerts, r.Alert)
+	case audit.KindPacket:
+		s.DroppedPackets += r.Count
+	case audit.KindLimit:
+		s.Refusals += r.Count
+	case audit.KindFile:
+		for _, file := range r.Files {
+			countEach(s.Files, string(file.Change))
+		}
+	}
+}
+
+func (z *Summarizer) addDecision(s *Summary, r *audit.Record) {
+	if (r.Decision == audit.Deny || r.By == audit.ByObserve) && !r.Quiet {
+		s.OutOfScope++
+	}
+	if r.Decision == audit.Deny {
+		s.Refusals++
+		s.host(r.Target().Host).Refused++
+		return
+	}
+	if r.Kind == audit.KindDNS {
+		return
+	}
+	host := r.Target().Host
+	if host == gateway.HelpHost {
+		return
+	}
+	use := s.host(host)
+	s.Requests++
+	use.Allowed++
+	z.pending.Put(r, use)
+	countEach(s.Credentials, r.Credentials...)
+	var call struct{ MCP struct{ Tool string } }
+	if bytes.Contains(r.Input, []byte(`"mcp":`)) && json.Unmarshal(r.Input, &call) == nil && call.MCP.Tool != "" {
+		countEach(s.ToolCalls, call.MCP.Tool)
+	}
+}
+
+func countEach(counts map[string]int64, names ...string) {
+	for _, name := range names {
+		if counts[name] == 0 && len(counts) >= maxHosts {
+			name = "(others)"
+		}
+		counts[name]++
+	}
+}
+
+// Sandboxes returns a summary for each sandbox, the oldest first.
+func (z *Summarizer) Sandboxes() []*Summary { return append([]*Summary{}, z.order...) }
+
+// Labels returns a summary for each KEY=VALUE, in order.
+func (z *Summarizer) Labels() []*LabelSummary {
+	byLabel, all := map[string]*LabelSummary{}, []*LabelSummary{}
+	for _, s := range z.order {
+		for key, value := range s.Labels {
+			label := key + "=" + value
+			if byLabel[label] == nil {
+				byLabel[label] = &LabelSummary{Label: label, Outcomes: map[string]int64{}, Totals: newTotals()}
+				all = append(all, byLabel[label])
+			}
+			byLabel[label].Sandboxes++
+			byLabel[label].Outcomes[string(s.Outcome)]++
+			byLabel[label].add(s.Totals)
+		}
+	}
+	slices.SortFunc(all, func(a, b *LabelSummary) int { return strings.Compare(a.Label, b.Label) })
+	return all
+}
+
+func (t *Totals) add(more Totals) {
+	t.Requests += more.Requests
+	t.Refusals += more.Refusals
+	t.OutOfScope += more.OutOfScope
+	t.DroppedPackets += more.DroppedPackets
+	t.TokensIn += more.TokensIn
+	t.TokensOut += more.TokensOut
+	for name, use := range more.Hosts {
+		sum := t.host(name)
+		*sum = HostUse{sum.Allowed + use.Allowed, sum.Refused + use.Refused, sum.BytesOut + use.BytesOut, sum.BytesIn + use.BytesIn}
+	}
+	for _, pair := range [][2]map[string]int64{
+		{t.Credentials, more.Credentials}, {t.Commands, more.Commands}, {t.ToolCalls, more.ToolCalls}, {t.Alerts, more.Alerts}, {t.Files, more.Files},
+	} {
+		for name, count := range pair[1] {
+			pair[0][name] += count
+		}
+	}
+}
+
+// Summarize reads all that q picks.
+func Summarize(ctx context.Context, q Query) (*Summarizer, error) {
+	z := &Summarizer{}
+	return z, q.Each(ctx, func(r *audit.Record, _ []byte) error {
+		z.Add(r)
+		return nil
+	})
+}
+
+// SummarizeOne reads one sandbox's stream.
+func SummarizeOne(dir, sandbox string) (*Summary, error) {
+	z, err := Summarize(context.Background(), Query{Dir: dir, Filter: Filter{Sandboxes: []string{sandbox}}})
+	if err == nil && z.byID[sandbox] == nil {
+		err = fmt.Errorf("%s has no record of sandbox %s", dir, sandbox)
+	}
+	return z.byID[sandbox], err
+}

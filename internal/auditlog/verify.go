@@ -1,0 +1,131 @@
+package auditlog
+
+import (
+	"cmp"
+	"context"
+	"crypto/ed25519"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"slices"
+
+	"postern/audit"
+	"postern/gateway"
+	"postern/internal/dirs"
+)
+
+// The results of a verification, the worst first.
+const (
+	Altered    = "altered"
+	UnknownKey = "unknown_key"
+	Unsealed   = "unsealed"
+	Intact     = "intact"
+)
+
+// A Verification is a folder's proof, with every verdict derived again.
+type Verification struct {
+	Result string `json:"result"`
+	// Verdicts counts those that were derived again.
+	Verdicts int64 `json:"verdicts"`
+	*audit.Report
+}
+
+// Verify trusts options.Keys. With none, it trusts this host's own key, and
+// lists any other as unknown.
+func Verify(ctx context.Context, dir string, options audit.VerifyOptions) (*Verification, error) {
+	if len(options.Keys) == 0 {
+		var err error
+		if options.Keys, err = ownKeys(); err != nil {
+			return nil, err
+		}
+		options.AllowUnknownKeys = true
+	}
+	v, policies := &Verification{}, NewPolicies(dir)
+	var wrong []audit.Finding
+	var failure error
+	faulty := map[string]bool{}
+	options.Visit = func(file string, r *audit.Record) {
+		if !r.Kind.IsDecision() || faulty[r.Sandbox] {
+			return
+		}
+		fault, err := checkDecision(ctx, policies, r)
+		if r.Verdict != "" {
+			v.Verdicts++
+		}
+		if fault != "" {
+			wrong = append(wrong, audit.Finding{File: file, Record: r.Seq, Message: fault})
+		}
+		faulty[r.Sandbox], failure = fault != "" || err != nil, cmp.Or(failure, err)
+	}
+	var err error
+	if v.Report, err = audit.Verify(ctx, dir, options); errors.Is(err, fs.ErrNotExist) {
+		return nil, fmt.Errorf("%w: name the folder that --audit named", err)
+	} else if err != nil {
+		return nil, err
+	}
+	v.Alterations = slices.Concat(v.Alterations, wrong, []audit.Finding{})
+	for i, stream := range v.Streams {
+		if faulty[stream.Sandbox] {
+			v.Streams[i].State = audit.Altered
+		}
+	}
+	switch {
+	case len(v.Alterations) > 0:
+		v.Result = Altered
+	case failure != nil:
+		return nil, fmt.Errorf("a verdict cannot be derived again: %w", failure)
+	case len(v.UnknownKeys) > 0:
+		v.Result = UnknownKey
+	case len(v.Unfinished) > 0:
+		v.Result = Unsealed
+	default:
+		v.Result = Intact
+	}
+	if v.Alterations == nil {
+		v.Alterations = []audit.Finding{}
+	}
+	return v, nil
+}
+
+func ownKeys() ([]ed25519.PublicKey, error) {
+	file, err := dirs.AuditKey()
+	if _, absent := os.Stat(file); err != nil || absent != nil {
+		return nil, nil //nolint:nilerr // An auditor's machine has no key of its own.
+	}
+	key, err := audit.HostKey(file)
+	return []ed25519.PublicKey{key}, err
+}
+
+// checkDecision says what is wrong with a decision, or "".
+func checkDecision(ctx context.Context, policies Policies, r *audit.Record) (fault string, err error) {
+	if r.Verdict == "" {
+		if r.Decision == audit.Allow && r.Target().Host != gateway.HelpHost {
+			return "it allows traffic that no policy was asked about", nil
+		}
+		return "", nil
+	}
+	lifted := r.By == audit.ByGrant && r.Grant != "" || r.By == audit.ByObserve
+	if r.Decision == audit.Allow && r.Verdict != audit.Allow && !lifted {
+		return "it allows what its policy refused", nil
+	}
+	digests := []string{r.Policy}
+	if r.Decision == audit.Allow {
+		digests = append(digests, r.Guardrails...)
+	}
+	for i, digest := range digests {
+		p, err := policies.Get(ctx, digest)
+		if err != nil {
+			return "", err
+		}
+		switch verdict, _, err := Derive(ctx, p, r); {
+		case err != nil:
+			return "", fmt.Errorf("record %d of %s: %w", r.Seq, r.Sandbox, err)
+		case i == 0 && verdict != r.Verdict:
+			return fmt.Sprintf("its verdict is %s, but its policy answers %s for its input", r.Verdict, verdict), nil
+		case i > 0 && verdict != audit.Allow:
+			return "it allows what its guardrail refuses", nil
+		}
+	}
+	return "", nil
+}

@@ -1,0 +1,156 @@
+package auditcmd
+
+import (
+	"bytes"
+	"crypto/ed25519"
+	"crypto/x509"
+	"encoding/hex"
+	"encoding/pem"
+	"fmt"
+	"io"
+	"os"
+	"slices"
+
+	"github.com/spf13/cobra"
+
+	"postern/audit"
+	"postern/internal/auditlog"
+	"postern/internal/cli/exit"
+	"postern/internal/cli/output"
+	"postern/internal/dirs"
+	"postern/internal/text"
+)
+
+var verifyStatus = map[string]int{auditlog.Intact: 0, auditlog.Altered: 1, auditlog.Unsealed: 3, auditlog.UnknownKey: 4}
+
+// trustFlags adds --key and --head.
+func trustFlags(cmd *cobra.Command, options *audit.VerifyOptions) {
+	cmd.Flags().Func("key", "trust the public key in `FILE`, and not this host's own (repeatable)", func(path string) error {
+		key, err := readPublicKey(path)
+		options.Keys = append(options.Keys, key)
+		return err
+	})
+	cmd.Flags().Func("head", "require the ledger entry in `FILE`, as `postern audit head` printed it (repeatable)", func(path string) error {
+		content, err := os.ReadFile(path)
+		options.Heads = append(options.Heads, bytes.TrimSpace(text.Clean(content)))
+		return err
+	})
+}
+
+func verify() *cobra.Command {
+	var options audit.VerifyOptions
+	cmd := &cobra.Command{
+		Use: "verify [DIR]", Short: "Check every chain and signature, and derive every verdict again", Args: cobra.MaximumNArgs(1),
+		Long: `Check every chain and signature, and derive every verdict again from the stored
+policy and input. The folder is only read.
+
+Exit status: 0 intact, 1 altered, 2 error, 3 a stream is unsealed, 4 the folder is
+signed by a key that only the folder itself vouches for.`,
+	}
+	trustFlags(cmd, &options)
+	format := output.Format(cmd)
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		dir, err := folder(args)
+		if err != nil {
+			return err
+		}
+		var erase func()
+		options.Progress, erase = output.Progress(cmd.ErrOrStderr(), "verifying")
+		v, err := auditlog.Verify(cmd.Context(), dir, options)
+		if erase(); err != nil {
+			return err
+		}
+		if format.IsJSON() {
+			output.JSON(cmd, v)
+		} else {
+			printVerification(cmd.OutOrStdout(), v)
+		}
+		return exit.Error{Code: verifyStatus[v.Result]}
+	}
+	return cmd
+}
+
+func printVerification(out io.Writer, v *auditlog.Verification) {
+	for _, finding := range slices.Concat(v.Alterations, v.Unfinished) {
+		fmt.Fprintln(out, text.Line(finding.String()))
+	}
+	var records uint64
+	pruned := 0
+	for _, stream := range v.Streams {
+		if stream.State == audit.Pruned {
+			pruned++
+		} else if stream.Vouched > stream.Removed {
+			records += stream.Vouched - stream.Removed
+		}
+		if stream.Lost > 0 {
+			fmt.Fprintf(out, "%s: %s could not be written\n", text.Line(stream.Sandbox), auditlog.Count(stream.Lost, "record"))
+		}
+	}
+	checked := fmt.Sprintf("%s, %s, %s derived again",
+		auditlog.Count(len(v.Streams)-pruned, "stream"), auditlog.Count(records, "signed record"), auditlog.Count(v.Verdicts, "verdict"))
+	if pruned > 0 {
+		checked += fmt.Sprintf("; %d pruned", pruned)
+	}
+	fmt.Fprintln(out, map[string]string{
+		auditlog.Intact:     "intact: " + checked,
+		auditlog.Altered:    "ALTERED: the folder is not as it was written",
+		auditlog.Unsealed:   "unsealed: sound up to the last checkpoint of each stream: " + checked,
+		auditlog.UnknownKey: "unknown key: the folder agrees with itself, but anyone could have signed it. Pass --key with what `postern audit key` prints on the host that wrote it",
+	}[v.Result])
+}
+
+func readPublicKey(path string) (ed25519.PublicKey, error) {
+	content, err := os.ReadFile(path)
+	if err != nil {
+		return nil, err
+	}
+	content = bytes.TrimSpace(text.Clean(content))
+	if raw, err := hex.DecodeString(string(content)); err == nil && len(raw) == ed25519.PublicKeySize {
+		return raw, nil
+	}
+	if block, _ := pem.Decode(content); block != nil {
+		parsed, _ := x509.ParsePKIXPublicKey(block.Bytes)
+		if key, ok := parsed.(ed25519.PublicKey); ok {
+			return key, nil
+		}
+	}
+	return nil, fmt.Errorf("%s holds no Ed25519 public key: use what `postern audit key` prints", path)
+}
+
+func key() *cobra.Command {
+	return &cobra.Command{
+		Use: "key", Short: "Print this host's public key, for `verify --key` elsewhere", Args: cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			file, err := dirs.AuditKey()
+			if err != nil {
+				return err
+			}
+			public, err := audit.HostKey(file)
+			if err != nil {
+				return err
+			}
+			der, err := x509.MarshalPKIXPublicKey(public)
+			if err != nil {
+				return err
+			}
+			return pem.Encode(cmd.OutOrStdout(), &pem.Block{Type: "PUBLIC KEY", Bytes: der})
+		},
+	}
+}
+
+func head() *cobra.Command {
+	return &cobra.Command{
+		Use: "head [DIR]", Short: "Print the ledger's newest entry, to keep elsewhere for `verify --head`", Args: cobra.MaximumNArgs(1),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			dir, err := folder(args)
+			if err != nil {
+				return err
+			}
+			entry, err := audit.Head(dir)
+			if err == nil {
+				fmt.Fprintf(cmd.OutOrStdout(), "%s\n", entry)
+			}
+			return err
+		},
+	}
+}

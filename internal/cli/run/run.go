@@ -1,0 +1,119 @@
+//go:build linux
+
+// Package run has the commands that run one sandbox.
+package run
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"os/signal"
+	"sync/atomic"
+	"syscall"
+
+	"github.com/spf13/cobra"
+
+	"postern/audit"
+	"postern/internal/cli/exit"
+	"postern/internal/config"
+	"postern/internal/machine"
+	"postern/internal/notice"
+	"postern/internal/sandbox"
+)
+
+// Command returns `postern run`.
+func Command() *cobra.Command {
+	var options config.Options
+	cmd := &cobra.Command{
+		Use:   "run [flags] -- COMMAND...",
+		Short: "Run a command in a microVM whose only way out is its gateway",
+		Long: `Run a command in a microVM whose only way out is its gateway. All that no flag or
+policy allows is refused, and everything is recorded.
+
+The exit status is the command's own, or 125 (Postern failed), 124 (--timeout),
+123 (the task gave up) or 122 (an alert stopped it).`,
+		Example: `  postern run --allow example.com -- curl https://example.com/
+  postern run --allow api.github.com --secret GITHUB_TOKEN@api.github.com -- \
+      sh -c 'curl -H "Authorization: Bearer $GITHUB_TOKEN" https://api.github.com/user'
+  postern run --registry pypi --workspace . --out . -t -- bash`,
+		RunE: func(cmd *cobra.Command, args []string) error {
+			if len(args) == 0 {
+				return failed(errors.New("there is no command to run: put it after --, as in `postern run -- uname -a`"))
+			}
+			if err := options.ReadFile(cmd.Flags()); err != nil {
+				return failed(err)
+			}
+			return runTask(cmd, options, args)
+		},
+	}
+	cmd.Flags().SetInterspersed(false)
+	Bind(cmd, &options, config.ForRun)
+	return cmd
+}
+
+// Bind gives cmd its flags, and help that shows them in groups.
+func Bind(cmd *cobra.Command, options *config.Options, which config.Command) {
+	groups := options.Bind(cmd.Flags(), which)
+	cmd.SetFlagErrorFunc(func(_ *cobra.Command, err error) error {
+		return failed(fmt.Errorf("%w (see `postern %s --help`)", config.FlagError(err), cmd.Name()))
+	})
+	cmd.SetUsageFunc(func(cmd *cobra.Command) error {
+		_, err := fmt.Fprintf(cmd.OutOrStderr(), "Usage:\n  postern %s\n\nExamples:\n%s\n%s", cmd.Use, cmd.Example, groups)
+		return err
+	})
+}
+
+func failed(err error) error { return exit.Error{Code: sandbox.ExitFailed, Err: err} }
+
+func runTask(cmd *cobra.Command, options config.Options, args []string) error {
+	voice := notice.New(cmd.ErrOrStderr())
+	defer voice.Close()
+	s, err := sandbox.Prepare(cmd.Context(), options, voice)
+	if err != nil {
+		return failed(err)
+	}
+	task, err := s.NewTask(args)
+	if err != nil {
+		return failed(err)
+	}
+	signals := catchSignals()
+	if err := s.Open(); err != nil {
+		return failed(err)
+	}
+	var running atomic.Bool
+	forwarded := make(chan os.Signal, 8)
+	go relaySignals(s, signals, forwarded, &running, voice)
+
+	streams := machine.Command{Stdin: cmd.InOrStdin(), Stdout: cmd.OutOrStdout(), Stderr: cmd.ErrOrStderr(), Signals: forwarded}
+	tty := &terminal{voice: voice}
+	if options.Task.Terminal {
+		streams.Terminal = tty.describe()
+	}
+	ending := task.Run(streams, func() {
+		running.Store(true)
+		if options.Task.Terminal {
+			tty.makeRaw()
+		}
+	})
+	tty.restore()
+	return finish(s, ending, voice)
+}
+
+func finish(s *sandbox.Sandbox, ending sandbox.Ending, voice *notice.Printer) error {
+	if headline := map[audit.Outcome]string{
+		audit.Timeout: "the task timed out: ", audit.GaveUp: "the task gave up: ", audit.Alerted: "an alert stopped the task: ",
+	}[ending.Outcome]; ending.Reason != "" {
+		voice.Always(headline + ending.Reason)
+	}
+	if err := s.End(ending); err != nil {
+		return failed(err)
+	}
+	return exit.Error{Code: ending.Exit}
+}
+
+func catchSignals() <-chan os.Signal {
+	signals := make(chan os.Signal, 8)
+	// With SIGPIPE caught, a closed stdout is an error to pass on, and not the end of Postern.
+	signal.Notify(signals, syscall.SIGINT, syscall.SIGTERM, syscall.SIGQUIT, syscall.SIGHUP, syscall.SIGUSR1, syscall.SIGUSR2, syscall.SIGPIPE)
+	return signals
+}

@@ -1,0 +1,68 @@
+//go:build linux
+
+package run
+
+import (
+	"os"
+	"sync/atomic"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"postern/audit"
+	"postern/internal/notice"
+	"postern/internal/sandbox"
+)
+
+const (
+	// termGrace is how long a command has to end after SIGTERM.
+	termGrace = 10 * time.Second
+	// A second Ctrl-C within impatience stops a command that ignored the first.
+	impatience = 3 * time.Second
+	// A signal that comes again within echo is one signal, sent to a process and to its group.
+	echo = 50 * time.Millisecond
+)
+
+// relaySignals passes signals to the command once it runs. A guest cannot
+// keep itself alive by ignoring them.
+func relaySignals(s *sandbox.Sandbox, signals <-chan os.Signal, command chan<- os.Signal, running *atomic.Bool, voice *notice.Printer) {
+	hadTerminal := hasTerminal()
+	var interrupted time.Time
+	for received := range signals {
+		number := received.(syscall.Signal)
+		stop := func() {
+			s.Stop(sandbox.Ending{Outcome: audit.Failed, Exit: 128 + int(number), Reason: "stopped by " + unix.SignalName(number)})
+		}
+		ends := number == syscall.SIGINT || number == syscall.SIGTERM || number == syscall.SIGQUIT
+		switch {
+		case number == syscall.SIGPIPE, ends && time.Since(interrupted) < echo:
+			continue
+		case number == syscall.SIGHUP && (!hadTerminal || hasTerminal()):
+			s.Reload()
+			continue
+		case number == syscall.SIGHUP, ends && (!running.Load() || time.Since(interrupted) < impatience):
+			stop()
+		case number == syscall.SIGTERM:
+			time.AfterFunc(termGrace, stop)
+		case number == syscall.SIGINT:
+			time.AfterFunc(time.Second, func() { voice.Always("the command is still running: press Ctrl-C twice to stop the sandbox") })
+		}
+		if ends {
+			interrupted = time.Now()
+		}
+		select {
+		case command <- number:
+		default:
+		}
+	}
+}
+
+// hasTerminal tells the SIGHUP of a closed window from the one that asks for a reload.
+func hasTerminal() bool {
+	tty, err := os.Open("/dev/tty")
+	if err == nil {
+		tty.Close()
+	}
+	return err == nil
+}

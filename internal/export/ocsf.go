@@ -1,0 +1,134 @@
+package export
+
+import (
+	"encoding/json"
+	"fmt"
+	"net/netip"
+	"slices"
+
+	"postern/audit"
+	"postern/internal/auditlog"
+)
+
+// The classes of the Open Cybersecurity Schema Framework that records map to.
+const (
+	ocsfVersion = "1.3.0"
+
+	baseEvent        = 0
+	detectionFinding = 2004
+	networkActivity  = 4001
+	httpActivity     = 4002
+	dnsActivity      = 4003
+
+	other = 99
+
+	informational, low, high = 1, 2, 4
+)
+
+// httpActivities is in the order of their ids, from 1.
+var httpActivities = []string{"CONNECT", "DELETE", "GET", "HEAD", "OPTIONS", "POST", "PUT", "TRACE"}
+
+type event struct {
+	Class    int    `json:"class_uid"`
+	Category int    `json:"category_uid"`
+	Activity int    `json:"activity_id"`
+	Type     int    `json:"type_uid"`
+	Time     int64  `json:"time"`
+	Severity int    `json:"severity_id"`
+	Message  string `json:"message"`
+	Metadata struct {
+		Version string `json:"version"`
+		Product struct {
+			Name   string `json:"name"`
+			Vendor string `json:"vendor_name"`
+		} `json:"product"`
+		UID         string   `json:"uid"`
+		Correlation string   `json:"correlation_uid,omitempty"`
+		Profiles    []string `json:"profiles,omitempty"`
+	} `json:"metadata"`
+	Action      int      `json:"action_id,omitempty"`
+	Source      endpoint `json:"src_endpoint,omitzero"`
+	Destination endpoint `json:"dst_endpoint,omitzero"`
+	Request     struct {
+		Method string `json:"http_method,omitempty"`
+		URL    struct {
+			Scheme   string `json:"scheme"`
+			Hostname string `json:"hostname"`
+			Port     uint16 `json:"port"`
+			Path     string `json:"path"`
+		} `json:"url"`
+	} `json:"http_request,omitzero"`
+	Query struct {
+		Hostname string `json:"hostname"`
+		Type     string `json:"type"`
+	} `json:"query,omitzero"`
+	Traffic struct {
+		In  int64 `json:"bytes_in"`
+		Out int64 `json:"bytes_out"`
+	} `json:"traffic,omitzero"`
+	Finding struct {
+		UID   string `json:"uid"`
+		Title string `json:"title"`
+	} `json:"finding_info,omitzero"`
+	Raw string `json:"raw_data"`
+}
+
+type endpoint struct {
+	UID      string `json:"uid,omitempty"`
+	Hostname string `json:"hostname,omitempty"`
+	IP       string `json:"ip,omitempty"`
+	Port     uint16 `json:"port,omitempty"`
+}
+
+// OCSF returns a record as one event, which holds its stored line as raw_data.
+func OCSF(r *audit.Record, line []byte) ([]byte, error) {
+	word, text := auditlog.Describe(r)
+	e := event{Class: baseEvent, Activity: other, Time: r.Time.UnixMilli(), Severity: informational, Message: word + " " + text, Raw: string(line)}
+	e.Metadata.Version, e.Metadata.Product.Name, e.Metadata.Product.Vendor = ocsfVersion, "Postern", "Postern"
+	e.Metadata.UID, e.Metadata.Correlation = fmt.Sprintf("%s-%d", r.Sandbox, r.Seq), r.ID
+	const create, query, open, closed, refuse, traffic = 1, 1, 1, 2, 5, 6
+	target := r.Target()
+	switch r.Kind {
+	case audit.KindAlert:
+		e.Class, e.Activity, e.Severity = detectionFinding, create, high
+		e.Finding.UID, e.Finding.Title = e.Metadata.UID, r.Alert
+	case audit.KindDNS:
+		e.Class, e.Activity, e.Query.Hostname, e.Query.Type = dnsActivity, query, target.Host, target.Type
+	case audit.KindHTTP:
+		e.Class = httpActivity
+		if known := slices.Index(httpActivities, target.Method); known >= 0 {
+			e.Activity, e.Request.Method = known+1, target.Method
+		}
+		e.Request.URL.Scheme, e.Request.URL.Hostname, e.Request.URL.Port, e.Request.URL.Path = target.Scheme, target.Host, target.Port, target.RawPath
+	case audit.KindTCP, audit.KindPacket:
+		if e.Class, e.Activity = networkActivity, refuse; r.Decision == audit.Allow {
+			e.Activity = open
+		}
+	case audit.KindResult:
+		e.Class, e.Activity, e.Traffic.In, e.Traffic.Out = networkActivity, traffic, r.BytesIn, r.BytesOut
+		if r.Status == 0 {
+			e.Activity = closed
+		}
+	}
+	e.Category, e.Type = e.Class/1000, e.Class*100+e.Activity
+	if e.Class >= networkActivity {
+		e.addNetwork(r, target)
+	}
+	return json.Marshal(e)
+}
+
+func (e *event) addNetwork(r *audit.Record, target audit.Target) {
+	e.Source, e.Destination = endpoint{UID: r.Sandbox}, endpoint{Hostname: target.Host, Port: target.Port}
+	if address, err := netip.ParseAddrPort(r.Address + r.Destination); err == nil {
+		e.Destination = endpoint{IP: address.Addr().String(), Port: address.Port()}
+	} else if address, err := netip.ParseAddr(r.Destination); err == nil {
+		e.Destination = endpoint{IP: address.String()}
+	} else if target.Host == "" {
+		e.Destination = endpoint{UID: "unknown"}
+	}
+	const allowed, denied = 1, 2
+	e.Metadata.Profiles, e.Action = []string{"security_control"}, allowed
+	if r.Decision == audit.Deny || r.Kind == audit.KindPacket {
+		e.Action, e.Severity = denied, low
+	}
+}

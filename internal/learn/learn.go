@@ -1,0 +1,180 @@
+// Package learn writes a small policy from the decisions in an audit log.
+package learn
+
+import (
+	"encoding/json"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"postern/audit"
+	"postern/gateway"
+	"postern/internal/auditlog"
+	"postern/internal/text"
+	"postern/policy"
+)
+
+const (
+	// Past maxNames first segments or repositories, a rule names none.
+	maxNames   = 8
+	maxRefused = 50
+)
+
+// A Student collects decisions.
+type Student struct {
+	rules   map[shape]*rule
+	refused map[string]int
+}
+
+// A shape is a kind of traffic with one place, which one rule can cover.
+type shape struct {
+	kind audit.Kind
+	// place and what are the rule's fixed conditions.
+	place, what string
+	// field is the one whose values the rule lists.
+	field string
+}
+
+type rule struct {
+	names, methods map[string]bool
+	inTask         bool
+}
+
+// New returns a student that has seen nothing.
+func New() *Student { return &Student{rules: map[shape]*rule{}, refused: map[string]int{}} }
+
+// Add learns from one record.
+func (s *Student) Add(r *audit.Record) error {
+	if r.Decision == audit.Deny {
+		line := auditlog.Subject(r.Kind, r.Target()) + ": " + strings.Join(r.Reasons, "; ")
+		if s.refused[line] == 0 && len(s.refused) >= maxRefused {
+			line = "others"
+		}
+		s.refused[line]++
+	}
+	if !auditlog.Expects(r) || r.Target().Host == gateway.HelpHost {
+		return nil
+	}
+	for _, recorded := range auditlog.Inputs(r) {
+		var in reading
+		if err := json.Unmarshal(recorded, &in); err != nil {
+			return fmt.Errorf("record %d of %s: %w", r.Seq, r.Sandbox, err)
+		}
+		s.allow(r.Kind, in)
+	}
+	return nil
+}
+
+// A reading is the part of an input that every record keeps whole.
+type reading struct {
+	Host, Origin, Method string
+	Port                 uint16
+	Segments             []string
+	Git                  *policy.Git
+	Registry             *policy.Registry
+	Sandbox              struct{ Phase string }
+}
+
+func (s *Student) allow(kind audit.Kind, in reading) {
+	key, name, method := shape{kind: kind, place: "input.origin == " + quote(in.Origin)}, "", ""
+	reads := in.Method == "GET" || in.Method == "HEAD"
+	switch {
+	case kind == audit.KindTCP:
+		key.place, key.what = "input.host == "+quote(in.Host), fmt.Sprint("input.port == ", in.Port)
+	case in.Git != nil:
+		key.what, key.field, name = "input.git.operation == "+quote(in.Git.Operation), "input.git.repo", in.Git.Repo
+	case in.Registry != nil && (in.Registry.Operation == "metadata" || in.Registry.Operation == "download"):
+		key.what = "input.registry.ecosystem == " + quote(in.Registry.Ecosystem) + "\n\t" + `input.registry.operation in {"metadata", "download"}`
+	case len(in.Segments) == 0:
+		key.what, method = `input.path == "/"`, in.Method
+	case reads:
+		key.field, name, method = "input.segments[0]", in.Segments[0], in.Method
+	default:
+		// Each write keeps its own paths.
+		key.what, key.field, name = "input.method == "+quote(in.Method), "input.path", "/"+strings.Join(in.Segments, "/")
+	}
+	r := s.rules[key]
+	if r == nil {
+		r = &rule{names: map[string]bool{}, methods: map[string]bool{}}
+		s.rules[key] = r
+	}
+	r.inTask = r.inTask || in.Sandbox.Phase != "setup"
+	if len(r.names) <= maxNames {
+		r.names[name] = true
+	}
+	if method != "" {
+		r.methods[method] = true
+	}
+}
+
+// A Result holds one Rego file for each package.
+type Result struct {
+	HTTP    string   `json:"http"`
+	TCP     string   `json:"tcp"`
+	Refused []string `json:"refused"`
+}
+
+// Result writes the policy.
+func (s *Student) Result() Result {
+	result := Result{HTTP: s.module(audit.KindHTTP), TCP: s.module(audit.KindTCP), Refused: []string{}}
+	if strings.Contains(result.TCP, "allow if") {
+		result.HTTP += "\n# Tunnels were used too: `postern policy learn --package tcp` prints their file.\n"
+	}
+	if len(s.refused) > 0 {
+		result.HTTP += "\n# Refused, and not allowed here:\n"
+	}
+	for _, line := range slices.Sorted(maps.Keys(s.refused)) {
+		result.Refused = append(result.Refused, line)
+		result.HTTP += fmt.Sprintf("# %.300s (%s)\n", text.Line(line), auditlog.Count(s.refused[line], "time"))
+	}
+	return result
+}
+
+func (s *Student) module(kind audit.Kind) string {
+	var rules []string
+	for key, r := range s.rules {
+		if key.kind == kind {
+			rules = append(rules, "\nallow if {\n\t"+strings.Join(r.conditions(key), "\n\t")+"\n}\n")
+		}
+	}
+	slices.Sort(rules)
+	if len(rules) == 0 {
+		rules = []string{"\n# Nothing was allowed.\ndefault allow := false\n"}
+	}
+	return "package postern." + string(kind) + "\n" + strings.Join(rules, "")
+}
+
+func (r *rule) conditions(key shape) []string {
+	lines := []string{key.place}
+	if len(r.methods) > 0 {
+		lines = append(lines, oneOf("input.method", r.methods))
+	}
+	if key.what != "" {
+		lines = append(lines, key.what)
+	}
+	if key.field != "" && len(r.names) <= maxNames {
+		lines = append(lines, oneOf(key.field, r.names))
+	}
+	if !r.inTask {
+		lines = append(lines, `input.sandbox.phase == "setup"`)
+	}
+	return lines
+}
+
+func oneOf(field string, values map[string]bool) string {
+	var quoted []string
+	for _, value := range slices.Sorted(maps.Keys(values)) {
+		quoted = append(quoted, quote(value))
+	}
+	if len(quoted) == 1 {
+		return field + " == " + quoted[0]
+	}
+	return field + " in {" + strings.Join(quoted, ", ") + "}"
+}
+
+// quote keeps a guest's text a string, in Rego and in a terminal.
+func quote(value string) string {
+	encoded, _ := json.Marshal(value) // Any string can be.
+	return text.SafeJSON(encoded)
+}

@@ -1,0 +1,70 @@
+//go:build linux
+
+package sandbox
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"postern/audit"
+	"postern/gateway/credential"
+)
+
+// The exit statuses of endings other than the command's own.
+const (
+	ExitAlert   = 122
+	ExitGaveUp  = 123
+	ExitTimeout = 124
+	ExitFailed  = 125
+)
+
+// lastWords is how long a task that gave up has to finish its output.
+const lastWords = time.Second
+
+// An Ending says how a sandbox ended. As an error, it is why its work was cut short.
+type Ending struct {
+	Outcome audit.Outcome
+	Exit    int
+	Reason  string
+	// Err is set if Postern failed.
+	Err error
+}
+
+func (e Ending) Error() string { return "the sandbox has ended: " + string(e.Outcome) }
+
+// Failure is the ending for an error, unless that error is an ending already.
+func Failure(err error) Ending {
+	if ending, ok := errors.AsType[Ending](err); ok {
+		return ending
+	}
+	return Ending{Outcome: audit.Failed, Exit: ExitFailed, Err: err}
+}
+
+func (e Ending) record(credentials *credential.Set) *audit.Record {
+	record := &audit.Record{Kind: audit.KindEnd, Outcome: e.Outcome, Exit: &e.Exit}
+	if e.Reason != "" {
+		record.Reasons = []string{e.Reason}
+	}
+	if e.Err != nil {
+		record.Error = credentials.Redact(e.Err.Error())
+	}
+	return record
+}
+
+// Stop asks the sandbox to end. The first call counts.
+func (s *Sandbox) Stop(ending Ending) { s.stop(ending) }
+
+// Wait returns the ending that Stop was given.
+func (s *Sandbox) Wait() Ending {
+	<-s.life.Done()
+	return Failure(context.Cause(s.life))
+}
+
+func (s *Sandbox) giveUp(reason string) {
+	ending := Ending{Outcome: audit.GaveUp, Exit: ExitGaveUp, Reason: reason}
+	if s.gaveUp.CompareAndSwap(nil, &ending) {
+		s.Cut()
+		time.AfterFunc(lastWords, func() { s.Stop(ending) })
+	}
+}

@@ -1,0 +1,163 @@
+//go:build linux
+
+package sandbox
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+	"time"
+
+	"postern/audit"
+	"postern/internal/config"
+	"postern/internal/dirs"
+	"postern/internal/machine"
+	"postern/internal/workspace"
+)
+
+const (
+	filesPerRecord = 1000
+	// copyOutTimeout keeps a guest from holding the run open for ever.
+	copyOutTimeout = 15 * time.Minute
+	maxFileAlerts  = 20
+)
+
+// files is a task's workspace. A nil one has nothing to copy.
+type files struct {
+	sandbox     *Sandbox
+	base        *workspace.Snapshot
+	out         *workspace.Out
+	isProtected func(path string) bool
+}
+
+func (s *Sandbox) prepareFiles() (f *files, err error) {
+	o := s.options
+	if o.Task.Workspace == "" && len(o.Alarm.Protect)+len(o.Task.Exclude) > 0 {
+		return nil, errors.New("--protect and --exclude are about a workspace: add --workspace DIR")
+	}
+	if o.Task.Workspace == "" && o.Task.Out == "" {
+		return nil, nil
+	}
+	f = &files{sandbox: s}
+	if f.isProtected, err = workspace.Matcher("--protect", o.Alarm.Protect); err != nil {
+		return nil, err
+	}
+	state, err := dirs.State()
+	if err != nil {
+		return nil, err
+	}
+	if o.Task.Workspace != "" {
+		f.base, err = workspace.Scan(workspace.Options{Dir: o.Task.Workspace, Exclude: o.Task.Exclude, Secrets: s.credentials.Secrets(), Hide: []string{o.Audit.Dir, state}})
+	}
+	if err != nil || o.Task.Out == "" {
+		return f, err
+	}
+	if f.out, err = workspace.PrepareOut(o.Task.Out, f.base, o.Task.OutLimit); err != nil {
+		return nil, err
+	}
+	// A task must not write the rules of the next one.
+	own := slices.Concat(o.Policy.Paths, o.Policy.Guardrails, o.Policy.Data, o.Network.CAs, []string{o.Audit.Dir, state, o.File, o.Policy.BundleKey, o.Audit.Report})
+	f.out.Protect(slices.DeleteFunc(own, func(path string) bool { return path == "" })...)
+	return f, nil
+}
+
+func (f *files) copyIn(m *machine.Machine) error {
+	if f == nil || f.base == nil {
+		return nil
+	}
+	var present []audit.File
+	for file := range f.base.Files() {
+		present = append(present, audit.File{Path: file.Path, Change: audit.Present, SHA256: file.SHA256, Size: file.Size})
+	}
+	if err := f.record(present); err != nil {
+		return err
+	}
+	reader, writer := io.Pipe()
+	defer reader.Close()
+	go func() { writer.CloseWithError(f.base.Pack(writer)) }()
+	return m.CopyIn(f.sandbox.life, f.sandbox.options.Task.User, reader)
+}
+
+func (f *files) record(all []audit.File) error {
+	for some := range slices.Chunk(all, filesPerRecord) {
+		if err := f.sandbox.log.Write(&audit.Record{Kind: audit.KindFile, Files: some}); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// copyOut records what the task changed, and brings it back. It may change the ending.
+func (f *files) copyOut(m *machine.Machine, ending Ending) Ending {
+	if f == nil || ending.Outcome == audit.Failed && ending.Err == nil {
+		return ending // The operator wants it to stop now.
+	}
+	s := f.sandbox
+	kills := s.options.Alarm.OnAlert == config.Kill && len(s.options.Alarm.Protect) > 0
+	_ = m.Resume() // It fails for a guest that was not paused.
+	var report workspace.Report
+	var err error
+	if f.out == nil || kills {
+		err = withResult(m, func(tar io.Reader) (err error) {
+			report.Changes, err = workspace.Compare(f.base, tar, s.options.Task.OutLimit)
+			return err
+		})
+	}
+	if err == nil && f.out != nil && (!kills || !slices.ContainsFunc(report.Changes, f.violates)) {
+		err = withResult(m, func(tar io.Reader) (err error) {
+			report, err = f.out.Apply(tar)
+			return err
+		})
+	}
+	switch {
+	case err != nil && f.out == nil && len(s.options.Alarm.Protect) == 0:
+		s.voice.Always("the log does not list the files that the task changed: " + err.Error())
+		return ending
+	case err == nil:
+		err = f.account(report)
+	}
+	if err != nil {
+		return Failure(errors.Join(ending.Err, fmt.Errorf("the task's files did not come back (its status was %d): %w", ending.Exit, err)))
+	}
+	if kills && slices.ContainsFunc(report.Changes, f.violates) {
+		return Ending{Outcome: audit.Alerted, Exit: ExitAlert, Reason: "the task changed a protected file"}
+	}
+	return ending
+}
+
+func withResult(m *machine.Machine, read func(io.Reader) error) error {
+	ctx, cancel := context.WithTimeoutCause(context.Background(), copyOutTimeout, fmt.Errorf("the guest took more than %s to send them", copyOutTimeout))
+	defer cancel()
+	tar, err := m.CopyOut(ctx)
+	if err != nil {
+		return err
+	}
+	defer tar.Close()
+	return read(tar)
+}
+
+func (f *files) violates(change workspace.Change) bool {
+	return audit.Change(change.Change) != audit.Added && f.isProtected(change.Path)
+}
+
+func (f *files) account(report workspace.Report) error {
+	s := f.sandbox
+	var changed []audit.File
+	alerts := 0
+	for _, change := range report.Changes {
+		changed = append(changed, audit.File{Path: s.credentials.Redact(change.Path), Change: audit.Change(change.Change), SHA256: change.SHA256})
+		if f.violates(change) && alerts < maxFileAlerts {
+			alerts++
+			s.Alert("protected_file", "", "", fmt.Sprintf("the task %s the protected file %s", change.Change, change.Path))
+		}
+	}
+	for _, skipped := range report.Skipped {
+		s.voice.Print(fmt.Sprintf("not brought back: %s: %s", skipped.Path, skipped.Reason))
+	}
+	for _, moved := range report.SetAside {
+		s.voice.Print(fmt.Sprintf("the old %s is now %s", moved.Path, moved.As))
+	}
+	return f.record(changed)
+}

@@ -1,0 +1,144 @@
+// Package webhook posts alerts, signed as the Standard Webhooks specification says.
+package webhook
+
+import (
+	"bytes"
+	"context"
+	"crypto/hmac"
+	"crypto/rand"
+	"crypto/sha256"
+	"encoding/base64"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net/http"
+	"net/url"
+	"os"
+	"strconv"
+	"strings"
+	"time"
+
+	"postern/audit"
+	"postern/internal/text"
+)
+
+const (
+	backlog     = 1024
+	attempts    = 4
+	firstRetry  = 250 * time.Millisecond
+	postTimeout = 10 * time.Second
+	// closePatience is how long a dead receiver may hold up the end of a run.
+	closePatience = 5 * time.Second
+	shortestKey   = 16
+)
+
+// ReadKey reads a secret: "whsec_" and base64, or else the text itself.
+func ReadKey(path string) ([]byte, error) {
+	content, err := os.ReadFile(path)
+	if err != nil {
+		return nil, err
+	}
+	key := bytes.TrimSpace(text.Clean(content))
+	if encoded, ok := strings.CutPrefix(string(key), "whsec_"); ok {
+		if key, err = base64.StdEncoding.DecodeString(encoded); err != nil {
+			return nil, fmt.Errorf("%s: what follows whsec_ is not base64", path)
+		}
+	}
+	if len(key) < shortestKey {
+		return nil, fmt.Errorf("%s holds fewer than %d bytes: make a secret with `openssl rand -hex 32`", path, shortestKey)
+	}
+	return key, nil
+}
+
+// A Sender posts in the background, in order.
+type Sender struct {
+	url    string
+	key    []byte
+	client *http.Client
+	notice func(string)
+
+	queue  chan audit.Record
+	done   chan struct{}
+	cancel context.CancelFunc
+}
+
+// Start returns a sender that must be closed.
+func Start(url string, key []byte, client *http.Client, notice func(string)) *Sender {
+	ctx, cancel := context.WithCancel(context.Background())
+	s := &Sender{url, key, client, notice, make(chan audit.Record, backlog), make(chan struct{}), cancel}
+	go func() {
+		defer close(s.done)
+		for alert := range s.queue {
+			if err := s.deliver(ctx, alert); err != nil {
+				notice("the webhook missed an alert, which is still in the audit log: " + err.Error())
+			}
+		}
+	}()
+	return s
+}
+
+// Send never waits. It must not be called after Close.
+func (s *Sender) Send(alert audit.Record) {
+	select {
+	case s.queue <- alert:
+	default:
+		s.notice("the webhook is too far behind, and misses an alert")
+	}
+}
+
+// Close delivers what it can in a few seconds.
+func (s *Sender) Close() {
+	close(s.queue)
+	defer s.cancel()
+	defer time.AfterFunc(closePatience, s.cancel).Stop()
+	<-s.done
+}
+
+func (s *Sender) deliver(ctx context.Context, alert audit.Record) error {
+	body, err := json.Marshal(struct {
+		Type      string       `json:"type"`
+		Timestamp time.Time    `json:"timestamp"`
+		Data      audit.Record `json:"data"`
+	}{"postern.alert", alert.Time, alert})
+	if err != nil {
+		return err
+	}
+	id := "msg_" + rand.Text()
+	for attempt := 0; ; attempt++ {
+		if err = s.post(ctx, id, body); err == nil || attempt == attempts-1 {
+			return err
+		}
+		select {
+		case <-ctx.Done():
+			return err
+		case <-time.After(firstRetry << attempt):
+		}
+	}
+}
+
+func (s *Sender) post(ctx context.Context, id string, body []byte) error {
+	ctx, cancel := context.WithTimeout(ctx, postTimeout)
+	defer cancel()
+	request, err := http.NewRequestWithContext(ctx, http.MethodPost, s.url, bytes.NewReader(body))
+	if err != nil {
+		return errors.New("its URL is not valid")
+	}
+	now := strconv.FormatInt(time.Now().Unix(), 10)
+	mac := hmac.New(sha256.New, s.key)
+	fmt.Fprintf(mac, "%s.%s.%s", id, now, body)
+	request.Header = http.Header{
+		"Content-Type": {"application/json"}, "Webhook-Id": {id}, "Webhook-Timestamp": {now},
+		"Webhook-Signature": {"v1," + base64.StdEncoding.EncodeToString(mac.Sum(nil))},
+	}
+	response, err := s.client.Do(request)
+	if failure, ok := errors.AsType[*url.Error](err); ok {
+		return failure.Err // A webhook's URL is often a secret.
+	} else if err != nil {
+		return err
+	}
+	response.Body.Close()
+	if response.StatusCode/100 != 2 {
+		return fmt.Errorf("the receiver answered %d", response.StatusCode)
+	}
+	return nil
+}
