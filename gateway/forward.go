@@ -93,9 +93,6 @@ func (y *relay) rewrite(r *httputil.ProxyRequest) {
 func (y *relay) RoundTrip(out *http.Request) (*http.Response, error) {
 	if y.pass != nil {
 		y.pass.Trim(out.Header)
-		if _, set := out.Header["User-Agent"]; !set {
-			out.Header.Set("User-Agent", "")
-		}
 	}
 	if err := y.plan.Attach(out.Context(), out); err != nil {
 		return nil, err

@@ -9,6 +9,7 @@ import (
 	"go.yaml.in/yaml/v3"
 
 	"postern/dns/hostname"
+	"postern/gateway/registry/internal/protocol"
 )
 
 // A Spec names one registry that a sandbox may read.
@@ -40,7 +41,7 @@ func ParseSpec(text string) (Spec, error) {
 }
 
 func (s Spec) validate() error {
-	if protocols[s.Kind] == nil {
+	if protocol.Named(s.Kind) == nil {
 		const known = "npm, pypi, go, cargo, maven, apt or oci"
 		if strings.ContainsAny(s.Kind, ":/@") {
 			return errors.New("a registry is written KIND=URL, where KIND is " + known)

@@ -43,7 +43,8 @@ func (s *Sandbox) boot() (*machine.Machine, error) {
 	for _, login := range s.credentials.GitLogins() {
 		setup.GitLogins = append(setup.GitLogins, machine.GitLogin(login))
 	}
-	for _, file := range s.registries.GuestFiles() {
+	_, files := s.registries.GuestSettings()
+	for _, file := range files {
 		setup.Files = append(setup.Files, machine.File(file))
 	}
 	return m, m.Prepare(s.life, setup)

@@ -3,6 +3,7 @@
 package agent
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"os"
@@ -63,7 +64,7 @@ func (a *Agent) prepare(request wire.Request) error {
 		}
 		a.env = env
 	}
-	if err := a.putAll(owner, request.Files); err != nil {
+	if err := a.putAll(owner, withCodename(request.Files)); err != nil {
 		return err
 	}
 	existing, _ := os.ReadFile(gitConfig) // there may be none
@@ -72,6 +73,17 @@ func (a *Agent) prepare(request wire.Request) error {
 		return err
 	}
 	return errors.Join(a.putAll(owner, files), os.Chown(owner.owner(a.system.Workspace)))
+}
+
+// withCodename fills in the name of the guest's release, which apt's sources need.
+func withCodename(files []wire.File) []wire.File {
+	release, _ := os.ReadFile("/etc/os-release") // An image without it has no apt.
+	_, codename, _ := bytes.Cut(release, []byte("VERSION_CODENAME="))
+	codename, _, _ = bytes.Cut(codename, []byte("\n"))
+	for i, file := range files {
+		files[i].Data = bytes.ReplaceAll(file.Data, []byte("${VERSION_CODENAME}"), bytes.Trim(codename, `"`))
+	}
+	return files
 }
 
 func (a *Agent) putAll(owner account, files []wire.File) error {

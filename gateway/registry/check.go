@@ -1,0 +1,120 @@
+package registry
+
+import (
+	"errors"
+	"fmt"
+	"net/http"
+	"net/url"
+	"regexp"
+	"strings"
+
+	"postern/dns/hostname"
+	"postern/gateway/registry/internal/protocol"
+	"postern/policy"
+)
+
+// A Pass is one request that the gate lets through.
+type Pass struct {
+	Fact *policy.Registry
+
+	gate     *Gate
+	registry *registry
+	url      *url.URL
+	// hashes are those that a download may have. It is nil if any will do.
+	hashes  []string
+	isToken bool
+}
+
+// Check passes or refuses a request to a covered host. The error is for the guest to read.
+func (g *Gate) Check(r *http.Request, origin string) (*Pass, error) {
+	switch {
+	case r.Method != http.MethodGet && r.Method != http.MethodHead:
+		return nil, errors.New("a registry is only read here: it takes GET and HEAD")
+	case r.ContentLength != 0:
+		return nil, errors.New("a registry is only read here: it takes no body")
+	}
+	address, err := url.Parse(origin)
+	if err != nil {
+		return nil, err
+	}
+	address.Path, address.RawPath, address.RawQuery = r.URL.Path, r.URL.RawPath, r.URL.RawQuery
+	pass := g.find(address)
+	if pass == nil {
+		return nil, g.explain(address)
+	}
+	pass.gate, pass.url = g, address
+	pass.hashes, err = g.locks.check(pass.Fact)
+	return pass, err
+}
+
+func (g *Gate) find(address *url.URL) *Pass {
+	for _, r := range g.registries {
+		if fact := r.read(address); fact != nil {
+			return &Pass{Fact: fact, registry: r}
+		}
+	}
+	if needlesslyEscaped.MatchString(address.EscapedPath()) {
+		return nil
+	}
+	return g.named.find(address)
+}
+
+// Honest clients leave letters and digits as they are, and other spellings could carry a message.
+var needlesslyEscaped = regexp.MustCompile(`(?i)%(?:3\d|[46][1-9a-f]|[57][0-9a]|2[de])`)
+
+// read returns the fact for one of the protocol's own reads under the registry's URL.
+func (r *registry) read(address *url.URL) *policy.Registry {
+	path, isBelow := strings.CutPrefix(address.Path, r.base.Path+"/")
+	if !isBelow || address.Scheme != r.base.Scheme || address.Host != r.base.Host || address.RawQuery != "" {
+		return nil
+	}
+	raw := strings.ToLower(strings.TrimPrefix(address.EscapedPath(), r.base.EscapedPath()))
+	if r.protocol.Name == "npm" && strings.HasPrefix(path, "@") {
+		raw = strings.Replace(raw, "%2f", "/", 1)
+	}
+	if strings.Contains(raw, "%2f") || needlesslyEscaped.MatchString(raw) {
+		return nil
+	}
+	if r.protocol.Name == "pypi" {
+		path = "simple/" + path
+	}
+	fact := r.protocol.Read(path)
+	// Crates are wherever the index says.
+	if fact != nil && r.protocol.Name == "cargo" && fact.Operation == protocol.Download {
+		return nil
+	}
+	return fact
+}
+
+func (g *Gate) explain(address *url.URL) error {
+	for _, r := range g.registries {
+		if address.Host != r.base.Host {
+			continue
+		}
+		if address.RawQuery != "" {
+			return fmt.Errorf("the %s registry takes no query here", r.protocol.Name)
+		}
+		return fmt.Errorf("this is none of the %s protocol's own reads under %s, and the registry has not named it", r.protocol.Name, r.base)
+	}
+	return errors.New("this host serves only the URLs that a registry or a lockfile has named")
+}
+
+// Hint says how to open a host that a registry named but the operator did not list, or is "".
+func (g *Gate) Hint(host string, port uint16) string {
+	if g == nil {
+		return ""
+	}
+	if port == 80 || port == 443 {
+		port = 0
+	}
+	place := hostname.Join(host, port)
+	r, ok := g.named.unlisted.Get(place)
+	if !ok {
+		return ""
+	}
+	spec := Spec{Kind: r.protocol.Name, Hosts: r.hosts[1:]}
+	if !r.fromHost {
+		spec.URL = r.base.String()
+	}
+	return fmt.Sprintf("the %s registry keeps files or tokens on this host: list it, as in --registry %s,%s", spec.Kind, spec, place)
+}

@@ -1,0 +1,135 @@
+package lockfile
+
+import (
+	"cmp"
+	"encoding/json"
+	"errors"
+	"regexp"
+	"strings"
+
+	"go.yaml.in/yaml/v3"
+)
+
+// nodePackages collects packages, and the first error.
+type nodePackages struct {
+	all []Package
+	err error
+}
+
+func (n *nodePackages) add(name, version, resolved, integrity string) {
+	if version == "" || version[0] < '0' || version[0] > '9' || resolved != "" && webURLs(resolved) == nil {
+		return
+	}
+	hashes, err := fromIntegrity(integrity)
+	resolved, fragment, _ := strings.Cut(resolved, "#")
+	if hashes == nil && len(fragment) == 40 {
+		hashes = []string{"sha1:" + fragment}
+	}
+	n.all, n.err = append(n.all, Package{Name: name, Version: version, Hashes: hashes, URLs: webURLs(resolved)}), cmp.Or(n.err, err)
+}
+
+// splitName splits NAME@REST, where a scoped name starts with another @.
+func splitName(spec string) (name, rest string) {
+	if spec == "" {
+		return "", ""
+	}
+	name, rest, _ = strings.Cut(spec[1:], "@")
+	return spec[:1] + name, rest
+}
+
+// The first version of the format nests packages, and later ones list them by path.
+type npmTree struct {
+	Version, Resolved, Integrity string
+	Dependencies                 map[string]npmTree
+}
+
+func parseNPM(content []byte) (string, []Package, error) {
+	var lock struct {
+		LockfileVersion int
+		Packages        map[string]struct{ Name, Version, Resolved, Integrity string }
+		Dependencies    json.RawMessage
+	}
+	if err := json.Unmarshal(content, &lock); err != nil {
+		return "", nil, err
+	} else if lock.LockfileVersion == 0 {
+		return "", nil, errors.New("it has no lockfileVersion: name package-lock.json, not package.json")
+	}
+	var found nodePackages
+	for path, entry := range lock.Packages {
+		const folder = "node_modules/"
+		if at := strings.LastIndex(path, folder); at >= 0 {
+			found.add(cmp.Or(entry.Name, path[at+len(folder):]), entry.Version, entry.Resolved, entry.Integrity)
+		}
+	}
+	if lock.Packages == nil && lock.Dependencies != nil {
+		var tree npmTree
+		if err := json.Unmarshal(lock.Dependencies, &tree.Dependencies); err != nil {
+			return "", nil, err
+		}
+		found.addTree(tree)
+	}
+	return "npm", found.all, found.err
+}
+
+func (n *nodePackages) addTree(tree npmTree) {
+	for name, entry := range tree.Dependencies {
+		if alias, ok := strings.CutPrefix(entry.Version, "npm:"); ok {
+			name, entry.Version = splitName(alias)
+		}
+		n.add(name, entry.Version, entry.Resolved, entry.Integrity)
+		n.addTree(entry)
+	}
+}
+
+// pnpmKey matches /NAME/VERSION_PEERS, /NAME@VERSION(PEERS) and NAME@VERSION, from three versions of the format.
+var pnpmKey = regexp.MustCompile(`^/?((?:@[^/]+/)?[^/@]+)[/@](\d[^_(]*)`)
+
+func parsePNPM(content []byte) (string, []Package, error) {
+	var lock struct {
+		Packages map[string]struct {
+			Resolution struct{ Integrity, Tarball string }
+		}
+	}
+	err := yaml.Unmarshal(content, &lock)
+	found := nodePackages{err: err}
+	for key, entry := range lock.Packages {
+		if match := pnpmKey.FindStringSubmatch(key); match != nil {
+			found.add(match[1], match[2], entry.Resolution.Tarball, entry.Resolution.Integrity)
+		}
+	}
+	return "npm", found.all, found.err
+}
+
+// parseBerry reads Yarn 2 and later, whose checksums are of its own repacked archives.
+func parseBerry(content []byte) (string, []Package, error) {
+	var lock map[string]struct{ Resolution string }
+	err := yaml.Unmarshal(content, &lock)
+	found := nodePackages{err: err}
+	for _, entry := range lock {
+		name, rest := splitName(entry.Resolution)
+		if version, ok := strings.CutPrefix(rest, "npm:"); ok {
+			version, _, _ = strings.Cut(version, "::")
+			found.add(name, version, "", "")
+		}
+	}
+	return "npm", found.all, found.err
+}
+
+func parseYarn(content []byte) (string, []Package, error) {
+	var found nodePackages
+	name, fields := "", map[string]string{}
+	for line := range strings.Lines(string(content) + "\nend") {
+		if field, ok := strings.CutPrefix(line, "  "); ok {
+			key, value, _ := strings.Cut(field, " ")
+			fields[key] = strings.Trim(value, "\" \n")
+		} else if line[0] != '#' && line[0] != '\n' {
+			found.add(name, fields["version"], fields["resolved"], fields["integrity"])
+			clear(fields)
+			var rest string
+			if name, rest = splitName(strings.TrimLeft(line, `"`)); strings.HasPrefix(rest, "npm:") {
+				name, _ = splitName(rest[len("npm:"):])
+			}
+		}
+	}
+	return "npm", found.all, found.err
+}

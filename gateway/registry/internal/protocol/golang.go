@@ -1,0 +1,47 @@
+package protocol
+
+import (
+	"regexp"
+
+	"golang.org/x/mod/module"
+	"golang.org/x/mod/semver"
+)
+
+var golang = &Protocol{
+	Name: "go", parse: parseGo,
+	telling: regexp.MustCompile(`/@v/|/@latest$|(?:^|/)sumdb/`),
+	agent:   regexp.MustCompile(`^GoCommand/`),
+}
+
+var (
+	goPath = regexp.MustCompile(`^([^@]+)/(?:@latest|@v/list|@v/([^/]+)\.(info|mod|zip))$`)
+	// A proxy fetches from the checksum database that the path names, so only Go's own may stand there.
+	goSums = regexp.MustCompile(`^sumdb/sum\.golang\.org/(?:supported|latest|tile/\d+/(?:\d+|data)(?:/x\d{3})*/\d{3}(?:\.p/\d+)?|lookup/([^@]+)@([^/]+))$`)
+)
+
+func parseGo(path string) (operation, name, version string) {
+	match := goSums.FindStringSubmatch(path)
+	if match != nil && match[1] == "" {
+		return Metadata, "", ""
+	} else if match == nil {
+		if match = goPath.FindStringSubmatch(path); match == nil {
+			return "", "", ""
+		}
+	}
+	name, err := module.UnescapePath(match[1])
+	if err != nil {
+		return "", "", ""
+	}
+	if match[2] == "" {
+		return Metadata, name, ""
+	}
+	// Only .info may ask about a branch or a commit.
+	isInfo := len(match) > 3 && match[3] == "info"
+	if version, err = module.UnescapeVersion(match[2]); err != nil || !isInfo && !semver.IsValid(version) {
+		return "", "", ""
+	}
+	if len(match) > 3 && match[3] == "zip" {
+		return Download, name, version
+	}
+	return Metadata, name, version
+}

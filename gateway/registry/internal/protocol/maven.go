@@ -1,0 +1,49 @@
+package protocol
+
+import (
+	"regexp"
+	"strings"
+)
+
+var maven = &Protocol{
+	Name: "maven", parse: parseMaven,
+	telling: regexp.MustCompile(`(?:\.(?:pom|jar|aar|module)|/maven-metadata\.xml)(?:\.\w+)?$`),
+	agent:   regexp.MustCompile(`^(?:Apache-Maven|Gradle|Coursier)/`),
+}
+
+var (
+	mavenPath     = regexp.MustCompile(`^(?:\w[\w.+-]*/)+\w[\w.+-]*$`)
+	mavenChecksum = regexp.MustCompile(`\.(?:md5|sha1|sha256|sha512|asc)$`)
+	mavenSuffix   = regexp.MustCompile(`^(?:-[\w.-]+)?\.(pom|module|jar|war|ear|aar|zip|tar\.gz|xml|json|klib|exe)$`)
+)
+
+func parseMaven(path string) (operation, name, version string) {
+	if !mavenPath.MatchString(path) {
+		return "", "", ""
+	}
+	bare := mavenChecksum.ReplaceAllString(path, "")
+	parts := strings.Split(bare, "/")
+	file, folders := parts[len(parts)-1], parts[:len(parts)-1]
+	coordinates := func(folders []string) string {
+		return strings.Join(folders[:len(folders)-1], ".") + ":" + folders[len(folders)-1]
+	}
+	last := folders[len(folders)-1]
+	switch {
+	case file == "maven-metadata.xml" && len(folders) > 2 && strings.HasSuffix(last, "-SNAPSHOT"):
+		return Metadata, coordinates(folders[:len(folders)-1]), last
+	case file == "maven-metadata.xml":
+		return Metadata, coordinates(folders), ""
+	case len(folders) < 3:
+		return "", "", ""
+	}
+	// A snapshot's files carry a time in place of that word.
+	suffix, ok := strings.CutPrefix(file, folders[len(folders)-2]+"-"+strings.TrimSuffix(last, "-SNAPSHOT"))
+	match := mavenSuffix.FindStringSubmatch(suffix)
+	if !ok || match == nil {
+		return "", "", ""
+	}
+	if operation = Download; bare != path || match[1] == "pom" || match[1] == "module" {
+		operation = Metadata
+	}
+	return operation, coordinates(folders[:len(folders)-1]), last
+}

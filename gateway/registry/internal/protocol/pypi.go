@@ -1,0 +1,42 @@
+package protocol
+
+import (
+	"regexp"
+	"strings"
+)
+
+var pypi = &Protocol{
+	Name: "pypi", parse: parsePyPI,
+	telling:    regexp.MustCompile(`(?:^|/)simple/[^/]+/$|\.whl(?:\.metadata)?$|(?:^|/)packages/.+\.tar\.gz$`),
+	agent:      regexp.MustCompile(`^(?:pip|uv|poetry|twine|pdm)/|application/vnd\.pypi\.`),
+	publishing: regexp.MustCompile(`(?:^|/)legacy/?$`),
+}
+
+var (
+	pypiProject = regexp.MustCompile(`^simple/([A-Za-z0-9][\w.-]{0,200})/?$`)
+	pypiWheel   = regexp.MustCompile(`^([A-Za-z0-9][\w.]*)-(\d[\w.!+]*)(?:-[\w.]+){3,4}\.whl$`)
+	pypiSource  = regexp.MustCompile(`^([A-Za-z0-9][\w.-]*)-(\d[\w.!+]*?)\.(?:tar\.gz|tar\.bz2|tgz|zip)$`)
+	separators  = regexp.MustCompile(`[-_.]+`)
+)
+
+// PyPIName returns the normal form of a project's name (PEP 503).
+func PyPIName(name string) string { return separators.ReplaceAllString(strings.ToLower(name), "-") }
+
+// parsePyPI takes the index to be at simple/. Files have no fixed place.
+func parsePyPI(path string) (operation, name, version string) {
+	if match := pypiProject.FindStringSubmatch(path); match != nil {
+		return Metadata, PyPIName(match[1]), ""
+	}
+	file, isMetadata := strings.CutSuffix(path, ".metadata")
+	match := pypiWheel.FindStringSubmatch(file)
+	if match == nil {
+		match = pypiSource.FindStringSubmatch(file)
+	}
+	switch {
+	case match == nil:
+		return "", "", ""
+	case isMetadata:
+		return Metadata, PyPIName(match[1]), match[2]
+	}
+	return Download, PyPIName(match[1]), match[2]
+}

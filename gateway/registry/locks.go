@@ -1,0 +1,97 @@
+package registry
+
+import (
+	"cmp"
+	"fmt"
+	"net/url"
+	"regexp"
+	"slices"
+	"strings"
+
+	"postern/gateway/registry/internal/lockfile"
+	"postern/gateway/registry/internal/protocol"
+	"postern/policy"
+)
+
+// locks narrows the ecosystems that have a lockfile.
+type locks struct {
+	// files maps each file's digest to its ecosystem.
+	files map[string]string
+	// pins has an entry for each ecosystem, each name in it, and each version of that.
+	pins map[pinKey]*pin
+}
+
+type pinKey struct{ ecosystem, name, version string }
+
+type pin struct {
+	hashes       []string
+	downloadable bool
+}
+
+var trailingZeros = regexp.MustCompile(`^([\d.]*?\d)(?:\.0)+($|[^\d.])`)
+
+func newPinKey(ecosystem, name, version string) pinKey {
+	if ecosystem == "pypi" {
+		// To pip, 1.0 and 1.0.0 are one version.
+		version = trailingZeros.ReplaceAllString(strings.ToLower(version), "$1$2")
+	}
+	return pinKey{ecosystem, name, version}
+}
+
+func (g *Gate) addLock(path string) error {
+	lock, err := lockfile.Read(path)
+	if err != nil {
+		return err
+	}
+	registries := slices.DeleteFunc(slices.Clone(g.registries), func(r *registry) bool { return r.protocol.Name != lock.Ecosystem })
+	if len(registries) == 0 {
+		return fmt.Errorf("%s narrows a registry, but there is none of its kind: add --registry %s", path, lock.Ecosystem)
+	}
+	l := &g.locks
+	if l.pins == nil {
+		l.pins, l.files = map[pinKey]*pin{}, map[string]string{}
+	}
+	l.files[lock.Digest], l.pins[pinKey{ecosystem: lock.Ecosystem}] = lock.Ecosystem, &pin{}
+	for _, p := range lock.Packages {
+		at := newPinKey(lock.Ecosystem, p.Name, p.Version)
+		pinned := cmp.Or(l.pins[at], &pin{})
+		pinned.hashes, pinned.downloadable = append(pinned.hashes, p.Hashes...), pinned.downloadable || !p.MetadataOnly
+		l.pins[pinKey{lock.Ecosystem, p.Name, ""}], l.pins[at] = &pin{}, pinned
+		for _, text := range p.URLs {
+			g.named.lock(registries, text, policy.Registry{Ecosystem: lock.Ecosystem, Operation: protocol.Download, Name: p.Name, Version: p.Version})
+		}
+	}
+	return nil
+}
+
+// lock names a URL that a lockfile holds. A task may have written that file, so
+// the URL must still be a package's, with no query.
+func (n *named) lock(registries []*registry, text string, fact policy.Registry) {
+	address, err := url.Parse(text)
+	if err != nil || address.RawQuery != "" || !packageFile.MatchString(address.Path) {
+		return
+	}
+	for _, r := range registries {
+		if n.reach(r, address) {
+			n.locked[key(address)] = entry{r, fact}
+		}
+	}
+}
+
+var packageFile = regexp.MustCompile(`^(?:/[^/:]+)+(?:\.(?:tgz|whl|tar\.gz|tar\.bz2|zip)|/[0-9a-f]{40,64})$`)
+
+// check returns the hashes that a download may have.
+func (l locks) check(fact *policy.Registry) ([]string, error) {
+	if l.pins[pinKey{ecosystem: fact.Ecosystem}] == nil {
+		return nil, nil
+	}
+	pinned := l.pins[newPinKey(fact.Ecosystem, fact.Name, fact.Version)]
+	isDownload := fact.Operation == protocol.Download
+	if pinned == nil || isDownload && !pinned.downloadable {
+		return nil, fmt.Errorf("the lockfile does not list %s", strings.TrimSpace(fact.Name+" "+fact.Version))
+	}
+	if isDownload {
+		return pinned.hashes, nil
+	}
+	return nil, nil
+}
