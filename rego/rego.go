@@ -1,10 +1,11 @@
-// Package rego embeds the Rego library and the input schemas.
+// Package rego embeds the Rego library, its examples and the input schemas.
 package rego
 
 import "embed"
 
-// Files holds lib/NAME.rego, which is package postern.lib.NAME, and
-// schemas/KIND.json, the JSON Schema of the input of package postern.KIND.
+// Files holds lib/NAME.rego, which is package postern.lib.NAME; examples/NAME/,
+// each a whole policy; and schemas/KIND.json, the JSON Schema of the input of
+// package postern.KIND.
 //
-//go:embed lib/*.rego schemas/*.json
+//go:embed lib examples schemas
 var Files embed.FS

@@ -1,0 +1,3 @@
+package postern.tcp
+
+deny contains "this task has no network" if input.sandbox.phase == "task"

@@ -1,0 +1,2 @@
+research:
+  sites: [arxiv.org, "*.wikipedia.org", www.rfc-editor.org]

@@ -1,0 +1,36 @@
+package postern.lib.http_test
+
+import data.postern.lib.http
+
+get := {"method": "GET", "content_length": 0, "upgrade": ""}
+
+test_read_only if {
+	http.read_only with input as get
+	not http.read_only with input as object.union(get, {"method": "POST"})
+	not http.read_only with input as object.union(get, {"content_length": -1})
+	not http.read_only with input as object.union(get, {"upgrade": "websocket"})
+}
+
+at(host) := {"scheme": "https", "host": host, "port": 443}
+
+test_host_in if {
+	hosts := {"b.example", "*.a.example"}
+	http.host_in(hosts) with input as at("b.example")
+	http.host_in(hosts) with input as at("x.y.a.example")
+	not http.host_in(hosts) with input as at("a.example")
+	not http.host_in(hosts) with input as at("xa.example")
+	not http.host_in(hosts) with input as at("x.b.example")
+	not http.host_in(hosts) with input as object.union(at("b.example"), {"port": 8443})
+	not http.host_in(hosts) with input as object.union(at("b.example"), {"scheme": "http"})
+}
+
+test_path_under if {
+	http.path_under("/a") with input.path as "/a"
+	http.path_under("/a/") with input.path as "/a/b"
+	not http.path_under("/a") with input.path as "/ab"
+}
+
+test_path_matches if {
+	http.path_matches("/a/*/c") with input.path as "/a/b/c"
+	not http.path_matches("/a/*") with input.path as "/a/b/c"
+}
