@@ -1,0 +1,56 @@
+// Package want has the assertions that all tests use.
+package want
+
+import (
+	"strings"
+	"testing"
+
+	"github.com/google/go-cmp/cmp"
+	"github.com/google/go-cmp/cmp/cmpopts"
+)
+
+// Equal takes nil and empty to be the same.
+func Equal[V any](t testing.TB, got, want V) {
+	t.Helper()
+	if diff := cmp.Diff(want, got, cmpopts.EquateEmpty()); diff != "" {
+		t.Errorf("(-want +got)\n%s", diff)
+	}
+}
+
+// Has checks that text holds each of parts.
+func Has(t testing.TB, text string, parts ...string) {
+	t.Helper()
+	for _, part := range parts {
+		if !strings.Contains(text, part) {
+			t.Errorf("%q is missing from:\n%.4000s", part, text)
+		}
+	}
+}
+
+// Lacks checks that text holds none of parts.
+func Lacks(t testing.TB, text string, parts ...string) {
+	t.Helper()
+	for _, part := range parts {
+		if at := strings.Index(text, part); at >= 0 {
+			t.Errorf("%q is in:\n%.1000s", part, text[max(0, at-500):])
+		}
+	}
+}
+
+// NoError ends the test if there is an error.
+func NoError(t testing.TB, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+// Error checks that there is an error, and that its text holds each of parts.
+func Error(t testing.TB, err error, parts ...string) {
+	t.Helper()
+	if err == nil {
+		t.Errorf("there is no error; want one with %q", parts)
+		return
+	}
+	Has(t, err.Error(), parts...)
+}
