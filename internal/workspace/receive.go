@@ -228,7 +228,7 @@ func (r *result) counted(name, target string) error {
 
 func (r *result) charge(name string, size int64) error {
 	if size > r.limit-r.used {
-		return fmt.Errorf("new and changed files pass the size limit of %s at %q: raise the limit, or leave files out with --exclude",
+		return fmt.Errorf("new and changed files pass the size limit of %s at %q: raise --out-limit, or leave files out with --exclude",
 			humanize.IBytes(uint64(r.limit)), name)
 	}
 	r.used += size

@@ -35,7 +35,7 @@ func TestEachActionOnAnAlert(t *testing.T) {
 		t.Run(action, func(t *testing.T) {
 			w := hostWorld(t)
 			origin := w.http("a.example", fixture.OK)
-			w.expect(w.run("--allow a.example --canary KEY --report report.json --on-alert "+action, "curl -s a.example/$KEY; curl -s a.example"), c.status, "alert: the canary KEY")
+			w.expect(w.run("--allow a.example --canary KEY --report report.json --on-alert "+action, "curl -s a.example/$KEY; curl -s a.example || true"), c.status, "alert: the canary KEY")
 			want.Equal(t, len(origin.Seen()), c.requests)
 			want.Equal(t, fmt.Sprint(w.report().Outcome, w.report().Alerts), c.outcome+"map[canary:1]")
 		})

@@ -109,7 +109,7 @@ func TestCurlGitPipAndAptWorkInARealGuest(t *testing.T) {
 func TestARegistryGetsItsCredentialAndTheGuestDoesNot(t *testing.T) {
 	for flags, sent := range map[string]string{
 		"--registry npm=" + repo + " --secret TOKEN@repo.example": "Bearer " + secret,
-		"--registry npm=https://me:password@repo.example":        "Basic bWU6cGFzc3dvcmQ=",
+		"--registry npm=https://me:password@repo.example":         "Basic bWU6cGFzc3dvcmQ=",
 		"--registry npm": "Bearer from-npmrc",
 	} {
 		t.Run(flags, func(t *testing.T) {

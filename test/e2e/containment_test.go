@@ -281,7 +281,7 @@ func TestContainmentLogs(t *testing.T) {
 func TestContainmentText(t *testing.T) {
 	w := guestWorld(t)
 	got := w.run("--policy "+w.write("p.rego", "package postern.http\ndeny contains input.path"),
-		`curl -so /dev/null -X +SUM a.example/%1b%5d0%3btitle%07%e2%80%ae%0aforged; curl -s postern.internal/give-up -d "$(printf '=1+1;=2\033[2J')"`)
+		`curl -so /dev/null -X +SUM https://a.example/%1b%5d0%3btitle%07%e2%80%ae%0aforged; curl -s postern.internal/give-up -d "$(printf '=1+1;=2\033[2J')"`)
 	w.expect(got, 123, `\x1b]0;title`)
 	table := w.postern("audit", "export", "--format", "csv").stdout
 	want.Has(t, table, ",'+SUM", ";'=2")

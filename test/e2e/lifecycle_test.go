@@ -85,10 +85,9 @@ func TestStreamsStayApartAndWhole(t *testing.T) {
 	cmd := w.command(w.runArgs(nil, "sh", "-c", "cat; echo aside >&2; exit 3")...)
 	cmd.Stdin = strings.NewReader(input)
 	got := finish(cmd)
-	want.Equal(t, result{fmt.Sprint(got.stdout == input), got.stderr, got.status}, result{"true", "aside\n", 3})
+	want.Equal(t, got.stdout == input, true)
+	want.Equal(t, fmt.Sprint(got.stderr, got.status), "aside\n3")
 }
-
-func (r result) Equal(other result) bool { return r == other }
 
 func TestATerminalCarriesItsSizeAndCtrlC(t *testing.T) {
 	w := guestWorld(t)

@@ -7,6 +7,7 @@ import (
 	"net/http"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
@@ -30,9 +31,11 @@ func TestPromiseNoRoute(t *testing.T) {
 			keeper = filepath.Dir(strings.Fields(line)[0])
 		}
 	}
+	// Some kernel modules add one of these, down, to every namespace.
+	idleTunnels := strings.Fields("sit0 tunl0 ip6tnl0 gre0 gretap0 erspan0 ip_vti0 ip6_vti0 ip6gre0")
 	var links []string
 	for line := range strings.Lines(string(fixture.Must(os.ReadFile(keeper + "/net/dev")))) {
-		if name, _, ok := strings.Cut(strings.TrimSpace(line), ":"); ok && (name == "lo" || !strings.Contains("sit0 tunl0 ip6tnl0 gre0 gretap0 erspan0 ip_vti0 ip6_vti0 ip6gre0", name)) {
+		if name, _, ok := strings.Cut(strings.TrimSpace(line), ":"); ok && !slices.Contains(idleTunnels, name) {
 			links = append(links, name)
 		}
 	}
