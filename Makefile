@@ -36,6 +36,9 @@ lint:
 	$(GO) vet ./...
 	GOOS=darwin $(GO) vet ./cmd/postern
 	golangci-lint run ./...
+	cd .ci/js && npm ci --silent
+	.ci/js/node_modules/.bin/eslint -c .ci/js/eslint.config.mjs internal/console/static
+	.ci/js/node_modules/.bin/tsc --allowJs --checkJs --strict --noEmit --target es2022 internal/console/static/live.js
 	shellcheck .ci/run scripts/*
 	opa fmt --fail --diff rego
 	opa check --strict rego/lib

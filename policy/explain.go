@@ -2,6 +2,7 @@ package policy
 
 import (
 	"context"
+	"encoding/json"
 	"slices"
 	"strings"
 
@@ -25,6 +26,27 @@ type Line struct {
 // Explain returns the rules and flags that held for an input. If nothing allowed
 // it, it adds where each allow rule stopped. It is far slower than a decision.
 func (p *Policy) Explain(ctx context.Context, kind Kind, in *Input) ([]Line, error) {
+	var input *ast.Term
+	if rules := p.packages[kind]; rules != nil {
+		var err error
+		if input, err = inputTerm(in, rules.fields); err != nil {
+			return nil, err
+		}
+	}
+	return p.explain(ctx, kind, in, input)
+}
+
+// ExplainRecorded is [Policy.Explain] for what [Recorded] returned.
+func (p *Policy) ExplainRecorded(ctx context.Context, kind Kind, recorded json.RawMessage) ([]Line, error) {
+	r, err := p.readRecord(kind, recorded)
+	if err != nil {
+		return nil, err
+	}
+	return p.explain(ctx, kind, &r.head, r.input)
+}
+
+// explain shows in to the flags, and input to the rules.
+func (p *Policy) explain(ctx context.Context, kind Kind, in *Input, input *ast.Term) ([]Line, error) {
 	var lines []Line
 	if pattern, ok := p.flags.matchHost(kind, in.Host, in.Port); ok {
 		lines = append(lines, Line{Rule: "allow", Held: true, Text: map[Kind]string{HTTP: "--allow ", TCP: "--allow-tcp "}[kind] + pattern.String()})
@@ -34,10 +56,6 @@ func (p *Policy) Explain(ctx context.Context, kind Kind, in *Input) ([]Line, err
 	rules := p.packages[kind]
 	if rules == nil || len(rules.query) == 0 {
 		return lines, nil
-	}
-	input, err := inputTerm(in, rules.fields)
-	if err != nil {
-		return nil, err
 	}
 	t := &tracer{rules: setOf(rules.rules), running: map[uint64]*ast.Rule{}, held: map[*ast.Rule]bool{}, reached: map[*ast.Rule]*ast.Expr{}}
 	session := p.engine.Start(ctx, input)

@@ -46,7 +46,7 @@ func (f Firecracker) Command(spec Spec) (Command, error) {
 	command.Jailed = true
 	command.Args = append([]string{
 		f.Jailer, "--id", spec.ID, "--exec-file", program, "--uid", owner, "--gid", owner,
-		"--chroot-base-dir", spec.Base, "--cgroup-version", "2", "--",
+		"--chroot-base-dir", spec.Base, "--",
 	}, own...)
 	return command, nil
 }

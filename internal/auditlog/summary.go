@@ -172,6 +172,20 @@ func countEach(counts map[string]int64, names ...string) {
 // Sandboxes returns a summary for each sandbox, the oldest first.
 func (z *Summarizer) Sandboxes() []*Summary { return append([]*Summary{}, z.order...) }
 
+// Sandbox returns nil if no record of it was added.
+func (z *Summarizer) Sandbox(id string) *Summary { return z.byID[id] }
+
+// Clone returns a copy that later records do not change, or nil for nil.
+func (s *Summary) Clone() *Summary {
+	if s == nil {
+		return nil
+	}
+	clone := *s
+	clone.Labels, clone.Totals = maps.Clone(s.Labels), newTotals()
+	clone.add(s.Totals)
+	return &clone
+}
+
 // Labels returns a summary for each KEY=VALUE, in order.
 func (z *Summarizer) Labels() []*LabelSummary {
 	byLabel, all := map[string]*LabelSummary{}, []*LabelSummary{}
