@@ -175,7 +175,9 @@ func TestTheGatewayAddsNothingAndKeepsEncodings(t *testing.T) {
 
 func TestEachRedirectHopIsJudgedAndCarriesNoCredential(t *testing.T) {
 	w := newWorld(t)
-	w.https("a.example", func(w http.ResponseWriter, r *http.Request) { http.Redirect(w, r, "https:/"+r.URL.Path, http.StatusFound) })
+	w.https("a.example", func(w http.ResponseWriter, r *http.Request) {
+		http.Redirect(w, r, "https:/"+r.URL.Path, http.StatusFound)
+	})
 	allowed, refused := w.https("b.example", fixture.OK), w.https("c.example", fixture.OK)
 	w.bind("a.example", nil)
 	w.allow("a.example", "b.example")

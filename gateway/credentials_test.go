@@ -180,7 +180,9 @@ func TestOAuth2FetchesOnceForAllWaitingRequests(t *testing.T) {
 func TestAFailedRefreshIsA502AndNothingIsSent(t *testing.T) {
 	w := newWorld(t)
 	api := w.https("a.example", fixture.OK)
-	w.https("login.example", func(w http.ResponseWriter, _ *http.Request) { http.Error(w, "bad secret "+secret, http.StatusBadRequest) })
+	w.https("login.example", func(w http.ResponseWriter, _ *http.Request) {
+		http.Error(w, "bad secret "+secret, http.StatusBadRequest)
+	})
 	w.bind("a.example", func(s *credential.Spec) {
 		s.Env, s.OAuth2 = "", &credential.OAuth2{TokenURL: "https://login.example/token", ClientID: "id"}
 	})
@@ -214,7 +216,9 @@ func TestAClientCertificateIsPresentedUnlessWithheld(t *testing.T) {
 	w := newWorld(t)
 	config := w.ca.TLS("a.example")
 	config.ClientAuth, config.ClientCAs = tls.VerifyClientCertIfGiven, w.ca.Pool()
-	w.place("a.example", 443, fixture.NewOrigin(t, config, func(w http.ResponseWriter, r *http.Request) { fmt.Fprint(w, "certificates: ", len(r.TLS.PeerCertificates)) }).Addr)
+	w.place("a.example", 443, fixture.NewOrigin(t, config, func(w http.ResponseWriter, r *http.Request) {
+		fmt.Fprint(w, "certificates: ", len(r.TLS.PeerCertificates))
+	}).Addr)
 	w.bind("a.example", func(s *credential.Spec) {
 		s.Env, s.From, s.ClientCertificate = "", "file:"+fixture.File(t, "client.pem", string(w.ca.LeafPEM("client"))), &credential.ClientCertificate{}
 	})

@@ -7,6 +7,7 @@ import (
 	"net/http"
 
 	"postern/dns/hostname"
+	"postern/gateway/credential"
 	"postern/gateway/internal/facts"
 	"postern/gateway/internal/reading"
 	"postern/gateway/registry"
@@ -88,7 +89,7 @@ func Inputs(r *http.Request, body []byte, sandbox policy.Sandbox, policies ...*p
 	}
 	sandbox.Phase = cmp.Or(sandbox.Phase, phaseTask)
 	located.Sandbox = sandbox
-	current, m := &rules{all: policies}, newMasks(nil, nil)
+	current, m := &rules{all: policies}, newMasks(new(credential.Set), nil)
 	readings, err := expand(r, located, m, current)
 	if err != nil || len(body) == 0 && located.Upgrade == "" {
 		return readings, err

@@ -2,11 +2,14 @@
 package want
 
 import (
+	"flag"
+	"strconv"
 	"strings"
 	"testing"
 
 	"github.com/google/go-cmp/cmp"
 	"github.com/google/go-cmp/cmp/cmpopts"
+	"pgregory.net/rapid"
 )
 
 // Equal takes nil and empty to be the same.
@@ -53,4 +56,18 @@ func Error(t testing.TB, err error, parts ...string) {
 		return
 	}
 	Has(t, err.Error(), parts...)
+}
+
+// Always checks a property on generated values, with the same seed each time.
+func Always(t *testing.T, checks int, property func(*rapid.T)) {
+	t.Helper()
+	for name, value := range map[string]string{"rapid.seed": "1", "rapid.checks": strconv.Itoa(checks), "rapid.nofailfile": "true"} {
+		NoError(t, flag.Set(name, value))
+	}
+	rapid.Check(t, property)
+}
+
+// Pieces generates texts that are made of a few of the given pieces.
+func Pieces(pieces ...string) *rapid.Generator[string] {
+	return rapid.Map(rapid.SliceOfN(rapid.SampledFrom(pieces), 0, 8), func(chosen []string) string { return strings.Join(chosen, "") })
 }

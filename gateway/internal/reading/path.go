@@ -64,6 +64,10 @@ func Paths(rawPath string) ([][]string, error) {
 	if !utf8.ValidString(Join(readings[0])) {
 		return nil, errors.New("the path is not UTF-8")
 	}
+	// Servlet containers drop parameters before they decode.
+	if early := Segments(Join(dropParameters(strings.Split(rawPath[1:], "/")))); !slices.Equal(early, readings[0]) {
+		readings = append(readings, early)
+	}
 	for i := 0; i < len(readings); i++ {
 		if err := checkSegments(readings[i]); err != nil {
 			return nil, err

@@ -1,0 +1,117 @@
+package auditlog_test
+
+import (
+	"context"
+	"crypto/ed25519"
+	"fmt"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"pgregory.net/rapid"
+
+	"postern/audit"
+	"postern/internal/auditlog"
+	"postern/policy"
+	"postern/test/fixture"
+	"postern/test/want"
+)
+
+type folder struct {
+	t        testing.TB
+	dir, key string
+	policy   *policy.Policy
+}
+
+func newFolder(t testing.TB) folder {
+	rules := fixture.File(t, "p.rego", "package postern.http\nallow if input.host == `a.example`")
+	return folder{t, t.TempDir(), filepath.Join(t.TempDir(), "key"), fixture.Must(policy.Load(context.Background(), policy.Sources{Paths: []string{rules}}))}
+}
+
+// write adds a sealed stream of several files, each of whose decisions claims that host was allowed.
+func (f folder) write(sandbox, host string) {
+	stream := fixture.Must(audit.Create(audit.Options{Dir: f.dir, Sandbox: sandbox, KeyFile: f.key, RotateSize: 4000, CheckpointRecords: 3}))
+	want.NoError(f.t, stream.StorePolicy(f.policy.Digest(), f.policy.Archive()))
+	for i := range 5 {
+		decision := audit.Record{
+			Kind: audit.KindHTTP, Policy: f.policy.Digest(), Decision: audit.Allow, Verdict: audit.Allow, By: audit.ByPolicy,
+			Input: policy.Recorded(policy.HTTP, &policy.Input{Host: host}, f.policy),
+		}
+		want.NoError(f.t, stream.Write(&decision))
+		want.NoError(f.t, stream.Write(&audit.Record{Kind: audit.KindResult, ID: decision.ID, ResponseBody: fixture.Must(stream.StoreBody(fmt.Append(nil, "body ", i%2), false))}))
+	}
+	want.NoError(f.t, stream.Close())
+}
+
+func (f folder) verify(dir string) string {
+	v, err := auditlog.Verify(context.Background(), dir, audit.VerifyOptions{Keys: []ed25519.PublicKey{fixture.Must(audit.HostKey(f.key))}})
+	if err != nil {
+		return err.Error()
+	}
+	return v.Result
+}
+
+func alter(t *rapid.T, files fixture.Files) {
+	names := slices.Sorted(maps.Keys(files))
+	name := rapid.SampledFrom(names).Draw(t, "file")
+	content, lines := files[name], slices.Collect(strings.Lines(files[name]))
+	at, i, j := rapid.IntRange(0, len(content)-1).Draw(t, "byte"), rapid.IntRange(0, len(lines)-1).Draw(t, "line"), rapid.IntRange(0, len(lines)-1).Draw(t, "other line")
+	other, b := rapid.SampledFrom(names).Draw(t, "other file"), string([]byte{rapid.Byte().Draw(t, "new byte")})
+	rapid.SampledFrom([]func(){
+		func() { files[name] = content[:at] + b + content[at+1:] },
+		func() { files[name] = content[:at] + b + content[at:] },
+		func() { files[name] = content[:at] + content[at+1:] },
+		func() { files[name] = content[:at] },
+		func() { files[name] = content + b },
+		func() { files[name] = strings.Join(lines[:i], "") },
+		func() { files[name] = strings.Join(slices.Delete(lines, i, i+1), "") },
+		func() { files[name] = strings.Join(slices.Insert(lines, i, lines[j]), "") },
+		func() { lines[i], lines[j] = lines[j], lines[i]; files[name] = strings.Join(lines, "") },
+		func() { files[name], files[other] = files[other], content },
+		func() { delete(files, name) },
+		func() { maps.DeleteFunc(files, func(name, _ string) bool { return strings.HasPrefix(name, "two.") }) },
+	}).Draw(t, "way")()
+}
+
+func TestNoAlterationOfASealedLogPasses(t *testing.T) {
+	f := newFolder(t)
+	f.write("one", "a.example")
+	f.write("two", "a.example")
+	sealed, scratch, tried := fixture.ReadTree(t, f.dir), filepath.Join(t.TempDir(), "copy"), map[string]bool{}
+	want.Equal(t, f.verify(sealed.Write(t, scratch)), auditlog.Intact)
+	want.Always(t, 2500, func(rt *rapid.T) {
+		files := maps.Clone(sealed)
+		if alter(rt, files); maps.Equal(files, sealed) {
+			return
+		}
+		tried[fmt.Sprint(files)] = true
+		want.NoError(t, os.RemoveAll(scratch))
+		if result := f.verify(files.Write(t, scratch)); result != auditlog.Altered && result != auditlog.Unsealed {
+			rt.Fatal(result)
+		}
+	})
+	want.Equal(t, len(tried) >= 1000, true)
+}
+
+func TestASignedVerdictThatThePolicyNeverGaveIsCaught(t *testing.T) {
+	f := newFolder(t)
+	f.write("one", "b.example")
+	want.Equal(t, f.verify(f.dir), auditlog.Altered)
+}
+
+func TestRetentionKeepsVerificationTrue(t *testing.T) {
+	f := newFolder(t)
+	f.write("old", "a.example")
+	cutoff := time.Now()
+	f.write("new", "a.example")
+	removed, _, err := audit.Prune(t.Context(), f.dir, audit.PruneOptions{KeyFile: f.key, Before: cutoff})
+	want.NoError(t, err)
+	want.Equal(t, fmt.Sprint(len(removed), removed[0].Sandbox), "1old")
+	want.Equal(t, f.verify(f.dir), auditlog.Intact)
+	want.NoError(t, os.Remove(filepath.Join(f.dir, "new.jsonl")))
+	want.Equal(t, f.verify(f.dir), auditlog.Altered)
+}
