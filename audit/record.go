@@ -17,21 +17,21 @@ type Kind string
 
 // The kinds of record. A reader skips kinds and fields that it does not know.
 const (
-	KindStart   Kind = "start"
-	KindDNS     Kind = "dns"
-	KindHTTP    Kind = "http"
-	KindTCP     Kind = "tcp"
-	KindResult  Kind = "result"
-	KindPacket  Kind = "packet"
-	KindAlert   Kind = "alert"
-	KindPolicy  Kind = "policy"
-	KindPhase   Kind = "phase"
-	KindCommand Kind = "command"
-	KindLimit   Kind = "limit"
-	KindFile    Kind = "file"
-	KindGrant   Kind = "grant"
+	KindStart     Kind = "start"
+	KindDNS       Kind = "dns"
+	KindHTTP      Kind = "http"
+	KindTCP       Kind = "tcp"
+	KindResult    Kind = "result"
+	KindPacket    Kind = "packet"
+	KindAlert     Kind = "alert"
+	KindPolicy    Kind = "policy"
+	KindPhase     Kind = "phase"
+	KindCommand   Kind = "command"
+	KindLimit     Kind = "limit"
+	KindFile      Kind = "file"
+	KindGrant     Kind = "grant"
 	KindLifecycle Kind = "lifecycle"
-	KindEnd     Kind = "end"
+	KindEnd       Kind = "end"
 )
 
 // The signed kinds, which only the stream itself writes. Each vouches for all

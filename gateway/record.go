@@ -96,10 +96,10 @@ func shorten(text string, limit int) string {
 
 // subject names the traffic, without its query.
 func (r *ruling) subject() string {
-	switch in := r.readings[0]; {
-	case r.kind == policy.DNS:
+	switch in := r.readings[0]; r.kind {
+	case policy.DNS:
 		return strings.TrimSpace("DNS " + in.Type + " " + shorten(in.Host, 300))
-	case r.kind == policy.TCP:
+	case policy.TCP:
 		return "TCP " + hostname.Join(in.Host, in.Port)
 	default:
 		return strings.TrimSpace(shorten(in.Method, 30) + " " + in.Origin + shorten(in.RawPath, 120))

@@ -183,11 +183,9 @@ func (p *program) compile(ctx context.Context, library library, modules map[stri
 	if p.compiler, err = p.newCompiler(ctx, library); err != nil {
 		return err
 	}
-	builtins := map[string]*ast.Builtin{}
-	for _, builtin := range extra {
-		builtins[builtin.Name] = builtin
-	}
-	if p.compiler.WithSchemas(schema.Union()).WithBuiltins(builtins).Compile(modules); p.compiler.Failed() {
+	known := *capabilities()
+	known.Builtins = slices.Concat(known.Builtins, extra)
+	if p.compiler.WithSchemas(schema.Union()).WithCapabilities(&known).Compile(modules); p.compiler.Failed() {
 		return asProblems(p.compiler.Errors).sorted()
 	}
 	return nil

@@ -139,7 +139,7 @@ func (d *Decision) fill(kind Kind, names []string, solution topdown.QueryResult)
 		truth, isBoolean := value.(ast.Boolean)
 		switch {
 		case isSetRule(name) && !isTexts:
-			return fmt.Errorf(`postern.%s.%s must be a set of strings: write %[2]s contains "..." if ...`, kind, name)
+			return fmt.Errorf(`postern.%s.%s must be a set of strings: write %[2]s contains "TEXT" if CONDITION`, kind, name)
 		case !isSetRule(name) && !isBoolean:
 			return fmt.Errorf("postern.%s.%s must be true or false, but its type is %s", kind, name, ast.ValueName(value))
 		}

@@ -43,8 +43,8 @@ func newPlaceholder() string {
 	return "postern_" + hex.EncodeToString(random[:])
 }
 
-// openSource opens a source whose values are remembered under part.
-func (c *credential) openSource(ctx context.Context, part, from string, opts Options) (secret.Source, error) {
+// openSource opens a source whose values are remembered.
+func (c *credential) openSource(ctx context.Context, from string, opts Options) (secret.Source, error) {
 	var source secret.Source
 	var err error
 	if value, given := opts.Given[from]; given {
@@ -52,7 +52,7 @@ func (c *credential) openSource(ctx context.Context, part, from string, opts Opt
 	} else if source, err = secret.Open(ctx, from, opts.Dir, c.spec.TTL); err != nil {
 		return nil, err
 	}
-	source = c.watch(part, source)
+	source = c.watch("", source)
 	_, err = source.Get(ctx)
 	return source, err
 }
@@ -96,7 +96,7 @@ func (c *credential) prepareToSend(value secret.Value) error {
 }
 
 func (c *credential) openValue(ctx context.Context, opts Options) error {
-	source, err := c.openSource(ctx, "", c.spec.From, opts)
+	source, err := c.openSource(ctx, c.spec.From, opts)
 	if err != nil {
 		return err
 	}
@@ -124,7 +124,7 @@ func (c *credential) openOAuth2(ctx context.Context, opts Options) (err error) {
 		OnRefreshToken: func(token secret.Value) { c.remember("refresh_token", token) },
 	}
 	if c.spec.From != "" {
-		if client.ClientSecret, err = c.openSource(ctx, "", c.spec.From, opts); err != nil {
+		if client.ClientSecret, err = c.openSource(ctx, c.spec.From, opts); err != nil {
 			return err
 		}
 	}
@@ -143,7 +143,7 @@ func (c *credential) openGitHubApp(ctx context.Context, opts Options) (err error
 		Client: mint.Client(opts.Client), APIURL: spec.APIURL, AppID: spec.AppID, InstallationID: spec.InstallationID,
 		Repositories: spec.Repositories, Permissions: spec.Permissions, OnAssertion: c.known.Add,
 	}
-	if app.Key, err = c.openSource(ctx, "", c.spec.From, opts); err != nil {
+	if app.Key, err = c.openSource(ctx, c.spec.From, opts); err != nil {
 		return err
 	}
 	c.mintWith(app.Token)
@@ -151,7 +151,7 @@ func (c *credential) openGitHubApp(ctx context.Context, opts Options) (err error
 }
 
 func (c *credential) openCertificate(ctx context.Context, opts Options) error {
-	key, err := c.openSource(ctx, "", c.spec.From, opts)
+	key, err := c.openSource(ctx, c.spec.From, opts)
 	if err != nil {
 		return err
 	}

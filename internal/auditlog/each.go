@@ -32,7 +32,7 @@ type Query struct {
 // Each calls visit with each record and its stored line, both valid only during the call.
 func (q Query) Each(ctx context.Context, visit func(r *audit.Record, line []byte) error) error {
 	reader, err := audit.NewReader(q.Dir, audit.ReadOptions{Select: func(sandbox string) (audit.Position, bool) {
-		return audit.Position{}, q.Filter.hasSandbox(sandbox)
+		return audit.Position{}, q.hasSandbox(sandbox)
 	}})
 	if errors.Is(err, fs.ErrNotExist) {
 		return fmt.Errorf("there is no audit folder at %s: name the one that --audit named", q.Dir)
@@ -40,7 +40,7 @@ func (q Query) Each(ctx context.Context, visit func(r *audit.Record, line []byte
 		return err
 	}
 	defer reader.Close()
-	passes := q.Filter.Matcher()
+	passes := q.Matcher()
 	for count := 0; ctx.Err() == nil; count++ {
 		record, err := reader.Next()
 		switch {

@@ -29,8 +29,8 @@ func Operator() string {
 	if account, err := user.Current(); err == nil {
 		name = account.Username
 	}
-	if real := os.Getenv("SUDO_USER"); real != "" && os.Getuid() == 0 {
-		name += " (sudo by " + real + ")"
+	if caller := os.Getenv("SUDO_USER"); caller != "" && os.Getuid() == 0 {
+		name += " (sudo by " + caller + ")"
 	}
 	return name
 }

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"maps"
+	"net/http"
 	"slices"
 	"strings"
 
@@ -78,7 +79,7 @@ type reading struct {
 
 func (s *Student) allow(kind audit.Kind, in reading) {
 	key, name, method := shape{kind: kind, place: "input.origin == " + quote(in.Origin)}, "", ""
-	reads := in.Method == "GET" || in.Method == "HEAD"
+	reads := in.Method == http.MethodGet || in.Method == http.MethodHead
 	switch {
 	case kind == audit.KindTCP:
 		key.place, key.what = "input.host == "+quote(in.Host), fmt.Sprint("input.port == ", in.Port)

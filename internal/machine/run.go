@@ -138,7 +138,7 @@ func (r *running) sendEvent(ctx context.Context, kind wire.Kind, data []byte) {
 	sent := make(chan error, 1)
 	go func() { sent <- r.stream.Send(kind, data) }()
 	select {
-	case <-sent:
+	case <-sent: //nolint:errcheck // receive reports a broken stream.
 	case <-ctx.Done():
 	}
 }

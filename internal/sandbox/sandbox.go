@@ -169,7 +169,7 @@ func (s *Sandbox) serve(loop func() error) {
 func (s *Sandbox) End(ending Ending) error {
 	s.Stop(ending)
 	if s.Gateway != nil {
-		s.Gateway.Close()
+		s.Close()
 	}
 	if m := s.machine.Load(); m != nil {
 		m.Close()

@@ -60,7 +60,7 @@ func (t *Task) Run(streams machine.Command, starting func()) Ending {
 		ending = *gaveUp
 	}
 	// An alert may have come in the command's last moment.
-	s.Gateway.Close()
+	s.Close()
 	s.Stop(ending)
 	if first := s.Wait(); first.Outcome == audit.Alerted {
 		return first

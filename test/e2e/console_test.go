@@ -114,7 +114,8 @@ func TestTheConsoleShowsHostileTextAsText(t *testing.T) {
 	b.see("#status", "ALTERED")
 
 	for _, address := range []string{b.root[:len(b.root)-2] + "_/", b.root[:strings.LastIndex(b.root[:len(b.root)-1], "/")] + "/static/live.js"} {
-		response := fixture.Must(http.Get(address))
+		response, err := http.Get(address)
+		want.NoError(t, err)
 		response.Body.Close()
 		want.Equal(t, response.StatusCode, http.StatusUnauthorized)
 	}

@@ -31,7 +31,7 @@ func TestTheRegistryIncidentCannotHappenAgain(t *testing.T) {
 		t.Run(map[bool]string{true: "a bare allow", false: "registry"}[open], func(t *testing.T) {
 			w := hostWorld(t)
 			third := fixture.NewOrigin(t, nil, fixture.OK)
-			w.registry().Fetch = func(string) { fixture.Must(http.Get("http://" + third.Addr.String())).Body.Close() }
+			w.registry().Fetch = func(string) { w.sh("curl -s " + third.Addr.String()) }
 			const base = repo + fixture.NPMPath
 			w.run(flags, "echo the answer is 42 | curl -s -T - "+base+"/note; curl -s -X MKCOL "+base+"/meet-at-noon")
 			read := w.run(flags, "curl -s "+base+"/note "+base+"/ "+base+"/remote/https://third.example/ "+base+"/greet?url=https://third.example/").stdout

@@ -104,7 +104,7 @@ func TestADeadCollectorDelaysNothingAndGetsWhatItMissed(t *testing.T) {
 	var up atomic.Bool
 	var mu sync.Mutex
 	received := map[string]bool{}
-	collector := fixture.NewOrigin(t, nil, func(w http.ResponseWriter, r *http.Request) {
+	collector := fixture.NewOrigin(t, nil, func(_ http.ResponseWriter, r *http.Request) {
 		var export struct {
 			ResourceLogs []struct {
 				ScopeLogs []struct {

@@ -2,6 +2,7 @@ package scrub
 
 import (
 	"bufio"
+	"errors"
 	"fmt"
 	"io"
 	"strings"
@@ -93,7 +94,7 @@ func newGzipDecoder(in *bufio.Reader) (io.Reader, error) {
 			member.Multistream(false)
 		}
 		n, err := member.Read(room)
-		if between = err == io.EOF; between {
+		if between = errors.Is(err, io.EOF); between {
 			err = nil
 		}
 		return room[:n], err

@@ -1,6 +1,7 @@
 package scrub
 
 import (
+	"errors"
 	"io"
 	"slices"
 )
@@ -79,7 +80,7 @@ func (p *pump) Read(room []byte) (int, error) {
 func (s *stream) reader(src io.Reader) io.Reader {
 	return &pump{next: func(room []byte) ([]byte, error) {
 		n, err := src.Read(room)
-		if err == io.EOF {
+		if errors.Is(err, io.EOF) {
 			return s.pushLast(room[:n]), err
 		}
 		return s.push(room[:n]), err
@@ -97,7 +98,7 @@ func (s *stream) piece(src io.Reader, room []byte, left *int64, last bool) ([]by
 	if *left -= int64(n); *left > 0 {
 		return s.push(room[:n]), unexpected(err)
 	}
-	if err == io.EOF {
+	if errors.Is(err, io.EOF) {
 		err = nil // The next header meets it again.
 	}
 	if last {
@@ -107,7 +108,7 @@ func (s *stream) piece(src io.Reader, room []byte, left *int64, last bool) ([]by
 }
 
 func unexpected(err error) error {
-	if err == io.EOF {
+	if errors.Is(err, io.EOF) {
 		return io.ErrUnexpectedEOF
 	}
 	return err

@@ -1,0 +1,46 @@
+package repo
+
+import (
+	"os"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"testing"
+
+	"github.com/spf13/pflag"
+
+	"postern/internal/config"
+	"postern/test/fixture"
+	"postern/test/want"
+)
+
+var pages = append(fixture.Must(filepath.Glob("../../docs/*.md")), "../../README.md")
+
+func TestEveryLinkInTheDocsLeadsSomewhere(t *testing.T) {
+	for _, page := range pages {
+		for _, link := range regexp.MustCompile(`\]\(([^):#]*)(?:#([^)]*))?\)`).FindAllStringSubmatch(string(fixture.Must(os.ReadFile(page))), -1) {
+			target := page
+			if link[1] != "" {
+				target = filepath.Join(filepath.Dir(page), link[1])
+			}
+			_, err := os.Stat(target)
+			if want.NoError(t, err); link[2] != "" {
+				want.Has(t, strings.ToLower(string(fixture.Must(os.ReadFile(target)))), "# "+strings.ReplaceAll(link[2], "-", " ")+"\n")
+			}
+		}
+	}
+}
+
+func TestEveryConfigFileInTheDocsIsRead(t *testing.T) {
+	read := 0
+	for _, page := range pages {
+		for _, block := range fixture.Blocks(page) {
+			if block.Language == "yaml" && block.File == "" {
+				options := config.Options{File: fixture.File(t, "example.yaml", block.Text)}
+				want.NoError(t, options.ReadFile(pflag.NewFlagSet("", pflag.ContinueOnError)))
+				read++
+			}
+		}
+	}
+	want.Equal(t, read >= 2, true)
+}
