@@ -2,7 +2,6 @@ package scrub
 
 import (
 	"bufio"
-	"errors"
 	"fmt"
 	"io"
 	"strings"
@@ -94,7 +93,7 @@ func newGzipDecoder(in *bufio.Reader) (io.Reader, error) {
 			member.Multistream(false)
 		}
 		n, err := member.Read(room)
-		if between = errors.Is(err, io.EOF); between {
+		if between = err == io.EOF; between { //nolint:errorlint // Only io.EOF itself ends a stream.
 			err = nil
 		}
 		return room[:n], err

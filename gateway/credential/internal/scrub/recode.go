@@ -60,13 +60,13 @@ func decodeLayer(src *wire, c codec, body *wire) io.Reader {
 		if size += int64(n); size > freeOutput+maxRatio*body.size {
 			return nil, fmt.Errorf("the response expands more than %d times, %s", maxRatio, cannotScrub)
 		}
-		if errors.Is(err, io.EOF) {
+		if err == io.EOF { //nolint:errorlint // Only io.EOF itself ends a stream.
 			// Reading on brings in the trailers, or shows that the origin broke off.
 			if _, err = in.Peek(1); err == nil {
 				err = errors.New("the response goes on after its compressed data")
 			}
 		}
-		if err != nil && src.err != nil && !errors.Is(src.err, io.EOF) { //nolint:errorlint // Only io.EOF itself ends a stream.
+		if err != nil && src.err != nil && src.err != io.EOF { //nolint:errorlint // Only io.EOF itself ends a stream.
 			err = src.err
 		}
 		return room[:n], err

@@ -1,7 +1,6 @@
 package scrub
 
 import (
-	"errors"
 	"io"
 	"slices"
 )
@@ -80,7 +79,7 @@ func (p *pump) Read(room []byte) (int, error) {
 func (s *stream) reader(src io.Reader) io.Reader {
 	return &pump{next: func(room []byte) ([]byte, error) {
 		n, err := src.Read(room)
-		if errors.Is(err, io.EOF) {
+		if err == io.EOF {
 			return s.pushLast(room[:n]), err
 		}
 		return s.push(room[:n]), err
@@ -98,7 +97,7 @@ func (s *stream) piece(src io.Reader, room []byte, left *int64, last bool) ([]by
 	if *left -= int64(n); *left > 0 {
 		return s.push(room[:n]), unexpected(err)
 	}
-	if errors.Is(err, io.EOF) {
+	if err == io.EOF {
 		err = nil // The next header meets it again.
 	}
 	if last {
@@ -108,7 +107,7 @@ func (s *stream) piece(src io.Reader, room []byte, left *int64, last bool) ([]by
 }
 
 func unexpected(err error) error {
-	if errors.Is(err, io.EOF) {
+	if err == io.EOF { //nolint:errorlint // Only io.EOF itself ends a stream.
 		return io.ErrUnexpectedEOF
 	}
 	return err
