@@ -4,9 +4,11 @@ package vmm
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"net"
 	"net/http"
+	"os"
 	"path/filepath"
 	"strconv"
 
@@ -34,11 +36,17 @@ func (f Firecracker) Command(spec Spec) (Command, error) {
 	}
 	own := []string{"--api-sock", socketFile}
 	command := Command{
-		Folder:  filepath.Join(spec.Base, filepath.Base(program), spec.ID, "root"),
-		Devices: []string{kvmDevice, tunDevice},
+		Folder:   filepath.Join(spec.Base, filepath.Base(program), spec.ID, "root"),
+		Devices:  []string{kvmDevice, tunDevice},
+		Writable: []string{ScratchFile, memoryFile}, Files: map[string]string{},
+	}
+	if spec.Snapshot != "" {
+		for _, name := range []string{stateFile, memoryFile} {
+			command.Files[restored+name] = filepath.Join(spec.Snapshot, name)
+		}
 	}
 	if f.Jailer == "" {
-		command.Files = map[string]string{"firecracker": program}
+		command.Files["firecracker"] = program
 		command.Args = append([]string{"./firecracker", "--id", spec.ID}, own...)
 		return command, nil
 	}
@@ -55,6 +63,10 @@ func (f Firecracker) Command(spec Spec) (Command, error) {
 // which wants to own the process and has fixed waits.
 func (Firecracker) Boot(ctx context.Context, folder string, spec Spec) (Machine, error) {
 	m := connectFirecracker(folder)
+	if spec.Snapshot != "" {
+		body := &models.SnapshotLoadParams{SnapshotPath: new(restored + stateFile), MemFilePath: new(restored + memoryFile), ResumeVM: true}
+		return m, failure(m.api.LoadSnapshot(ops.NewLoadSnapshotParamsWithContext(ctx).WithBody(body)))
+	}
 	drive := func(name string, readOnly bool) func() error {
 		return func() error {
 			// Nothing on these disks outlives the machine, so no flush need reach the host's.
@@ -89,16 +101,22 @@ func (Firecracker) Boot(ctx context.Context, folder string, spec Spec) (Machine,
 	return m, nil
 }
 
-type firecrackerMachine struct{ api ops.ClientIface }
+// restored starts the names of the files that a machine goes on from, which it keeps mapped.
+const restored = "restored-"
+
+type firecrackerMachine struct {
+	api    ops.ClientIface
+	folder string
+}
 
 func connectFirecracker(folder string) firecrackerMachine {
 	transport := openapi.New(client.DefaultHost, client.DefaultBasePath, client.DefaultSchemes)
 	transport.Debug = false // It would obey the variable DEBUG.
 	transport.Transport = &http.Transport{
 		DisableKeepAlives: true,
-		DialContext:       func(ctx context.Context, _, _ string) (net.Conn, error) { return dialControl(ctx, folder) },
+		DialContext:       func(ctx context.Context, _, _ string) (net.Conn, error) { return dial(ctx, folder+"/"+socketFile) },
 	}
-	return firecrackerMachine{client.New(transport, strfmt.Default).Operations}
+	return firecrackerMachine{client.New(transport, strfmt.Default).Operations, folder}
 }
 
 func (m firecrackerMachine) Pause(ctx context.Context) error {
@@ -111,6 +129,17 @@ func (m firecrackerMachine) Resume(ctx context.Context) error {
 
 func (m firecrackerMachine) setState(ctx context.Context, state string) error {
 	return failure(m.api.PatchVM(ops.NewPatchVMParamsWithContext(ctx).WithBody(&models.VM{State: &state})))
+}
+
+// Save has Firecracker write into its own folder, which is all that it can reach.
+func (m firecrackerMachine) Save(ctx context.Context, dir string) error {
+	memory := filepath.Join(m.folder, memoryFile)
+	defer os.Truncate(memory, 0) //nolint:errcheck // The blocks go with the machine anyway.
+	body := &models.SnapshotCreateParams{SnapshotPath: new(stateFile), MemFilePath: new(memoryFile)}
+	if err := failure(m.api.CreateSnapshot(ops.NewCreateSnapshotParamsWithContext(ctx).WithBody(body))); err != nil {
+		return err
+	}
+	return errors.Join(Clone(filepath.Join(dir, stateFile), filepath.Join(m.folder, stateFile)), copyFile(filepath.Join(dir, memoryFile), memory, copySparse))
 }
 
 func failure[Answer any](_ Answer, err error) error {

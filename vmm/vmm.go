@@ -1,6 +1,6 @@
 //go:build linux
 
-// Package vmm starts and pauses virtual machines, on Firecracker or QEMU. It
+// Package vmm starts, pauses and stores virtual machines, on Firecracker or QEMU. It
 // knows nothing of policy.
 //
 // The caller owns the process, so that it can confine it: it asks a [Monitor]
@@ -23,6 +23,8 @@ const (
 	RootFile    = "root"    // a read-only disk
 	ScratchFile = "scratch" // a writable disk
 
+	stateFile  = "state"
+	memoryFile = "memory"
 	socketFile = "control"
 	tunDevice  = "/dev/net/tun"
 	kvmDevice  = "/dev/kvm"
@@ -40,6 +42,9 @@ type Spec struct {
 	Base string
 	// Owner is the user and group that a jailer changes to.
 	Owner int
+	// Snapshot is a folder that [Machine.Save] filled, from which to go on in place of a
+	// kernel. Its files must never change. The disks must be as they were then.
+	Snapshot string
 }
 
 // Command is how to start a monitor's process.
@@ -49,6 +54,8 @@ type Command struct {
 	Folder string
 	// Files maps further names in Folder to the host's files that must appear there.
 	Files map[string]string
+	// Writable names the files in Folder that must exist, on a disk and not in memory.
+	Writable []string
 	// Devices are those that it opens.
 	Devices []string
 	// Jailed says that it must start as root, and then confines itself.
@@ -67,15 +74,17 @@ type Monitor interface {
 type Machine interface {
 	Pause(context.Context) error
 	Resume(context.Context) error
+	// Save stores the memory and devices of a paused machine in the folder dir, but not its disks.
+	Save(ctx context.Context, dir string) error
 }
 
 // kernelArgs make a restart or a panic end the monitor.
 const kernelArgs = "console=ttyS0 quiet panic=-1 cryptomgr.notests"
 
-// dialControl waits for a process that has only just started to listen.
-func dialControl(ctx context.Context, folder string) (net.Conn, error) {
+// dial waits for a process that has only just started to listen.
+func dial(ctx context.Context, socket string) (net.Conn, error) {
 	for {
-		conn, err := new(net.Dialer).DialContext(ctx, "unix", folder+"/"+socketFile)
+		conn, err := new(net.Dialer).DialContext(ctx, "unix", socket)
 		if !errors.Is(err, fs.ErrNotExist) && !errors.Is(err, syscall.ECONNREFUSED) {
 			return conn, err
 		}

@@ -3,11 +3,12 @@ package cli
 import (
 	"github.com/spf13/cobra"
 
+	"postern/internal/cli/imagecmd"
 	"postern/internal/cli/run"
 	"postern/internal/cli/sandboxcmd"
 	"postern/internal/cli/setup"
 )
 
 func hostCommands() []*cobra.Command {
-	return []*cobra.Command{run.Command(), run.Proxy(), sandboxcmd.Command(), setup.Command(), setup.Doctor()}
+	return []*cobra.Command{run.Command(), run.Proxy(), sandboxcmd.Command(), imagecmd.Command(), setup.Command(), setup.Doctor()}
 }

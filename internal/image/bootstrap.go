@@ -22,7 +22,7 @@ var defaultPackages = []string{
 	"python-is-python3", "python3", "python3-pip", "python3-venv", "unzip", "xz-utils",
 }
 
-// Places in the tree that exist only while it is built. writeRoot drops them.
+// Places in the tree that exist only while it is built. editTree drops them.
 const (
 	hostSettingsFile = "etc/apt/apt.conf.d/90postern-host"
 	hostAuthFile     = "etc/apt/auth.conf.d/postern-host.conf"

@@ -70,8 +70,8 @@ func (o *Options) check() error {
 	if o.Name == "" {
 		o.Name = DefaultName
 	}
-	if !validName.MatchString(o.Name) {
-		return fmt.Errorf("%q cannot name an image: use up to 64 letters, digits, dots, dashes and underscores", o.Name)
+	if err := CheckName(o.Name); err != nil {
+		return err
 	}
 	for _, name := range o.Packages {
 		if !validPackage.MatchString(name) {
@@ -90,7 +90,9 @@ func buildIn(ctx context.Context, dir string, opts Options) error {
 	host := readHostApt(ctx)
 	say(opts.Progress, "building image %q: Debian %s from %s", opts.Name, host.suite, host.describe())
 	job := bootstrap{mode: mode, host: host, packages: opts.Packages, progress: opts.Progress}
-	err = job.run(ctx, func(tree io.Reader) error { return writeRoot(dir, tree, guestFiles(host)) })
+	err = job.run(ctx, func(tree io.Reader) error {
+		return writeDisk(dir, func(w io.Writer) error { return editTree(w, tree, guestFiles(host), filepath.Join(dir, kernelPackage)) })
+	})
 	if err != nil {
 		return err
 	}

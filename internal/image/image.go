@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"net/url"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -36,17 +37,33 @@ type Image struct {
 
 	KernelRelease string   // as uname -r prints it
 	Packages      []string // those asked for beyond the default set
+	Config        Config
 }
 
-var validName = regexp.MustCompile(`^[a-zA-Z0-9][a-zA-Z0-9._-]{0,63}$`)
+// Config holds a container image's ENV, USER and WORKDIR.
+type Config struct {
+	Env  []string `json:"env,omitempty"`
+	User string   `json:"user,omitempty"`
+	Dir  string   `json:"dir,omitempty"`
+}
 
-// Find returns the default image for "", the folder that a path with a slash
-// names, or else the image of that name in the cache. It hashes nothing.
+var validName = regexp.MustCompile(`^[a-zA-Z0-9][a-zA-Z0-9._:/@-]*$`)
+
+// CheckName takes a registry's reference as a name too.
+func CheckName(name string) error {
+	if !validName.MatchString(name) || len(url.PathEscape(name)) > 255 {
+		return fmt.Errorf("%.80q cannot name an image: use up to 200 letters, digits and . _ - : / @", name)
+	}
+	return nil
+}
+
+// Find returns the default image for "", the image of that name in the cache,
+// or else the folder at that path. It hashes nothing.
 func Find(name string) (Image, error) {
 	if name == "" {
 		name = DefaultName
 	}
-	if !validName.MatchString(name) {
+	if CheckName(name) != nil {
 		found, err := open(name)
 		if err != nil {
 			return Image{}, fmt.Errorf("%q is not an image folder (%w): run `postern setup` to build one", name, err)
@@ -62,17 +79,17 @@ func Find(name string) (Image, error) {
 	if err == nil {
 		return found, nil
 	}
-	command := "postern setup"
+	remedy := "`postern setup`"
 	if name != DefaultName {
-		command += " --name " + name
+		remedy = "`postern image pull " + name + "` or `postern setup --name " + name + "`"
 	}
 	if _, absent := os.Lstat(link); absent == nil {
-		return Image{}, fmt.Errorf("image %q cannot be used (%w): run `%s --force`", name, err, command)
+		return Image{}, fmt.Errorf("image %q cannot be used (%w): run %s", name, err, remedy)
 	}
 	if found, err := open(name); err == nil && name != DefaultName {
 		return found, nil
 	}
-	return Image{}, fmt.Errorf("there is no image %q in %s: run `%s`", name, cache, command)
+	return Image{}, fmt.Errorf("there is no image %q in %s: run %s", name, cache, remedy)
 }
 
 // open resolves links first, so that the paths stay on one build even if the
@@ -108,5 +125,6 @@ func open(dir string) (Image, error) {
 		RootFS:        filepath.Join(dir, rootFile),
 		KernelRelease: m.KernelRelease,
 		Packages:      m.Packages,
+		Config:        m.Config,
 	}, nil
 }

@@ -22,6 +22,8 @@ type manifest struct {
 	Suite         string            `json:"suite"`
 	KernelRelease string            `json:"kernel_release"`
 	Packages      []string          `json:"packages,omitempty"`
+	Source        string            `json:"source,omitempty"`
+	Config        Config            `json:"config,omitzero"`
 	Files         map[string]digest `json:"files"`
 }
 
@@ -70,6 +72,9 @@ func (m manifest) seal(dir string, modules []string) error {
 		}
 		m.Files[name] = d
 		fmt.Fprintf(id, "%s  %s\n", d.SHA256, name)
+	}
+	if config, _ := json.Marshal(m.Config); string(config) != "{}" {
+		id.Write(config)
 	}
 	m.ID = "sha256:" + hex.EncodeToString(id.Sum(nil))
 	data, err := json.MarshalIndent(m, "", "  ")

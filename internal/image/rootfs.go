@@ -12,8 +12,6 @@ import (
 	"slices"
 	"strings"
 	"time"
-
-	"github.com/Microsoft/hcsshim/ext4/tar2ext4"
 )
 
 const guestHostname = "postern"
@@ -46,34 +44,6 @@ func guestFiles(host hostApt) map[string]string {
 		files[hostSourcesFile] += s.line()
 	}
 	return files
-}
-
-// writeRoot turns the tree into dir's root disk and kernel package.
-func writeRoot(dir string, tree io.Reader, files map[string]string) error {
-	disk, err := os.Create(filepath.Join(dir, rootFile))
-	if err != nil {
-		return err
-	}
-	defer disk.Close()
-	reader, writer := io.Pipe()
-	converted := make(chan error)
-	go func() {
-		err := tar2ext4.ConvertTarToExt4(reader, disk)
-		if err == nil {
-			_, err = io.Copy(io.Discard, reader)
-		}
-		reader.CloseWithError(err)
-		converted <- err
-	}()
-	err = editTree(writer, tree, files, filepath.Join(dir, kernelPackage))
-	writer.CloseWithError(err)
-	if convertErr := <-converted; err == nil {
-		err = convertErr
-	}
-	if err != nil {
-		return fmt.Errorf("write the root disk: %w", err)
-	}
-	return disk.Close()
 }
 
 // editTree copies a tar stream with files put in, leftOut left out, and the

@@ -5,6 +5,7 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
+	"net/url"
 	"os"
 	"path/filepath"
 	"strings"
@@ -20,7 +21,7 @@ type store string
 func (s store) names() string           { return filepath.Join(string(s), "images") }
 func (s store) builds() string          { return filepath.Join(string(s), "builds") }
 func (s store) programs() string        { return filepath.Join(string(s), "bin") }
-func (s store) link(name string) string { return filepath.Join(s.names(), name) }
+func (s store) link(name string) string { return filepath.Join(s.names(), url.PathEscape(name)) }
 
 // lock admits one writer at a time, and calls waiting once if it must wait.
 func (s store) lock(ctx context.Context, waiting func()) (unlock func(), err error) {
@@ -64,7 +65,7 @@ func (s store) sweep() error {
 	}
 	named := map[string]bool{}
 	for _, link := range links {
-		if target, err := os.Readlink(s.link(link.Name())); err == nil {
+		if target, err := os.Readlink(filepath.Join(s.names(), link.Name())); err == nil {
 			named[filepath.Base(target)] = true
 		}
 	}

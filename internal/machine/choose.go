@@ -27,6 +27,7 @@ const probeTimeout = 20 * time.Second
 type candidate struct {
 	vmm, accel string
 	monitor    vmm.Monitor
+	program    string
 	// lack says why this host cannot use it.
 	lack error
 }
@@ -40,16 +41,16 @@ func candidates(config Config) []candidate {
 		noKVM := host.CheckKVM()
 		if config.VMM != QEMU {
 			monitor, err := findFirecracker()
-			all = append(all, candidate{Firecracker, KVM, monitor, firstError(noKVM, err)})
+			all = append(all, candidate{Firecracker, KVM, monitor, monitor.Program, firstError(noKVM, err)})
 		}
 		if config.VMM != Firecracker {
 			program, err := FindQEMU()
-			all = append(all, candidate{QEMU, KVM, vmm.QEMU{Program: program}, firstError(noKVM, err)})
+			all = append(all, candidate{QEMU, KVM, vmm.QEMU{Program: program}, program, firstError(noKVM, err)})
 		}
 	}
 	if config.Accel != KVM && config.VMM != Firecracker {
 		program, err := FindQEMU()
-		all = append(all, candidate{QEMU, TCG, vmm.QEMU{Program: program, Emulate: true}, err})
+		all = append(all, candidate{QEMU, TCG, vmm.QEMU{Program: program, Emulate: true}, program, err})
 	}
 	return all
 }
@@ -97,7 +98,7 @@ func bootVirtual(ctx context.Context, config Config, program string) (*Machine, 
 			continue
 		}
 		var m *Machine
-		if m, err = (virtual{config, program, found}).boot(ctx, c, timeout); err == nil {
+		if m, err = (virtual{config, program, found}).start(ctx, c, timeout); err == nil {
 			// Only now is it known that the fault was theirs, and not the image's.
 			for _, other := range failed {
 				other.rememberFailure()
@@ -129,10 +130,9 @@ func (c candidate) describe(info Info) string {
 }
 
 // A failure is remembered for a day, or until the host restarts.
-func (c candidate) failureNote() (path, hostBoot string) {
+func (c candidate) failureNote() (path, now string) {
 	cache, _ := dirs.Cache() // A boot has failed before this if there is none.
-	id, _ := os.ReadFile("/proc/sys/kernel/random/boot_id")
-	return filepath.Join(cache, "no-"+c.vmm+"-"+c.accel), string(id) + time.Now().Format(time.DateOnly)
+	return filepath.Join(cache, "no-"+c.vmm+"-"+c.accel), hostBoot() + time.Now().Format(time.DateOnly)
 }
 
 func (c candidate) failedBefore() bool {
@@ -144,4 +144,9 @@ func (c candidate) failedBefore() bool {
 func (c candidate) rememberFailure() {
 	path, now := c.failureNote()
 	_ = os.WriteFile(path, []byte(now), 0o644) // Otherwise the next run tries again.
+}
+
+func hostBoot() string {
+	id, _ := os.ReadFile("/proc/sys/kernel/random/boot_id")
+	return string(id)
 }

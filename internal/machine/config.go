@@ -7,6 +7,9 @@ import (
 	"slices"
 	"strings"
 
+	"postern/internal/host"
+	"postern/internal/image"
+
 	"github.com/dustin/go-humanize"
 )
 
@@ -51,6 +54,15 @@ type Config struct {
 	CPUs                   int
 	MemoryBytes, DiskBytes int64
 
+	// Snapshot is a folder that Save filled. It overrides all of the above but ID.
+	Snapshot string
+	// Cold starts the kernel, and neither uses nor makes a template.
+	Cold bool
+	// Folder holds templates and the blocks of disks. The default is the cache.
+	Folder string
+	// Cgroups, if set, gets a child for each virtual machine.
+	Cgroups host.Cgroups
+
 	// Hide lists the host's folders that None must not show.
 	Hide []string
 	// Notice receives lines for the user. It may be nil.
@@ -60,8 +72,12 @@ type Config struct {
 // Info says what was booted.
 type Info struct {
 	// Accel and Image are empty for None.
-	VMM, Accel, Image string
-	Jailed            bool
+	VMM, Accel, Image      string
+	Jailed                 bool
+	CPUs                   int
+	MemoryBytes, DiskBytes int64
+	// Defaults are the image's own.
+	Defaults image.Config
 }
 
 // Validate reports what is wrong with c, without looking at the host.

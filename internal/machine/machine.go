@@ -10,11 +10,13 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"os"
 	"sync/atomic"
 	"time"
 
 	"github.com/hashicorp/yamux"
 
+	"postern/internal/dirs"
 	"postern/internal/machine/keeper"
 	"postern/tap"
 )
@@ -37,6 +39,9 @@ type pauser interface {
 type Machine struct {
 	info      Info
 	workspace string
+	// root is the host's path of the read-only disk.
+	root   string
+	cgroup *os.File
 
 	keeper  *keeper.Keeper
 	network *tap.Network
@@ -63,6 +68,14 @@ func Boot(ctx context.Context, config Config) (*Machine, error) {
 	}
 	if config.VMM == None {
 		return bootNone(ctx, config, program)
+	}
+	if config.Folder == "" {
+		if config.Folder, err = dirs.Cache(); err != nil {
+			return nil, err
+		}
+	}
+	if config.Snapshot != "" {
+		return restore(ctx, config, program)
 	}
 	return bootVirtual(ctx, config, program)
 }
@@ -116,5 +129,13 @@ func (m *Machine) Close() error {
 	}
 	m.network.Close()
 	m.keeper.Close()
+	m.removeCgroup()
 	return nil
+}
+
+func (m *Machine) removeCgroup() {
+	if m.cgroup != nil {
+		m.cgroup.Close()
+		os.Remove(m.cgroup.Name())
+	}
 }

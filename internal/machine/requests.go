@@ -27,13 +27,15 @@ type Setup struct {
 	GitLogins []GitLogin
 	// User owns the files under "~/". The default is root.
 	User string
+	// Dirs are made for User, unless they exist or the machine is None.
+	Dirs []string
 }
 
 const maxMessage = 1 << 10
 
 // Prepare installs trust, files and logins. It never changes a file of the host.
 func (m *Machine) Prepare(ctx context.Context, setup Setup) error {
-	return m.call(ctx, wire.Request{Op: wire.Prepare, CA: setup.CA, Files: setup.Files, GitLogins: setup.GitLogins, User: setup.User}, nil)
+	return m.call(ctx, wire.Request{Op: wire.Prepare, CA: setup.CA, Files: setup.Files, GitLogins: setup.GitLogins, User: setup.User, Dirs: setup.Dirs}, nil)
 }
 
 // WorkspaceDir is the guest's folder that CopyIn fills and CopyOut reads.
@@ -56,6 +58,15 @@ func (m *Machine) CopyIn(ctx context.Context, user string, tar io.Reader) error 
 // CopyOut returns a tar of WorkspaceDir. The guest wrote it, so it may hold
 // anything and be of any length. A failure is an error from Read.
 func (m *Machine) CopyOut(ctx context.Context) (io.ReadCloser, error) {
+	return m.download(ctx, wire.CopyOut)
+}
+
+// Export is CopyOut for the whole disk. No process of the guest runs after it.
+func (m *Machine) Export(ctx context.Context) (io.ReadCloser, error) {
+	return m.download(ctx, wire.Export)
+}
+
+func (m *Machine) download(ctx context.Context, op wire.Op) (io.ReadCloser, error) {
 	if err := m.Err(); err != nil {
 		return nil, err
 	}
@@ -63,7 +74,7 @@ func (m *Machine) CopyOut(ctx context.Context) (io.ReadCloser, error) {
 	reader, writer := io.Pipe()
 	go func() {
 		defer cancel()
-		writer.CloseWithError(m.call(ctx, wire.Request{Op: wire.CopyOut}, writer))
+		writer.CloseWithError(m.call(ctx, wire.Request{Op: op}, writer))
 	}()
 	return download{reader, cancel}, nil
 }

@@ -4,16 +4,19 @@ package machine
 
 import (
 	"context"
+	"crypto/rand"
 	"encoding/binary"
 	"errors"
 	"fmt"
 	"io"
 	"net"
+	"net/netip"
 	"time"
 
 	"github.com/hashicorp/yamux"
 
 	"postern/internal/guest/wire"
+	"postern/tap"
 )
 
 const (
@@ -23,12 +26,39 @@ const (
 
 var errAgent = errors.New("the guest's agent broke the protocol")
 
-// connect takes the guest's first connection, which is the agent's because
-// nothing else has run yet. Any later one is the gateway's to judge.
+// callAgent tells a restored agent to dial again, until stop is called.
+func (m *Machine) callAgent() (stop func()) {
+	ctx, stop := context.WithCancel(m.life)
+	call := []byte(rand.Text()[:wire.WakeSize])
+	go func() {
+		for ; ctx.Err() == nil; time.Sleep(20 * time.Millisecond) {
+			_, _ = m.network.DNS.WriteToUDPAddrPort(call, netip.AddrPortFrom(tap.GuestAddr, wire.Port)) // The next one may get through.
+		}
+	}()
+	return stop
+}
+
+// acceptAgent takes the first connection to the agent's port. It is the
+// agent's, because no other process runs before the greeting.
+func (m *Machine) acceptAgent() (*net.TCPConn, error) {
+	defer context.AfterFunc(m.life, func() { m.network.TCP.Close() })()
+	for {
+		conn, err := m.network.TCP.AcceptTCP()
+		if err != nil || conn.LocalAddr().String() == netip.AddrPortFrom(tap.GatewayAddr, wire.Port).String() {
+			return conn, err
+		}
+		// A restored kernel has repeated a frozen process's attempt.
+		conn.Close()
+	}
+}
+
+func (m *Machine) greet() error {
+	return m.call(m.life, wire.Request{Op: wire.Hello, Time: time.Now(), Seed: []byte(rand.Text() + rand.Text())}, nil)
+}
+
+// connect attaches the agent. Any later connection is the gateway's to judge.
 func (m *Machine) connect() error {
-	detach := context.AfterFunc(m.life, func() { m.network.TCP.Close() })
-	conn, err := m.network.TCP.AcceptTCP()
-	detach()
+	conn, err := m.acceptAgent()
 	if err != nil {
 		return err
 	}
@@ -44,7 +74,7 @@ func (m *Machine) connect() error {
 	if err := conn.SetLinger(0); err != nil {
 		return err
 	}
-	return m.call(m.life, wire.Request{Op: wire.Hello, Time: time.Now()}, nil)
+	return m.greet()
 }
 
 func (m *Machine) attach(conn net.Conn) error {

@@ -11,6 +11,7 @@ import (
 	"path/filepath"
 	"time"
 
+	"postern/internal/host"
 	"postern/internal/machine/keeper"
 	"postern/tap"
 )
@@ -48,6 +49,9 @@ type launch struct {
 	plan      keeper.Plan
 	info      Info
 	workspace string
+	root      string
+	restored  bool
+	cgroups   host.Cgroups
 	timeout   time.Duration
 	// start sets the guest going once its namespaces exist.
 	start func(context.Context, *keeper.Keeper) (pauser, error)
@@ -57,11 +61,15 @@ func (l launch) boot(ctx context.Context) (*Machine, error) {
 	if err := context.Cause(ctx); err != nil {
 		return nil, err
 	}
-	m := &Machine{info: l.info, workspace: l.workspace}
+	m := &Machine{info: l.info, workspace: l.workspace, root: l.root}
 	m.life, m.stop = context.WithCancelCause(context.Background())
 	m.console = &console{halted: func() { m.stop(ErrStopped) }}
 	var err error
-	if m.keeper, err = keeper.Start(l.program, l.id, m.console); err != nil {
+	if m.cgroup, err = l.cgroups.New(l.id, l.info.CPUs, l.info.MemoryBytes); err != nil {
+		return nil, err
+	}
+	if m.keeper, err = keeper.Start(l.program, l.id, m.cgroup, m.console); err != nil {
+		m.removeCgroup()
 		return nil, err
 	}
 	context.AfterFunc(m.life, m.keeper.Kill)
@@ -93,6 +101,9 @@ func (l launch) bringUp(m *Machine) error {
 	m.network = network
 	if m.control, err = l.start(m.life, m.keeper); err != nil {
 		return err
+	}
+	if l.restored {
+		defer m.callAgent()()
 	}
 	return m.connect()
 }

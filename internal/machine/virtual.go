@@ -11,7 +11,6 @@ import (
 	"path/filepath"
 	"time"
 
-	"postern/internal/dirs"
 	"postern/internal/guest/boot"
 	"postern/internal/image"
 	"postern/internal/machine/keeper"
@@ -26,9 +25,10 @@ type virtual struct {
 	image   image.Image
 }
 
-func (v virtual) boot(ctx context.Context, c candidate, timeout time.Duration) (*Machine, error) {
+// boot restores the folder snapshot, or for "" starts the kernel.
+func (v virtual) boot(ctx context.Context, c candidate, snapshot string, timeout time.Duration) (*Machine, error) {
 	spec := vmm.Spec{
-		ID: cmp.Or(v.config.ID, "sandbox"), Tap: tap.Device, MAC: tap.GuestMAC, Base: keeper.Base,
+		ID: cmp.Or(v.config.ID, "sandbox"), Tap: tap.Device, MAC: tap.GuestMAC, Base: keeper.Base, Snapshot: snapshot,
 		CPUs: cmp.Or(v.config.CPUs, DefaultCPUs), MemoryBytes: cmp.Or(v.config.MemoryBytes, DefaultMemoryBytes),
 	}
 	if keeper.Privileged() {
@@ -38,24 +38,26 @@ func (v virtual) boot(ctx context.Context, c candidate, timeout time.Duration) (
 	if err != nil {
 		return nil, err
 	}
-	cache, err := dirs.Cache()
-	if err != nil {
+	if err := os.MkdirAll(v.config.Folder, 0o700); err != nil {
 		return nil, err
 	}
-	if err := os.MkdirAll(cache, 0o755); err != nil {
-		return nil, err
+	files := map[string]string{vmm.RootFile: v.image.RootFS}
+	if maps.Copy(files, command.Files); snapshot == "" {
+		files[vmm.KernelFile] = v.image.Kernel
 	}
-	files := map[string]string{vmm.KernelFile: v.image.Kernel, vmm.RootFile: v.image.RootFS}
-	maps.Copy(files, command.Files)
+	info := Info{
+		VMM: c.vmm, Accel: c.accel, Image: v.image.ID, Jailed: command.Jailed, Defaults: v.image.Config,
+		CPUs: spec.CPUs, MemoryBytes: spec.MemoryBytes, DiskBytes: cmp.Or(v.config.DiskBytes, DefaultDiskBytes),
+	}
 	return launch{
-		program: v.program, id: spec.ID, timeout: timeout, workspace: boot.Workspace,
-		info: Info{VMM: c.vmm, Accel: c.accel, Image: v.image.ID, Jailed: command.Jailed},
+		program: v.program, id: spec.ID, timeout: timeout, workspace: boot.Workspace, info: info,
+		root: v.image.RootFS, restored: snapshot != "", cgroups: v.config.Cgroups,
 		plan: keeper.Plan{VM: &keeper.VM{
 			Args: command.Args, Folder: command.Folder, Files: files, Devices: command.Devices,
-			Scratch: vmm.ScratchFile, ScratchDir: cache, Owner: spec.Owner, Jailer: command.Jailed,
+			Scratch: command.Writable, ScratchDir: v.config.Folder, Owner: spec.Owner, Jailer: command.Jailed,
 		}},
 		start: func(ctx context.Context, k *keeper.Keeper) (pauser, error) {
-			if err := v.furnish(ctx, k.Folder()); err != nil {
+			if err := v.furnish(ctx, k.Folder(), snapshot, info.DiskBytes); err != nil {
 				return nil, err
 			}
 			if err := k.Launch(); err != nil {
@@ -66,10 +68,12 @@ func (v virtual) boot(ctx context.Context, c candidate, timeout time.Duration) (
 	}.boot(ctx)
 }
 
-func (v virtual) furnish(ctx context.Context, folder string) error {
+func (v virtual) furnish(ctx context.Context, folder, snapshot string, diskBytes int64) error {
+	scratch := filepath.Join(folder, vmm.ScratchFile)
+	if snapshot != "" {
+		return vmm.Clone(scratch, filepath.Join(snapshot, vmm.ScratchFile))
+	}
 	formatted := make(chan error)
-	go func() {
-		formatted <- formatScratch(ctx, filepath.Join(folder, vmm.ScratchFile), cmp.Or(v.config.DiskBytes, DefaultDiskBytes))
-	}()
+	go func() { formatted <- formatScratch(ctx, scratch, diskBytes) }()
 	return errors.Join(writeInitrd(filepath.Join(folder, vmm.InitrdFile), v.program, v.image.Modules), <-formatted)
 }

@@ -19,6 +19,7 @@ import (
 	"github.com/hashicorp/yamux"
 	"golang.org/x/sys/unix"
 
+	"postern/internal/guest/envd"
 	"postern/internal/guest/wire"
 	"postern/tap"
 )
@@ -39,15 +40,19 @@ type System struct {
 	Shared bool
 	// OneUser says that only user 0 exists, as in an ordinary user's namespace.
 	OneUser bool
+	// Tasks is the cgroup of all processes but the agent. It is nil if Shared.
+	Tasks *os.File
 }
 
 // Agent serves one host.
 type Agent struct {
 	system   System
 	children *children
+	server   func() *envd.Server
 
-	mu  sync.Mutex // guards env, and keeps calls of system.Put apart
-	env []string   // what prepare adds to every command's environment
+	mu      sync.Mutex // guards env and changes, and keeps calls of system.Put apart
+	env     []string   // what prepare adds to every command's environment
+	changes []change
 }
 
 // OutliveSignals keeps a stray `kill 1` from ending the guest. It catches
@@ -60,34 +65,60 @@ func OutliveSignals() {
 func New(system System) (*Agent, error) {
 	unix.Umask(0o022)
 	a := &Agent{system: system, children: newChildren()}
+	a.server = sync.OnceValue(func() *envd.Server { return envd.Start(guest{a}) })
 	return a, errors.Join(a.setNames(), os.MkdirAll(system.Workspace, 0o755))
 }
 
-// Serve dials the host and serves it until the connection ends.
+// Serve dials the host and serves it until the connection ends. After a restore, it dials the new host.
 func (a *Agent) Serve() error {
-	conn, err := net.DialTCP("tcp4", nil, net.TCPAddrFromAddrPort(netip.AddrPortFrom(tap.GatewayAddr, wire.Port)))
-	if err != nil {
-		return fmt.Errorf("dial the host: %w", err)
-	}
-	session, err := yamux.Server(conn, wire.Multiplexing())
+	restored, err := wakeCalls()
 	if err != nil {
 		return err
 	}
 	for {
-		stream, err := session.Accept()
+		conn, err := net.DialTCP("tcp4", nil, net.TCPAddrFromAddrPort(netip.AddrPortFrom(tap.GatewayAddr, wire.Port)))
 		if err != nil {
-			return fmt.Errorf("the connection to the host ended: %w", err)
+			return fmt.Errorf("dial the host: %w", err)
 		}
-		go a.serveStream(stream)
+		session, err := yamux.Server(conn, wire.Multiplexing())
+		if err != nil {
+			return err
+		}
+		go func() {
+			for stream, err := session.Accept(); err == nil; stream, err = session.Accept() {
+				go a.serveStream(stream)
+			}
+		}()
+		select {
+		case <-restored:
+		case <-session.CloseChan():
+			// A restored guest may be reset by its new host before it is called.
+			select {
+			case <-restored:
+			case <-time.After(30 * time.Second):
+				return errors.New("the connection to the host ended")
+			}
+		}
+		_ = conn.SetLinger(0) // It may be closed.
+		session.Close()
 	}
 }
 
 func (a *Agent) serveStream(conn net.Conn) {
-	defer conn.Close()
 	stream := wire.NewStream(conn)
 	request, err := stream.ReceiveRequest()
-	if err == nil && request.Op == wire.Run {
+	if err == nil && request.Op == wire.Serve {
+		finish(stream, nil, nil)
+		a.server().Serve(conn)
+		return
+	}
+	defer conn.Close()
+	switch {
+	case err == nil && request.Op == wire.Run:
 		a.run(stream, request)
+		return
+	case err == nil && request.Op == wire.Dial:
+		relay(conn, stream, request.Port)
 		return
 	}
 	if err == nil {
@@ -100,7 +131,11 @@ func (a *Agent) serveStream(conn net.Conn) {
 func (a *Agent) perform(stream *wire.Stream, request wire.Request) error {
 	switch request.Op {
 	case wire.Hello:
-		return a.setClock(request.Time)
+		return a.greet(request)
+	case wire.Freeze:
+		return a.freeze()
+	case wire.Export:
+		return a.export(stream)
 	case wire.Prepare:
 		return a.prepare(request)
 	case wire.CopyIn:
@@ -118,12 +153,4 @@ func finish(stream *wire.Stream, result []byte, err error) {
 		kind, result = wire.Failed, []byte(err.Error())
 	}
 	_ = stream.Send(kind, result[:min(len(result), wire.MaxData)])
-}
-
-// setClock matters because a guest that lags would find new certificates not yet valid.
-func (a *Agent) setClock(now time.Time) error {
-	if a.system.Shared {
-		return nil
-	}
-	return unix.Settimeofday(new(unix.NsecToTimeval(now.UnixNano())))
 }

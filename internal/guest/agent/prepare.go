@@ -67,6 +67,13 @@ func (a *Agent) prepare(request wire.Request) error {
 	if err := a.putAll(owner, withCodename(request.Files)); err != nil {
 		return err
 	}
+	for _, dir := range request.Dirs {
+		if _, absent := os.Stat(dir); absent != nil && !a.system.Shared {
+			if err := errors.Join(os.MkdirAll(dir, 0o755), os.Chown(owner.owner(dir))); err != nil {
+				return err
+			}
+		}
+	}
 	existing, _ := os.ReadFile(gitConfig) // there may be none
 	files, err := gitFiles(existing, request.GitLogins)
 	if err != nil {
@@ -90,8 +97,10 @@ func (a *Agent) putAll(owner account, files []wire.File) error {
 	for _, file := range files {
 		var err error
 		if name, atHome := strings.CutPrefix(file.Path, "~/"); atHome {
+			a.noteChange(filepath.Join(owner.home, name), file.Data)
 			err = putAtHome(owner, name, file.Data)
 		} else if filepath.IsAbs(file.Path) {
+			a.noteChange(file.Path, file.Data)
 			err = a.system.Put(filepath.Clean(file.Path), file.Data)
 		} else {
 			err = errors.New("the path must start with / or ~/")

@@ -47,7 +47,7 @@ func (a *Agent) run(stream *wire.Stream, request wire.Request) {
 		}
 		return
 	}
-	drain := p.forwardOutput(stream)
+	drain := p.forwardOutput(stream.Send)
 	go func() {
 		status := <-p.exited
 		drain()
@@ -122,8 +122,7 @@ func (a *Agent) start(request wire.Request) (*process, error) {
 		return nil, err
 	}
 	defer files.closeTheirs()
-	attr := &syscall.ProcAttr{Dir: dir, Env: env, Files: files.descriptors(), Sys: user.processAttributes()}
-	attr.Sys.Setctty = request.Terminal
+	attr := &syscall.ProcAttr{Dir: dir, Env: env, Files: files.descriptors(), Sys: attributes(user, a.system.Tasks, request.Terminal)}
 	p := &process{stdio: files}
 	p.pid, p.exited, err = a.children.start(path, request.Args, attr)
 	if err != nil {

@@ -151,13 +151,13 @@ func (s *stdio) abandonInput() {
 
 // forwardOutput returns a function to call after the command's exit, which
 // returns when all that the command wrote has been sent.
-func (s *stdio) forwardOutput(stream *wire.Stream) (drain func()) {
+func (s *stdio) forwardOutput(send func(wire.Kind, []byte) error) (drain func()) {
 	var pumps sync.WaitGroup
 	for kind, file := range s.outputs {
 		pumps.Add(1)
 		go func() {
 			defer file.Close()
-			pump(stream, kind, file)
+			pump(send, kind, file)
 			pumps.Done()
 			// A server left in the background must not die of SIGPIPE.
 			_ = file.SetReadDeadline(time.Time{})
@@ -172,14 +172,14 @@ func (s *stdio) forwardOutput(stream *wire.Stream) (drain func()) {
 	}
 }
 
-func pump(stream *wire.Stream, kind wire.Kind, file *os.File) {
+func pump(send func(wire.Kind, []byte) error, kind wire.Kind, file *os.File) {
 	buffer := make([]byte, wire.MaxData)
 	for {
 		n, err := file.Read(buffer)
 		if errors.Is(err, os.ErrDeadlineExceeded) {
 			break
 		}
-		if err != nil || stream.Send(kind, buffer[:n]) != nil {
+		if err != nil || send(kind, buffer[:n]) != nil {
 			return
 		}
 	}
@@ -187,7 +187,7 @@ func pump(stream *wire.Stream, kind wire.Kind, file *os.File) {
 	for sent := 0; sent < maxBuffered; {
 		n := 0
 		withDescriptor(file, func(fd int) { n, _ = unix.Read(fd, buffer) })
-		if n <= 0 || stream.Send(kind, buffer[:n]) != nil {
+		if n <= 0 || send(kind, buffer[:n]) != nil {
 			return
 		}
 		sent += n

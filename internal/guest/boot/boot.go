@@ -5,12 +5,10 @@
 package boot
 
 import (
-	"encoding/binary"
 	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
-	"unsafe"
 
 	"golang.org/x/sys/unix"
 
@@ -48,7 +46,15 @@ func run() error {
 			return err
 		}
 	}
-	a, err := agent.New(agent.System{Put: put, Workspace: Workspace, Homes: "/home"})
+	const tasks = "/sys/fs/cgroup/tasks"
+	if err := os.Mkdir(tasks, 0o755); err != nil {
+		return err
+	}
+	cgroup, err := os.Open(tasks)
+	if err != nil {
+		return err
+	}
+	a, err := agent.New(agent.System{Tasks: cgroup, Put: put, Workspace: Workspace, Homes: "/home"})
 	if err != nil {
 		return err
 	}
@@ -61,17 +67,7 @@ func seedRandom() error {
 	if err != nil {
 		return err
 	}
-	device, err := os.OpenFile("/dev/urandom", os.O_WRONLY, 0)
-	if err != nil {
-		return err
-	}
-	defer device.Close()
-	info := binary.NativeEndian.AppendUint32(nil, uint32(8*len(seed)))
-	info = append(binary.NativeEndian.AppendUint32(info, uint32(len(seed))), seed...)
-	if _, _, errno := unix.Syscall(unix.SYS_IOCTL, device.Fd(), unix.RNDADDENTROPY, uintptr(unsafe.Pointer(&info[0]))); errno != 0 {
-		return fmt.Errorf("seed the random pool: %w", errno)
-	}
-	return os.Remove("/" + SeedFile)
+	return errors.Join(agent.Seed(seed), os.Remove("/"+SeedFile))
 }
 
 func loadModules() error {

@@ -87,6 +87,7 @@ func findDisks() (image, scratch string, err error) {
 
 func mountLate() error {
 	err := errors.Join(mountAll(kernelMounts), mountAll([]mount{
+		{"cgroup2", "/sys/fs/cgroup", "cgroup2", plain, ""},
 		{"devpts", "/dev/pts", "devpts", unix.MS_NOSUID, "gid=5,mode=620,ptmxmode=666"},
 		{"tmpfs", "/dev/shm", "tmpfs", plain, "mode=1777"},
 		{"tmpfs", "/run", "tmpfs", plain, "mode=755"},

@@ -21,10 +21,15 @@ import (
 )
 
 const (
-	// Version must be the same in postern and postern-guest.
+	// Version must be the same in postern and postern-guest. Snapshots hold an agent,
+	// so a release that changes it must still speak the earlier ones.
 	Version = "1"
 	// Port is what the agent dials at the gateway's address.
 	Port = 2
+	// WakeSize is the size of the datagram, to that port of the guest, that tells a restored agent to dial again.
+	WakeSize = 16
+	// UserHeader and DirHeader tell the agent's HTTP server who acts, and where relative paths start.
+	UserHeader, DirHeader = "Postern-User", "Postern-Dir"
 	// MaxData bounds every frame but a request.
 	MaxData = 32 << 10
 	// MaxRequest bounds a request.
@@ -63,6 +68,10 @@ const (
 	Run
 	CopyIn
 	CopyOut
+	Freeze // stop every process until the next Hello
+	Export
+	Dial  // after Done, the stream is a connection to Port
+	Serve // after Done, the stream is a connection to the agent's HTTP server
 )
 
 // Request opens a stream. Each Op uses some of the fields.
@@ -70,10 +79,13 @@ type Request struct {
 	Op   Op
 	User string
 	Time time.Time
+	Seed []byte
+	Port uint16
 
 	CA        []byte
 	Files     []File
 	GitLogins []GitLogin
+	Dirs      []string
 
 	Args, Env []string
 	Dir       string

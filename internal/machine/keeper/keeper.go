@@ -68,8 +68,8 @@ type Keeper struct {
 	orders *gob.Encoder
 }
 
-// Start runs program as a keeper. What it and its children print goes to console.
-func Start(program, id string, console io.Writer) (*Keeper, error) {
+// Start runs program as a keeper, in cgroup unless that is nil. What it and its children print goes to console.
+func Start(program, id string, cgroup *os.File, console io.Writer) (*Keeper, error) {
 	pair, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
 	if err != nil {
 		return nil, err
@@ -81,10 +81,13 @@ func Start(program, id string, console io.Writer) (*Keeper, error) {
 		return nil, err
 	}
 	cmd := exec.Command(program, Subcommand, wire.Version, id)
-	cmd.Env = []string{} // Postern's own environment holds secrets.
+	cmd.Env = []string{"GOMAXPROCS=1"} // Postern's own environment holds secrets.
 	cmd.Dir, cmd.Stdout, cmd.Stderr, cmd.ExtraFiles = "/", console, console, []*os.File{theirs}
 	// In a session of its own, it is out of reach of the terminal's Ctrl-C.
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true, Cloneflags: unix.CLONE_NEWPID | unix.CLONE_NEWNET | unix.CLONE_NEWNS | unix.CLONE_NEWIPC | unix.CLONE_NEWUTS}
+	if cgroup != nil {
+		cmd.SysProcAttr.UseCgroupFD, cmd.SysProcAttr.CgroupFD = true, int(cgroup.Fd())
+	}
 	if !Privileged() {
 		cmd.SysProcAttr.Cloneflags |= unix.CLONE_NEWUSER
 		cmd.SysProcAttr.UidMappings = []syscall.SysProcIDMap{{HostID: os.Geteuid(), Size: 1}}

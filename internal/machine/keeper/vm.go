@@ -9,6 +9,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"runtime"
+	"slices"
 	"syscall"
 
 	"golang.org/x/sys/unix"
@@ -26,9 +27,10 @@ type VM struct {
 	Folder string
 	// Files maps names in Folder to the host's files that appear there, read-only.
 	Files map[string]string
-	// Scratch names an empty file in Folder, whose blocks are in the file
-	// system of the host's folder ScratchDir but which has no name there.
-	Scratch, ScratchDir string
+	// Scratch names empty files in Folder, whose blocks are in the file
+	// system of the host's folder ScratchDir but which have no name there.
+	Scratch    []string
+	ScratchDir string
 	// Devices are those that the VMM opens.
 	Devices []string
 	// Owner is the user and group that the VMM runs as. It is 0 unless Privileged.
@@ -50,21 +52,24 @@ func (vm *VM) build(privileged bool) (tap.Sockets, string, error) {
 }
 
 func (vm *VM) furnish() error {
-	scratch, err := os.CreateTemp(vm.ScratchDir, "scratch-")
+	dir, err := pin(vm.ScratchDir)
 	if err != nil {
-		return fmt.Errorf("make the guest's disk: %w", err)
+		return err
 	}
-	defer scratch.Close()
-	// The name is needed only to mount the file. Once it is gone, the blocks
-	// are freed with the sandbox however that ends.
-	name, err := pin(vm.ScratchDir)
-	if err != nil {
-		return errors.Join(err, os.Remove(scratch.Name()))
+	defer dir.Close()
+	sources := map[string]*os.File{}
+	for _, name := range vm.Scratch {
+		if sources[name], err = os.CreateTemp(descriptorPath(dir), "scratch-"); err != nil {
+			return fmt.Errorf("make the guest's disk in %s: %w", vm.ScratchDir, err)
+		}
+		defer sources[name].Close()
+		// The name is needed only to mount the file. Once it is gone, the blocks
+		// are freed with the sandbox however that ends.
+		defer os.Remove(sources[name].Name())
+		if err := sources[name].Chown(vm.Owner, vm.Owner); err != nil {
+			return err
+		}
 	}
-	defer name.Close()
-	defer os.Remove(filepath.Join(descriptorPath(name), filepath.Base(scratch.Name())))
-
-	sources := map[string]*os.File{vm.Scratch: scratch}
 	for name, path := range vm.Files {
 		if sources[name], err = pin(path); err != nil {
 			return err
@@ -79,14 +84,14 @@ func (vm *VM) furnish() error {
 	}
 	for name, source := range sources {
 		target := filepath.Join(vm.Folder, name)
-		if err = bindFile(descriptorPath(source), target); err == nil && source != scratch {
+		if err = bindFile(descriptorPath(source), target); err == nil && !slices.Contains(vm.Scratch, name) {
 			err = makeReadOnly(target)
 		}
 		if err != nil {
 			return err
 		}
 	}
-	return errors.Join(os.Chown(vm.Folder, vm.Owner, vm.Owner), scratch.Chown(vm.Owner, vm.Owner))
+	return os.Chown(vm.Folder, vm.Owner, vm.Owner)
 }
 
 // lendDevices covers each device that only some users may open with a node

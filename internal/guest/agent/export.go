@@ -1,0 +1,114 @@
+//go:build linux
+
+package agent
+
+import (
+	"archive/tar"
+	"bufio"
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+
+	"postern/internal/guest/wire"
+)
+
+// A change is a file that the agent wrote for this sandbox alone. before is nil if it was new.
+type change struct {
+	path          string
+	before, after []byte
+}
+
+func (a *Agent) noteChange(path string, data []byte) {
+	if a.system.Shared {
+		return
+	}
+	before, _ := os.ReadFile(path)
+	a.changes = append(a.changes, change{path, before, data})
+}
+
+// export sends the root file system as a tar, after taking back what the task has left of the agent's changes.
+func (a *Agent) export(stream *wire.Stream) error {
+	if a.system.Shared {
+		return errors.New("--vmm none has no disk to save")
+	}
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	for _, c := range a.changes {
+		if now, _ := os.ReadFile(c.path); bytes.Equal(now, c.after) && c.before == nil {
+			os.Remove(c.path)
+		} else if bytes.Equal(now, c.after) {
+			_ = os.WriteFile(c.path, c.before, 0o644) // The host takes the CA out too.
+		}
+	}
+	out := bufio.NewWriterSize(stream, wire.MaxData)
+	e := exporter{archive: tar.NewWriter(out), links: map[[2]uint64]string{}}
+	if err := errors.Join(a.freeze(), filepath.WalkDir("/", e.add), e.archive.Close()); err != nil {
+		return fmt.Errorf("export the disk: %w", err)
+	}
+	return out.Flush()
+}
+
+type exporter struct {
+	archive *tar.Writer
+	// links maps each file that has several names to the first.
+	links map[[2]uint64]string
+}
+
+func (e exporter) add(path string, entry fs.DirEntry, err error) error {
+	if err != nil || path == "/" || entry.Type()&(fs.ModeSocket|fs.ModeDevice) != 0 {
+		return err
+	}
+	info, err := entry.Info()
+	if err != nil {
+		return err
+	}
+	target, _ := os.Readlink(path) // Most files are no link.
+	header, err := tar.FileInfoHeader(nameless{info}, target)
+	if err != nil {
+		return err
+	}
+	header.Name, header.Format = path[1:], tar.FormatPAX
+	const capabilities = "security.capability"
+	var value [64]byte
+	if n, err := unix.Lgetxattr(path, capabilities, value[:]); err == nil {
+		header.PAXRecords = map[string]string{"SCHILY.xattr." + capabilities: string(value[:n])}
+	}
+	if stat := info.Sys().(*syscall.Stat_t); stat.Nlink > 1 && header.Typeflag == tar.TypeReg {
+		if first, seen := e.links[[2]uint64{stat.Dev, stat.Ino}]; seen {
+			header.Typeflag, header.Linkname, header.Size = tar.TypeLink, first, 0
+		} else {
+			e.links[[2]uint64{stat.Dev, stat.Ino}] = header.Name
+		}
+	}
+	switch err := e.archive.WriteHeader(header); {
+	case err == nil && entry.IsDir() && isMounted(path):
+		return fs.SkipDir
+	case err != nil || header.Size == 0:
+		return err
+	}
+	file, err := os.Open(path)
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	_, err = io.CopyN(e.archive, file, header.Size)
+	return err
+}
+
+func isMounted(dir string) bool {
+	var system unix.Statfs_t
+	return unix.Statfs(dir, &system) != nil || system.Type != unix.OVERLAYFS_SUPER_MAGIC
+}
+
+// nameless spares a look-up of each file's owner.
+type nameless struct{ fs.FileInfo }
+
+func (nameless) Uname() (string, error) { return "", nil }
+func (nameless) Gname() (string, error) { return "", nil }

@@ -1,0 +1,78 @@
+//go:build linux
+
+package agent
+
+import (
+	"bytes"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"net"
+	"net/netip"
+	"os"
+	"path/filepath"
+	"time"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+
+	"postern/internal/guest/wire"
+	"postern/tap"
+)
+
+// Seed adds the host's random bytes to the kernel's pool, and has its generator use them at once.
+func Seed(seed []byte) error {
+	device, err := os.OpenFile("/dev/urandom", os.O_WRONLY, 0)
+	if err != nil {
+		return err
+	}
+	defer device.Close()
+	info := binary.NativeEndian.AppendUint32(nil, uint32(8*len(seed)))
+	info = append(binary.NativeEndian.AppendUint32(info, uint32(len(seed))), seed...)
+	if _, _, errno := unix.Syscall(unix.SYS_IOCTL, device.Fd(), unix.RNDADDENTROPY, uintptr(unsafe.Pointer(&info[0]))); errno != 0 {
+		return fmt.Errorf("seed the random pool: %w", errno)
+	}
+	return unix.IoctlSetInt(int(device.Fd()), unix.RNDRESEEDCRNG, 0)
+}
+
+// greet makes a guest that has booted or been restored one of its own, and only then lets its processes run.
+func (a *Agent) greet(hello wire.Request) error {
+	if a.system.Shared {
+		return nil
+	}
+	return errors.Join(unix.Settimeofday(new(unix.NsecToTimeval(hello.Time.UnixNano()))), Seed(hello.Seed), a.setFrozen("0"))
+}
+
+func (a *Agent) setFrozen(state string) error {
+	return os.WriteFile(filepath.Join(a.system.Tasks.Name(), "cgroup.freeze"), []byte(state), 0)
+}
+
+// freeze waits a while for the last process to stop. One that is stuck in the kernel stops on its way out.
+func (a *Agent) freeze() error {
+	err := a.setFrozen("1")
+	for deadline := time.Now().Add(5 * time.Second); err == nil && time.Now().Before(deadline); time.Sleep(time.Millisecond) {
+		if events, _ := os.ReadFile(filepath.Join(a.system.Tasks.Name(), "cgroup.events")); bytes.Contains(events, []byte("frozen 1")) {
+			break
+		}
+	}
+	return err
+}
+
+// wakeCalls reports each new host. A restored guest learns in no other way that its connection is dead.
+func wakeCalls() (<-chan struct{}, error) {
+	socket, err := net.ListenUDP("udp4", net.UDPAddrFromAddrPort(netip.AddrPortFrom(tap.GuestAddr, wire.Port)))
+	if err != nil {
+		return nil, err
+	}
+	calls := make(chan struct{})
+	go func() {
+		var call, last [wire.WakeSize]byte
+		for {
+			if _, from, err := socket.ReadFromUDPAddrPort(call[:]); err == nil && from.Addr() == tap.GatewayAddr && call != last {
+				last = call
+				calls <- struct{}{}
+			}
+		}
+	}()
+	return calls, nil
+}

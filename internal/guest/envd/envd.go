@@ -1,0 +1,104 @@
+//go:build linux
+
+// Package envd serves the E2B SDKs' calls about processes and files. It runs in
+// the guest, so that what they start lives through a pause or a fork.
+package envd
+
+import (
+	"encoding/json"
+	"io"
+	"net"
+	"net/http"
+	"sync"
+	"syscall"
+
+	"postern/internal/e2b"
+	"postern/internal/guest/wire"
+)
+
+// A Guest finds users and starts processes.
+type Guest interface {
+	User(name string) (User, error)
+	Start(request wire.Request, output func(wire.Kind, []byte) error) (*Process, error)
+}
+
+// A User is who a call acts as.
+type User struct {
+	Home     string
+	UID, GID int
+	Groups   []uint32
+}
+
+// A Process has started. Wait returns after its last output.
+type Process struct {
+	PID    int
+	Input  io.WriteCloser
+	Resize func(wire.Size)
+	Signal func(syscall.Signal)
+	Wait   func() syscall.WaitStatus
+}
+
+// A Server is a listener to which the agent hands connections.
+type Server struct {
+	guest Guest
+	conns chan net.Conn
+
+	mu    sync.Mutex // guards tasks
+	tasks map[int]*task
+}
+
+// Start returns a server that runs for as long as the guest.
+func Start(guest Guest) *Server {
+	s := &Server{guest: guest, conns: make(chan net.Conn), tasks: map[int]*task{}}
+	mux := http.NewServeMux()
+	mux.HandleFunc("GET /health", func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusNoContent) })
+	mux.HandleFunc("GET /files", s.download)
+	mux.HandleFunc("POST /files", s.upload)
+	for method, handler := range map[string]http.HandlerFunc{
+		"process.Process/Start": streaming(s.start), "process.Process/Connect": streaming(s.connect), "process.Process/StreamInput": s.streamInput,
+		"process.Process/List": unary(s.list), "process.Process/SendInput": s.about((*task).write), "process.Process/CloseStdin": s.about((*task).closeInput),
+		"process.Process/SendSignal": s.about((*task).signal), "process.Process/Update": s.about((*task).resize),
+		"filesystem.Filesystem/Stat": s.onFiles(stat), "filesystem.Filesystem/MakeDir": s.onFiles(makeDir), "filesystem.Filesystem/Move": s.onFiles(move),
+		"filesystem.Filesystem/ListDir": s.onFiles(listDir), "filesystem.Filesystem/Remove": s.onFiles(remove),
+	} {
+		mux.HandleFunc("POST /"+method, handler)
+	}
+	go http.Serve(listener(s.conns), mux) //nolint:errcheck // Its listener never fails.
+	return s
+}
+
+// Serve takes over conn.
+func (s *Server) Serve(conn net.Conn) { s.conns <- conn }
+
+type listener chan net.Conn
+
+func (l listener) Accept() (net.Conn, error) { return <-l, nil }
+func (listener) Close() error                { return nil }
+func (listener) Addr() net.Addr              { return &net.TCPAddr{} }
+
+func unary[Request, Response any](call func(*http.Request, Request) (Response, error)) http.HandlerFunc {
+	return func(w http.ResponseWriter, r *http.Request) {
+		var request Request
+		if err := json.NewDecoder(io.LimitReader(r.Body, e2b.MaxMessage)).Decode(&request); err != nil {
+			e2b.Reply(w, "", &e2b.Error{Code: e2b.InvalidArgument, Message: err.Error()})
+			return
+		}
+		response, err := call(r, request)
+		e2b.Reply(w, response, err)
+	}
+}
+
+func streaming[Request any](call func(http.ResponseWriter, *http.Request, Request) error) http.HandlerFunc {
+	return func(w http.ResponseWriter, r *http.Request) {
+		w.Header().Set("Content-Type", e2b.StreamType)
+		request, err := e2b.Receive[Request](r.Body)
+		if err == nil {
+			_, _ = io.Copy(io.Discard, r.Body) // Only then does net/http notice a caller that leaves.
+			err = call(w, r, request)
+		}
+		e2b.End(w, err)
+	}
+}
+
+// userName is the one that the host has settled on.
+func userName(r *http.Request) string { return r.Header.Get(wire.UserHeader) }

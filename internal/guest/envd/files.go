@@ -1,0 +1,159 @@
+//go:build linux
+
+package envd
+
+import (
+	"errors"
+	"io/fs"
+	"net/http"
+	"os"
+	"os/user"
+	"path/filepath"
+	"runtime"
+	"strconv"
+	"strings"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"postern/internal/e2b"
+	"postern/internal/guest/wire"
+)
+
+const maxListed = 100_000
+
+// asUser runs work with a user's own rights to files. It gives work the way from a caller's path to a whole one.
+func (s *Server) asUser(r *http.Request, work func(resolve func(string) string) error) error {
+	u, err := s.guest.User(userName(r))
+	if err != nil {
+		return &e2b.Error{Code: e2b.InvalidArgument, Message: err.Error()}
+	}
+	resolve := func(path string) string {
+		if rest, atHome := strings.CutPrefix(path+"/", "~/"); atHome {
+			return filepath.Join(u.Home, rest)
+		} else if filepath.IsAbs(path) {
+			return filepath.Clean(path)
+		} else if dir := r.Header.Get(wire.DirHeader); dir != "" {
+			return filepath.Join(dir, path)
+		}
+		return filepath.Join(u.Home, path)
+	}
+	if u.UID == 0 {
+		return work(resolve)
+	}
+	done := make(chan error)
+	go func() {
+		// These rights belong to a thread, which ends with this goroutine.
+		runtime.LockOSThread()
+		groups := make([]int, len(u.Groups))
+		for i, group := range u.Groups {
+			groups[i] = int(group)
+		}
+		if err := errors.Join(unix.Setgroups(groups), unix.Setfsgid(u.GID), unix.Setfsuid(u.UID)); err != nil {
+			done <- err
+			return
+		}
+		done <- work(resolve)
+	}()
+	return <-done
+}
+
+type fileCall struct {
+	Path, Source, Destination string
+	Depth                     int
+}
+
+type fileAnswer struct {
+	Entry   *entry   `json:"entry,omitempty"`
+	Entries []*entry `json:"entries,omitempty"`
+}
+
+type entry struct {
+	Name        string    `json:"name"`
+	Type        string    `json:"type"`
+	Path        string    `json:"path"`
+	Size        int64     `json:"size,string"`
+	Mode        uint32    `json:"mode"`
+	Permissions string    `json:"permissions"`
+	Owner       string    `json:"owner"`
+	Group       string    `json:"group"`
+	Modified    time.Time `json:"modifiedTime"`
+	Target      string    `json:"symlinkTarget,omitempty"`
+	IsSymlink   bool      `json:"isSymlink,omitempty"`
+}
+
+func (s *Server) onFiles(act func(fileCall) (fileAnswer, error)) http.HandlerFunc {
+	return unary(func(r *http.Request, call fileCall) (answer fileAnswer, err error) {
+		if call.Path+call.Source == "" && !strings.HasSuffix(r.URL.Path, "ListDir") {
+			return answer, &e2b.Error{Code: e2b.InvalidArgument, Message: "the path is empty"}
+		}
+		err = s.asUser(r, func(resolve func(string) string) (err error) {
+			answer, err = act(fileCall{resolve(call.Path), resolve(call.Source), resolve(call.Destination), call.Depth})
+			return err
+		})
+		return answer, err
+	})
+}
+
+func stat(call fileCall) (fileAnswer, error) {
+	info, err := os.Lstat(call.Path)
+	if err != nil {
+		return fileAnswer{}, err
+	}
+	owner := info.Sys().(*syscall.Stat_t)
+	e := &entry{
+		Name: info.Name(), Type: "FILE_TYPE_FILE", Path: call.Path, Size: info.Size(), Mode: uint32(info.Mode().Perm()), Permissions: info.Mode().String(),
+		Owner: strconv.Itoa(int(owner.Uid)), Group: strconv.Itoa(int(owner.Gid)), Modified: info.ModTime().UTC(), IsSymlink: info.Mode().Type() == fs.ModeSymlink,
+	}
+	if e.IsSymlink {
+		e.Target, _ = os.Readlink(call.Path) // It may be gone by now.
+	}
+	if followed, err := os.Stat(call.Path); err == nil && followed.IsDir() {
+		e.Type = "FILE_TYPE_DIRECTORY"
+	}
+	if account, err := user.LookupId(e.Owner); err == nil {
+		e.Owner = account.Username
+	}
+	if group, err := user.LookupGroupId(e.Group); err == nil {
+		e.Group = group.Name
+	}
+	return fileAnswer{Entry: e}, nil
+}
+
+func makeDir(call fileCall) (fileAnswer, error) {
+	if err := errors.Join(os.MkdirAll(filepath.Dir(call.Path), 0o755), os.Mkdir(call.Path, 0o755)); err != nil {
+		return fileAnswer{}, err
+	}
+	return stat(call)
+}
+
+func move(call fileCall) (fileAnswer, error) {
+	if err := errors.Join(os.MkdirAll(filepath.Dir(call.Destination), 0o755), os.Rename(call.Source, call.Destination)); err != nil {
+		return fileAnswer{}, err
+	}
+	return stat(fileCall{Path: call.Destination})
+}
+
+func remove(call fileCall) (fileAnswer, error) { return fileAnswer{}, os.RemoveAll(call.Path) }
+
+func listDir(call fileCall) (answer fileAnswer, err error) {
+	children, err := os.ReadDir(call.Path)
+	for _, child := range children {
+		path := filepath.Join(call.Path, child.Name())
+		if found, err := stat(fileCall{Path: path}); err == nil {
+			answer.Entries = append(answer.Entries, found.Entry)
+		}
+		if child.IsDir() && call.Depth > 1 {
+			below, err := listDir(fileCall{Path: path, Depth: call.Depth - 1})
+			if err != nil {
+				return answer, err
+			}
+			answer.Entries = append(answer.Entries, below.Entries...)
+		}
+		if len(answer.Entries) > maxListed {
+			return answer, &e2b.Error{Code: e2b.InvalidArgument, Message: "there are more than 100,000 entries: list less deeply"}
+		}
+	}
+	return answer, err
+}

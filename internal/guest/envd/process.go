@@ -1,0 +1,241 @@
+//go:build linux
+
+package envd
+
+import (
+	"bytes"
+	"cmp"
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"net/http"
+	"slices"
+	"strconv"
+	"sync"
+	"syscall"
+	"time"
+
+	"postern/internal/e2b"
+	"postern/internal/guest/wire"
+)
+
+const keepalive = 30 * time.Second
+
+// A task is a process, and those who watch it. Output that nobody watches is dropped.
+type task struct {
+	*Process
+	request e2b.Start
+	// ended is closed once end is set.
+	ended chan struct{}
+	end   e2b.Ended
+
+	mu       sync.Mutex // guards watchers
+	watchers []*watcher
+}
+
+type watcher struct {
+	output chan *e2b.Output
+	gone   chan struct{}
+}
+
+func (t *task) watch() *watcher {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	w := &watcher{make(chan *e2b.Output), make(chan struct{})}
+	t.watchers = append(t.watchers, w)
+	return w
+}
+
+func (t *task) publish(kind wire.Kind, data []byte) error {
+	output := &e2b.Output{}
+	switch data = bytes.Clone(data); {
+	case t.request.PTY != nil:
+		output.PTY = data
+	case kind == wire.Stderr:
+		output.Stderr = data
+	default:
+		output.Stdout = data
+	}
+	t.mu.Lock()
+	watchers := slices.Clone(t.watchers)
+	t.mu.Unlock()
+	for _, w := range watchers {
+		select {
+		case w.output <- output:
+		case <-w.gone:
+		}
+	}
+	return nil
+}
+
+func (s *Server) start(w http.ResponseWriter, r *http.Request, start e2b.Start) error {
+	config := start.Process
+	request := wire.Request{Args: append([]string{config.Cmd}, config.Args...), Env: start.Env, Dir: config.Cwd, User: userName(r), Terminal: start.PTY != nil}
+	for name, value := range config.Envs {
+		request.Env = append(request.Env, name+"="+value)
+	}
+	if start.PTY != nil {
+		request.Size = wire.Size{Rows: start.PTY.Size.Rows, Cols: start.PTY.Size.Cols}
+	}
+	t := &task{request: start, ended: make(chan struct{})}
+	first := t.watch()
+	var err error
+	if t.Process, err = s.guest.Start(request, t.publish); err != nil {
+		return &e2b.Error{Code: e2b.InvalidArgument, Message: fmt.Sprintf("cannot start %q: %v", config.Cmd, err)}
+	}
+	if start.PTY == nil && start.Stdin != nil && !*start.Stdin {
+		t.Input.Close()
+	}
+	s.mu.Lock()
+	s.tasks[t.PID] = t
+	s.mu.Unlock()
+	go s.await(t, r.Header.Get("Connect-Timeout-Ms"))
+	return t.report(w, r, first)
+}
+
+// await ends the process at the deadline of the call that started it, as E2B does.
+func (s *Server) await(t *task, timeout string) {
+	var timer *time.Timer
+	if ms, _ := strconv.ParseInt(timeout, 10, 40); ms > 0 {
+		timer = time.AfterFunc(time.Duration(ms)*time.Millisecond, func() { t.Signal(syscall.SIGKILL) })
+	}
+	status := t.Wait()
+	t.end = e2b.Ended{ExitCode: status.ExitStatus(), Exited: status.Exited(), Status: fmt.Sprint("exit status ", status.ExitStatus())}
+	if status.Signaled() {
+		t.end.Status = "signal: " + status.Signal().String()
+	}
+	if t.end.ExitCode != 0 {
+		t.end.Error = t.end.Status
+	}
+	if timer != nil && !timer.Stop() && status.Signaled() {
+		t.end.Status = e2b.DeadlineExceeded
+	}
+	s.mu.Lock()
+	delete(s.tasks, t.PID)
+	s.mu.Unlock()
+	close(t.ended)
+}
+
+func (t *task) report(w http.ResponseWriter, r *http.Request, own *watcher) error {
+	defer func() {
+		close(own.gone)
+		t.mu.Lock()
+		defer t.mu.Unlock()
+		t.watchers = slices.DeleteFunc(t.watchers, func(w *watcher) bool { return w == own })
+	}()
+	ticker := time.NewTicker(keepalive)
+	defer ticker.Stop()
+	for event := (e2b.Event{Start: &e2b.Started{PID: t.PID}}); ; {
+		if err := e2b.Send(w, e2b.Update{Event: event}); err != nil || event.End != nil {
+			return err
+		}
+		select {
+		case output := <-own.output:
+			event = e2b.Event{Data: output}
+		case <-ticker.C:
+			event = e2b.Event{Keepalive: &struct{}{}}
+		case <-t.ended:
+			if event = (e2b.Event{End: &t.end}); t.end.Status == e2b.DeadlineExceeded {
+				return &e2b.Error{Code: e2b.DeadlineExceeded, Message: "the command passed its timeout, and was killed"}
+			}
+		case <-r.Context().Done():
+			return r.Context().Err()
+		}
+	}
+}
+
+func (s *Server) find(call e2b.Call) (*task, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, t := range s.tasks {
+		if t.PID == call.Process.PID || call.Process.Tag != "" && t.request.Tag == call.Process.Tag {
+			return t, nil
+		}
+	}
+	return nil, &e2b.Error{Code: e2b.NotFound, Message: fmt.Sprintf("there is no process %s", cmp.Or(call.Process.Tag, strconv.Itoa(call.Process.PID)))}
+}
+
+func (s *Server) connect(w http.ResponseWriter, r *http.Request, call e2b.Call) error {
+	t, err := s.find(call)
+	if err != nil {
+		return err
+	}
+	return t.report(w, r, t.watch())
+}
+
+type listed struct {
+	Config e2b.Config `json:"config"`
+	PID    int        `json:"pid"`
+	Tag    string     `json:"tag,omitempty"`
+}
+
+func (s *Server) list(*http.Request, struct{}) (map[string][]listed, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	all := []listed{}
+	for _, pid := range slices.Sorted(maps.Keys(s.tasks)) {
+		all = append(all, listed{s.tasks[pid].request.Process, pid, s.tasks[pid].request.Tag})
+	}
+	return map[string][]listed{"processes": all}, nil
+}
+
+func (s *Server) about(act func(*task, e2b.Call) error) http.HandlerFunc {
+	return unary(func(_ *http.Request, call e2b.Call) (struct{}, error) {
+		t, err := s.find(call)
+		if err == nil {
+			err = act(t, call)
+		}
+		return struct{}{}, err
+	})
+}
+
+func (t *task) write(call e2b.Call) error {
+	if _, err := t.Input.Write(append(call.Input.Stdin, call.Input.PTY...)); err != nil {
+		return &e2b.Error{Code: e2b.InvalidArgument, Message: "the process's input is closed: start it with stdin on"}
+	}
+	return nil
+}
+
+func (t *task) closeInput(e2b.Call) error {
+	if t.request.PTY != nil {
+		return &e2b.Error{Code: e2b.InvalidArgument, Message: "a terminal cannot be closed: send Ctrl-D"}
+	}
+	t.Input.Close()
+	return nil
+}
+
+func (t *task) signal(call e2b.Call) error {
+	number, known := map[string]syscall.Signal{"SIGNAL_SIGTERM": syscall.SIGTERM, "SIGNAL_SIGKILL": syscall.SIGKILL}[call.Signal]
+	if !known {
+		return &e2b.Error{Code: e2b.Unimplemented, Message: "signals other than SIGTERM and SIGKILL are not supported"}
+	}
+	t.Signal(number)
+	return nil
+}
+
+func (t *task) resize(call e2b.Call) error {
+	if call.PTY == nil || t.request.PTY == nil {
+		return &e2b.Error{Code: e2b.InvalidArgument, Message: "only the size of a terminal can be updated"}
+	}
+	t.Resize(wire.Size{Rows: call.PTY.Size.Rows, Cols: call.PTY.Size.Cols})
+	return nil
+}
+
+func (s *Server) streamInput(w http.ResponseWriter, r *http.Request) {
+	var t *task
+	var err error
+	for err == nil {
+		var message struct{ Start, Data *e2b.Call }
+		if message, err = e2b.Receive[struct{ Start, Data *e2b.Call }](r.Body); message.Start != nil {
+			t, err = s.find(*message.Start)
+		} else if message.Data != nil && t != nil {
+			err = t.write(*message.Data)
+		}
+	}
+	w.Header().Set("Content-Type", e2b.StreamType)
+	if errors.Is(err, io.EOF) {
+		err = e2b.Send(w, struct{}{})
+	}
+	e2b.End(w, err)
+}

@@ -1,0 +1,95 @@
+//go:build linux
+
+package envd
+
+import (
+	"cmp"
+	"compress/gzip"
+	"errors"
+	"io"
+	"mime"
+	"net/http"
+	"os"
+	"path/filepath"
+	"strings"
+	"syscall"
+
+	"postern/internal/e2b"
+)
+
+func (s *Server) download(w http.ResponseWriter, r *http.Request) {
+	err := s.asUser(r, func(resolve func(string) string) error {
+		file, err := os.OpenFile(resolve(r.FormValue("path")), os.O_RDONLY|syscall.O_NONBLOCK, 0)
+		if err != nil {
+			return err
+		}
+		defer file.Close()
+		if info, err := file.Stat(); err != nil || !info.Mode().IsRegular() {
+			return &e2b.Error{Code: e2b.InvalidArgument, Message: file.Name() + " is not a regular file"}
+		}
+		w.Header().Set("Content-Type", "application/octet-stream")
+		if _, err := io.Copy(w, file); err != nil {
+			return http.ErrAbortHandler
+		}
+		return nil
+	})
+	if errors.Is(err, http.ErrAbortHandler) {
+		panic(err) // Half a file must not look whole.
+	} else if err != nil {
+		e2b.Reply(w, "", err)
+	}
+}
+
+type written struct {
+	Name string `json:"name"`
+	Type string `json:"type"`
+	Path string `json:"path"`
+}
+
+func (s *Server) upload(w http.ResponseWriter, r *http.Request) {
+	var all []written
+	err := s.asUser(r, func(resolve func(string) string) error {
+		return eachUpload(r, func(name string, content io.Reader) error {
+			if name == "" {
+				return &e2b.Error{Code: e2b.InvalidArgument, Message: "the file has no path"}
+			}
+			path := resolve(name)
+			all = append(all, written{filepath.Base(path), "file", path})
+			if err := os.MkdirAll(filepath.Dir(path), 0o755); err != nil {
+				return err
+			}
+			file, err := os.Create(path)
+			if err != nil {
+				return err
+			}
+			_, err = io.Copy(file, content)
+			return errors.Join(err, file.Close())
+		})
+	})
+	e2b.Reply(w, all, err)
+}
+
+func eachUpload(r *http.Request, store func(name string, content io.Reader) error) (err error) {
+	if r.Header.Get("Content-Encoding") == "gzip" {
+		if r.Body, err = gzip.NewReader(r.Body); err != nil {
+			return err
+		}
+	}
+	named := r.URL.Query().Get("path")
+	if !strings.HasPrefix(r.Header.Get("Content-Type"), "multipart/") {
+		return store(named, r.Body)
+	}
+	parts, err := r.MultipartReader()
+	for err == nil {
+		part, failure := parts.NextPart()
+		if failure == io.EOF { //nolint:errorlint // A wrapped one is a body that was cut short.
+			return nil
+		} else if failure != nil {
+			return failure
+		}
+		// FileName would drop the folders.
+		_, parameters, _ := mime.ParseMediaType(part.Header.Get("Content-Disposition"))
+		err = store(cmp.Or(named, parameters["filename"]), part)
+	}
+	return err
+}

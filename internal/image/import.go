@@ -1,0 +1,195 @@
+package image
+
+import (
+	"archive/tar"
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path"
+	"path/filepath"
+	"strings"
+
+	"github.com/Microsoft/hcsshim/ext4/tar2ext4"
+
+	"postern/internal/dirs"
+)
+
+// What an image may hold, whoever made it.
+const (
+	maxImageBytes   = 64 << 30
+	maxImageEntries = 2_000_000
+	maxNameBytes    = 256 << 20
+)
+
+// A Tree is a root file system as a tar stream, and what goes with it.
+type Tree struct {
+	Tar    io.Reader
+	Config Config
+	// Source says where it came from.
+	Source string
+	// Kernel is the image whose kernel it boots with.
+	Kernel Image
+	// Edit, if set, may change each regular file of up to a few megabytes.
+	Edit func(content []byte) []byte
+}
+
+// Add stores a tree under a name. Nothing is unpacked on the host, so no entry can reach it.
+func Add(ctx context.Context, name string, tree Tree) (Image, error) {
+	if err := CheckName(name); err != nil {
+		return Image{}, err
+	}
+	cache, err := dirs.Cache()
+	if err != nil {
+		return Image{}, err
+	}
+	s := store(cache)
+	unlock, err := s.lock(ctx, func() {})
+	if err != nil {
+		return Image{}, err
+	}
+	defer unlock()
+	dir, err := s.newBuild()
+	if err == nil {
+		err = tree.write(dir)
+	}
+	if err == nil {
+		err = s.publish(name, dir)
+	}
+	if err != nil {
+		os.RemoveAll(dir)
+		return Image{}, err
+	}
+	return open(dir)
+}
+
+func (t Tree) write(dir string) error {
+	base, err := readManifest(t.Kernel.Dir)
+	if err != nil {
+		return err
+	}
+	order, err := os.ReadFile(filepath.Join(t.Kernel.Modules, orderFile))
+	if err != nil {
+		return err
+	}
+	modules, shared := strings.Fields(string(order)), []string{kernelFile, modulesDir + "/" + orderFile}
+	for _, module := range modules {
+		shared = append(shared, modulesDir+"/"+module)
+	}
+	for _, name := range shared {
+		if err := linkOrCopy(filepath.Join(t.Kernel.Dir, name), filepath.Join(dir, name)); err != nil {
+			return err
+		}
+	}
+	if err := writeDisk(dir, t.clean); err != nil {
+		return err
+	}
+	return manifest{KernelRelease: base.KernelRelease, Config: t.Config, Source: t.Source}.seal(dir, modules)
+}
+
+func linkOrCopy(source, target string) error {
+	if os.Link(source, target) == nil {
+		return nil
+	}
+	file, err := os.Open(source)
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	return writeFile(target, file, 0o644)
+}
+
+// writeDisk turns the tar that fill writes into dir's root disk.
+func writeDisk(dir string, fill func(io.Writer) error) error {
+	disk, err := os.Create(filepath.Join(dir, rootFile))
+	if err != nil {
+		return err
+	}
+	defer disk.Close()
+	reader, writer := io.Pipe()
+	converted := make(chan error)
+	go func() {
+		err := tar2ext4.ConvertTarToExt4(reader, disk, tar2ext4.MaximumDiskSize(maxImageBytes))
+		if err == nil {
+			_, err = io.Copy(io.Discard, reader)
+		}
+		reader.CloseWithError(err)
+		converted <- err
+	}()
+	err = fill(writer)
+	writer.CloseWithError(err)
+	if convertErr := <-converted; err == nil {
+		err = convertErr
+	}
+	if err != nil {
+		return fmt.Errorf("write the root disk: %w", err)
+	}
+	return disk.Close()
+}
+
+func inside(name string) string { return strings.TrimPrefix(path.Clean("/"+name), "/") }
+
+// clean copies the tree within the limits. Hard links come last, since a lower layer may hold their target.
+func (t Tree) clean(w io.Writer) error {
+	in, out := tar.NewReader(t.Tar), tar.NewWriter(w)
+	var links []*tar.Header
+	var size, names int64
+	kinds := map[string]byte{}
+	for count := 1; ; count++ {
+		header, err := in.Next()
+		if errors.Is(err, io.EOF) {
+			break
+		} else if err != nil {
+			return err
+		}
+		header.Name, header.Format = inside(header.Name), tar.FormatPAX
+		size, names = size+min(header.Size, maxImageBytes+1), names+int64(len(header.Name)+len(header.Linkname))
+		for _, value := range header.PAXRecords {
+			names += int64(len(value))
+		}
+		switch {
+		case size > maxImageBytes || count > maxImageEntries || names > maxNameBytes:
+			return fmt.Errorf("an image holds at most %d GiB, %d entries and %d MiB of names", maxImageBytes>>30, maxImageEntries, maxNameBytes>>20)
+		case header.Name == "" || header.Typeflag == tar.TypeBlock || header.Typeflag == tar.TypeChar:
+		case header.Typeflag == tar.TypeLink:
+			links = append(links, &tar.Header{Typeflag: tar.TypeLink, Name: header.Name, Linkname: inside(header.Linkname)})
+		default:
+			kinds[header.Name] = header.Typeflag
+			if err := t.copyEntry(out, header, in); err != nil {
+				return err
+			}
+		}
+	}
+	for _, link := range links {
+		if kinds[link.Linkname] != tar.TypeReg {
+			return fmt.Errorf("%q is a hard link to %q, which is no file of the image", link.Name, link.Linkname)
+		}
+		if err := out.WriteHeader(link); err != nil {
+			return err
+		}
+	}
+	// The stream's own verdict, such as a wrong digest, comes after its last entry.
+	if _, err := io.Copy(io.Discard, io.LimitReader(t.Tar, 1<<20)); err != nil {
+		return err
+	}
+	return out.Close()
+}
+
+func (t Tree) copyEntry(out *tar.Writer, header *tar.Header, content io.Reader) error {
+	const maxEdited = 8 << 20
+	if t.Edit != nil && header.Typeflag == tar.TypeReg && header.Size <= maxEdited {
+		whole, err := io.ReadAll(content)
+		if err != nil {
+			return err
+		}
+		whole = t.Edit(whole)
+		header.Size, content = int64(len(whole)), bytes.NewReader(whole)
+	}
+	if err := out.WriteHeader(header); err != nil {
+		return err
+	}
+	_, err := io.Copy(out, content)
+	return err
+}

@@ -1,0 +1,122 @@
+//go:build linux
+
+package machine
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"time"
+
+	"postern/internal/guest/wire"
+	"postern/internal/image"
+	"postern/vmm"
+)
+
+const (
+	snapshotVersion = 1
+	snapshotFile    = "machine.json"
+	snapshotTimeout = 10 * time.Minute
+)
+
+// ErrNoSnapshots is the error of a machine that is not virtual.
+var ErrNoSnapshots = errors.New("snapshots and forks are not supported with --vmm none")
+
+// A snapshot is what a folder says about the machine that is stored in it.
+type snapshot struct {
+	Version int `json:"version"`
+	// Agent is the version of the protocol that the guest's agent speaks.
+	Agent       string       `json:"agent"`
+	VMM         string       `json:"vmm"`
+	Accel       string       `json:"accel"`
+	CPUs        int          `json:"cpus"`
+	MemoryBytes int64        `json:"memory_bytes"`
+	DiskBytes   int64        `json:"disk_bytes"`
+	Image       string       `json:"image"`
+	Defaults    image.Config `json:"defaults"`
+}
+
+func readSnapshot(dir string) (s snapshot, err error) {
+	content, err := os.ReadFile(filepath.Join(dir, snapshotFile))
+	if err == nil {
+		err = json.Unmarshal(content, &s)
+	}
+	if err == nil && (s.Version != snapshotVersion || s.Agent != wire.Version) {
+		err = fmt.Errorf("it has format %d and agent %s, which a newer Postern wrote: upgrade this one", s.Version, s.Agent)
+	}
+	if err != nil {
+		return s, fmt.Errorf("read the snapshot: %w", err)
+	}
+	return s, nil
+}
+
+// Save stores the guest, memory and disks, in the folder dir. The guest stays
+// paused, until Wake or Close. It calls still once nothing in the guest moves.
+func (m *Machine) Save(dir string, still func()) error {
+	if err := m.save(dir, still); err != nil {
+		return err
+	}
+	// A snapshot must outlive its image's name.
+	root := filepath.Join(dir, vmm.RootFile)
+	if os.Link(m.root, root) == nil {
+		return nil
+	}
+	return vmm.Clone(root, filepath.Join(m.keeper.Folder(), vmm.RootFile))
+}
+
+func (m *Machine) save(dir string, still func()) error {
+	virtual, ok := m.control.(vmm.Machine)
+	if !ok {
+		return ErrNoSnapshots
+	}
+	ctx, cancel := context.WithTimeout(m.life, snapshotTimeout)
+	defer cancel()
+	// Frozen processes stay so in each copy until it has its own time and randomness.
+	if err := m.call(ctx, wire.Request{Op: wire.Freeze}, nil); err != nil {
+		return err
+	}
+	if err := m.Pause(); err != nil {
+		return err
+	}
+	still()
+	if err := errors.Join(virtual.Save(ctx, dir), vmm.Clone(filepath.Join(dir, vmm.ScratchFile), filepath.Join(m.keeper.Folder(), vmm.ScratchFile))); err != nil {
+		return fmt.Errorf("store the snapshot: %w", err)
+	}
+	i := m.info
+	content, err := json.MarshalIndent(snapshot{snapshotVersion, wire.Version, i.VMM, i.Accel, i.CPUs, i.MemoryBytes, i.DiskBytes, i.Image, i.Defaults}, "", "  ")
+	if err != nil {
+		return err
+	}
+	return os.WriteFile(filepath.Join(dir, snapshotFile), append(content, '\n'), 0o644)
+}
+
+// Wake lets a guest go on after Save, whether or not that succeeded.
+func (m *Machine) Wake() error {
+	if m.paused.Load() {
+		if err := m.Resume(); err != nil {
+			return err
+		}
+	}
+	return m.greet()
+}
+
+// restore starts a copy of the machine in config.Snapshot.
+func restore(ctx context.Context, config Config, program string) (*Machine, error) {
+	stored, err := readSnapshot(config.Snapshot)
+	if err != nil {
+		return nil, err
+	}
+	config.VMM, config.Accel, config.CPUs, config.MemoryBytes, config.DiskBytes = stored.VMM, stored.Accel, stored.CPUs, stored.MemoryBytes, stored.DiskBytes
+	if err := config.Validate(); err != nil {
+		return nil, err
+	}
+	c := candidates(config)[0]
+	if c.lack != nil {
+		return nil, fmt.Errorf("the snapshot needs %s: %w", c, c.lack)
+	}
+	found := image.Image{ID: stored.Image, Config: stored.Defaults, RootFS: filepath.Join(config.Snapshot, vmm.RootFile)}
+	return virtual{config, program, found}.boot(ctx, c, config.Snapshot, bootTimeout)
+}
