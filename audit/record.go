@@ -31,6 +31,7 @@ const (
 	KindFile      Kind = "file"
 	KindGrant     Kind = "grant"
 	KindLifecycle Kind = "lifecycle"
+	KindIngress   Kind = "ingress"
 	KindEnd       Kind = "end"
 )
 
@@ -83,6 +84,9 @@ const (
 	Timeout Outcome = "timeout"
 	GaveUp  Outcome = "gave_up"
 	Alerted Outcome = "alert"
+	// A server's sandbox can also be killed, or go on in another stream.
+	Killed Outcome = "killed"
+	Paused Outcome = "paused"
 )
 
 // A Change says what became of a workspace file.
@@ -156,8 +160,11 @@ type Record struct {
 	Mode    string            `json:"mode,omitempty"`
 	Caller  string            `json:"caller,omitempty"`
 	Labels  map[string]string `json:"labels,omitempty"`
-	// Parent is the sandbox that this one was forked from.
-	Parent string `json:"parent,omitempty"`
+	// Metadata is an API caller's.
+	Metadata map[string]string `json:"metadata,omitempty"`
+	// Parent and ParentSeq name the record at which the guest was stored, for a fork or a resume.
+	Parent    string `json:"parent,omitempty"`
+	ParentSeq uint64 `json:"parent_seq,omitempty"`
 
 	// Decision is what was enforced.
 	Decision Answer `json:"decision,omitempty"`

@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"errors"
 	"net/netip"
+	"slices"
 	"sync"
 )
 
@@ -65,4 +66,11 @@ func (t *Table) Name(address netip.Addr) (string, bool) {
 		return "", false
 	}
 	return t.names[index], true
+}
+
+// Names returns every name. Asking a new table for them in turn gives each the same address.
+func (t *Table) Names() []string {
+	t.mu.RLock()
+	defer t.mu.RUnlock()
+	return slices.Clone(t.names)
 }

@@ -13,6 +13,7 @@ import (
 	"log"
 	"net"
 	"net/http"
+	"runtime/debug"
 	"sync"
 	"sync/atomic"
 
@@ -42,7 +43,9 @@ type Log interface {
 type Config struct {
 	// Sandbox is what policy sees as input.sandbox. The default phase is "task".
 	Sandbox policy.Sandbox
-	Policy  *policy.Policy
+	// State is a fresh one by default. Its phase goes before that of Sandbox.
+	State  *State
+	Policy *policy.Policy
 	// Guardrails must all allow too, in every mode.
 	Guardrails []*policy.Policy
 	// Observe lets through what Policy alone would refuse.
@@ -69,6 +72,8 @@ type Config struct {
 	OnAlert func(audit.Record)
 	// GiveUp is called when the guest gives up. It must not wait for Close.
 	GiveUp func(reason string)
+	// OnFault gets a panic in the gateway's own work, after which its network is cut.
+	OnFault func(error)
 }
 
 // A Gateway serves one sandbox, and shares nothing with any other.
@@ -106,7 +111,7 @@ type Gateway struct {
 
 var errClosed = errors.New("the sandbox has ended")
 
-// New returns a gateway with a fresh certificate authority. It stores the
+// New returns a gateway. It stores the
 // policies in the log, and writes no record until traffic arrives.
 func New(config Config) (*Gateway, error) {
 	if config.Policy == nil || config.Log == nil {
@@ -122,8 +127,14 @@ func New(config Config) (*Gateway, error) {
 			return nil, err
 		}
 	}
-	if g.authority, err = ca.New(config.Sandbox.ID); err != nil {
-		return nil, fmt.Errorf("making the sandbox's CA: %w", err)
+	if config.State == nil {
+		if g.config.State, err = NewState(config.Sandbox.ID); err != nil {
+			return nil, fmt.Errorf("making the sandbox's CA: %w", err)
+		}
+	}
+	g.resolver = &dns.Resolver{Table: dns.NewTable(g.limits.Names), Judge: g.judgeQuery}
+	if err := g.takeOver(g.config.State); err != nil {
+		return nil, err
 	}
 	if g.network, err = config.Upstream.network(false); err != nil {
 		return nil, err
@@ -133,11 +144,10 @@ func New(config Config) (*Gateway, error) {
 			return nil, err
 		}
 	}
-	config.Sandbox.Phase = cmp.Or(config.Sandbox.Phase, phaseTask)
+	config.Sandbox.Phase = cmp.Or(g.config.State.Phase, config.Sandbox.Phase, phaseTask)
 	g.rules.Store(newRules(config.Policy, config.Guardrails, config.Sandbox))
 	g.life, g.end = context.WithCancelCause(context.Background())
 	g.masks = newMasks(g.config.Credentials, config.Redact)
-	g.resolver = &dns.Resolver{Table: dns.NewTable(g.limits.Names), Judge: g.judgeQuery}
 	g.pools = &pools{network: g.network, roots: config.Upstream.Roots}
 	g.usage.maxHosts = g.limits.Names
 	g.connections, g.requests, g.judgedBodies = newSlots(g.limits.Connections), newSlots(g.limits.Requests), newSlots(maxJudgedBodies)
@@ -180,9 +190,25 @@ func (g *Gateway) spawn(work func()) bool {
 	}
 	go func() {
 		defer g.work.Done()
+		defer g.contain()
 		work()
 	}()
 	return true
+}
+
+// contain, when deferred, keeps a panic from ending the other sandboxes of this process.
+func (g *Gateway) contain() {
+	fault := recover()
+	if fault == http.ErrAbortHandler { //nolint:errorlint // net/http compares it so too.
+		panic(fault)
+	} else if fault == nil {
+		return
+	}
+	g.Cut()
+	err := errors.New(g.safeText(fmt.Sprintf("the gateway has a fault: %v\n%s", fault, debug.Stack())))
+	if g.notice(err.Error()); g.config.OnFault != nil {
+		g.config.OnFault(err)
+	}
 }
 
 // serveUntilClosed runs serve, and closes socket when the gateway closes.

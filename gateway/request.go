@@ -36,6 +36,7 @@ func (g *Gateway) serveHTTP(w http.ResponseWriter, r *http.Request) {
 		panic(http.ErrAbortHandler)
 	}
 	defer g.work.Done()
+	defer g.contain()
 	if g.connect(w, r, c) {
 		return
 	}

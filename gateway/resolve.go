@@ -20,6 +20,7 @@ func (g *Gateway) ServeDNS(conn *net.UDPConn) error {
 }
 
 func (g *Gateway) judgeQuery(_ context.Context, query dns.Query) dns.Ruling {
+	defer g.contain()
 	g.rulesMu.RLock()
 	defer g.rulesMu.RUnlock()
 	r := g.newRuling(policy.DNS, &policy.Input{Host: query.Host, Type: query.Type})

@@ -64,6 +64,32 @@ func (g *Gateway) SetPolicy(p *policy.Policy) error {
 	})
 }
 
+// SetGuardrails replaces the guardrails, as [Gateway.SetPolicy] does the policy.
+func (g *Gateway) SetGuardrails(guardrails []*policy.Policy) error {
+	for _, p := range guardrails {
+		if err := g.config.Log.StorePolicy(p.Digest(), p.Archive()); err != nil {
+			return err
+		}
+	}
+	return g.changeRules(func(old *rules) (*rules, *audit.Record, error) {
+		next := newRules(old.policy, guardrails, old.sandbox)
+		return next, &audit.Record{Kind: audit.KindPolicy, Policy: old.policy.Digest(), Guardrails: next.guardrailDigests}, nil
+	})
+}
+
+// Rules names what is in force: the policies by digest, and the phase.
+type Rules struct {
+	Policy     string   `json:"policy"`
+	Guardrails []string `json:"guardrails"`
+	Phase      string   `json:"phase"`
+}
+
+// Rules returns those in force now.
+func (g *Gateway) Rules() Rules {
+	r := g.rules.Load()
+	return Rules{r.policy.Digest(), append([]string{}, r.guardrailDigests...), r.sandbox.Phase}
+}
+
 // BeginTask moves from the phase "setup" to "task", as [Gateway.SetPolicy]
 // changes the policy. There is no way back.
 func (g *Gateway) BeginTask() error {

@@ -31,6 +31,8 @@ type Upstream struct {
 	Proxy *url.URL
 	// ProxyResolves sends names to Proxy, which must then guard addresses itself.
 	ProxyResolves bool
+	// IsOwnPort names further ports of this host that no service can open.
+	IsOwnPort func(port uint16) bool
 	// Dial opens connections to addresses that passed the guard, and to Proxy.
 	// The default is a [net.Dialer].
 	Dial func(ctx context.Context, network, address string) (net.Conn, error)
@@ -67,7 +69,7 @@ func ParseService(text string) (Service, error) {
 func (u Upstream) network(trusted bool) (*upstream.Network, error) {
 	config := upstream.Config{
 		Services: map[string]netip.AddrPort{}, InternalHosts: u.InternalHosts, InternalRanges: u.InternalRanges,
-		Trusted: trusted, Proxy: u.Proxy, ProxyResolves: u.ProxyResolves, Dial: u.Dial,
+		Trusted: trusted, Proxy: u.Proxy, ProxyResolves: u.ProxyResolves, Dial: u.Dial, IsOwnPort: u.IsOwnPort,
 	}
 	for _, service := range u.Services {
 		name := hostname.Join(service.Host, service.Port)

@@ -83,6 +83,10 @@ func (s Sources) read() (c *contents, skipped []string, err error) {
 		}
 		skipped = append(skipped, tree.Skipped...)
 	}
+	for i, text := range s.Modules {
+		name := fmt.Sprintf("module%d.rego", i+1)
+		c.Modules = append(c.Modules, module{Name: name, Text: text, path: name})
+	}
 	for _, file := range s.Data {
 		content, err := source.ReadFile(file)
 		if err == nil {

@@ -111,7 +111,7 @@ func (p *Policy) decide(ctx context.Context, kind Kind, input *ast.Term, allowed
 	}
 	d := Decision{Allow: allowedByFlags || kind == DNS}
 	switch rules := p.packages[kind]; {
-	case rules == nil && p.guardrail && kind != DNS:
+	case rules == nil && p.guardrail && kind != DNS && p.engine != nil:
 		d.Reasons = []string{fmt.Sprintf("the guardrail has no package postern.%s", kind)}
 	case rules != nil && len(rules.query) > 0:
 		session := p.engine.Start(ctx, input)

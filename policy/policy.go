@@ -6,7 +6,6 @@ import (
 	"context"
 	"crypto/sha256"
 	"encoding/hex"
-	"errors"
 	"fmt"
 	"slices"
 
@@ -21,6 +20,8 @@ import (
 type Sources struct {
 	// Paths are Rego files, folders and .tar.gz bundles.
 	Paths []string
+	// Modules are Rego texts that are already in memory.
+	Modules []string
 	// Data are JSON or YAML files, merged at the root of data.
 	Data []string
 	// Bundle is a .tar.gz bundle that is already in memory.
@@ -36,7 +37,7 @@ type Sources struct {
 	// Pinned has no effect on decisions, but the digest covers it.
 	Pinned map[string]string
 
-	// Guardrail marks a policy that must allow as well. It takes no flags.
+	// Guardrail marks a policy that must allow as well.
 	Guardrail bool
 }
 
@@ -58,9 +59,6 @@ var kinds = []Kind{HTTP, TCP, DNS}
 
 // Load reads, checks and compiles a policy. A fault in its files comes back as [Problems].
 func Load(ctx context.Context, sources Sources) (*Policy, error) {
-	if sources.Guardrail && len(sources.Allow)+len(sources.AllowTCP)+len(sources.Registries) > 0 {
-		return nil, errors.New("flags cannot add to a guardrail")
-	}
 	contents, skipped, err := sources.read()
 	if err != nil {
 		return nil, err

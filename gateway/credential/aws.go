@@ -27,7 +27,7 @@ type awsAccount struct {
 
 func (c *credential) openAWS(ctx context.Context, opts Options) error {
 	// Twenty upper-case characters, as clients expect of a key ID.
-	c.placeholders = []string{"POSTERN" + rand.Text()[:13], newPlaceholder()}
+	c.setPlaceholders(opts, "POSTERN"+rand.Text()[:13], newPlaceholder())
 	c.guestEnv = []string{"AWS_ACCESS_KEY_ID=" + c.placeholders[0], "AWS_SECRET_ACCESS_KEY=" + c.placeholders[1]}
 	read, err := c.openAWSSources(ctx, opts)
 	if err != nil {

@@ -16,7 +16,7 @@ import (
 func openCredential(ctx context.Context, name string, spec Spec, opts Options) (*credential, error) {
 	c := &credential{name: name, spec: spec, current: map[string]secret.Value{}}
 	if spec.Env != "" {
-		c.placeholders = []string{spec.PlaceholderPrefix + newPlaceholder()}
+		c.setPlaceholders(opts, spec.PlaceholderPrefix+newPlaceholder())
 		c.guestEnv = []string{spec.Env + "=" + c.placeholders[0]}
 	}
 	open := c.openValue
@@ -34,6 +34,12 @@ func openCredential(ctx context.Context, name string, spec Spec, opts Options) (
 		return nil, c.failure(err)
 	}
 	return c, nil
+}
+
+func (c *credential) setPlaceholders(opts Options, fresh ...string) {
+	if c.placeholders = opts.Placeholders[c.name]; len(c.placeholders) != len(fresh) {
+		c.placeholders = fresh
+	}
 }
 
 // newPlaceholder returns 40 characters that no escaping changes.

@@ -28,6 +28,8 @@ type Options struct {
 	// Given holds secrets that the caller has read itself, under the text that
 	// a Spec has as its From.
 	Given map[string]string
+	// Placeholders are those of an earlier Set, for a guest that still holds them.
+	Placeholders map[string][]string
 }
 
 // A Set holds the credentials of one sandbox. It is safe for concurrent use,
@@ -77,6 +79,15 @@ func (s *Set) GuestEnv() (env []string) {
 		env = append(env, c.guestEnv...)
 	}
 	return env
+}
+
+// Placeholders returns each credential's, for [Options].
+func (s *Set) Placeholders() map[string][]string {
+	all := map[string][]string{}
+	for _, c := range s.credentials {
+		all[c.name] = slices.Clone(c.placeholders)
+	}
+	return all
 }
 
 // A GitLogin is what the guest's git offers when an origin asks who it is.

@@ -43,7 +43,7 @@ func (g *Gate) Check(r *http.Request, origin string) (*Pass, error) {
 		return nil, g.explain(address)
 	}
 	pass.gate, pass.url = g, address
-	pass.hashes, err = g.locks.check(pass.Fact)
+	pass.hashes, err = g.checkLocks(pass.Fact)
 	return pass, err
 }
 

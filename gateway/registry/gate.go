@@ -6,6 +6,7 @@ package registry
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"net/http"
 	"net/url"
@@ -14,6 +15,7 @@ import (
 
 	"postern/dns/hostname"
 	"postern/gateway/registry/internal/client"
+	"postern/gateway/registry/internal/lockfile"
 	"postern/gateway/registry/internal/protocol"
 	"postern/policy"
 )
@@ -21,8 +23,9 @@ import (
 // A Gate serves one sandbox. A nil Gate covers no host, and all its methods work.
 type Gate struct {
 	registries []*registry
-	locks      locks
-	named      *named
+	// A request must pass both: the operator's, and a caller's.
+	locks, narrower locks
+	named           *named
 }
 
 // A registry is a Spec with its URL known.
@@ -87,6 +90,33 @@ func Open(specs []Spec, lockPaths []string) (*Gate, error) {
 		}
 	}
 	return g, nil
+}
+
+// Narrow returns a gate for another sandbox, which has learned nothing from
+// this one. The lockfiles with these contents narrow it further, and name no URL.
+func (g *Gate) Narrow(lockfiles []string) (*Gate, error) {
+	if g == nil && len(lockfiles) == 0 {
+		return nil, nil
+	} else if g == nil {
+		return nil, errors.New("a lockfile narrows a registry, and this profile has none")
+	}
+	narrowed := &Gate{registries: g.registries, locks: g.locks, named: newNamed()}
+	narrowed.named.locked = g.named.locked
+	for i, content := range lockfiles {
+		lock, err := lockfile.Parse([]byte(content))
+		if err == nil && len(g.ofKind(lock.Ecosystem)) == 0 {
+			err = fmt.Errorf("this profile has no %s registry", lock.Ecosystem)
+		}
+		if err != nil {
+			return nil, fmt.Errorf("lockfile %d: %w", i+1, err)
+		}
+		narrowed.narrower.add(lock)
+	}
+	return narrowed, nil
+}
+
+func (g *Gate) ofKind(kind string) []*registry {
+	return slices.DeleteFunc(slices.Clone(g.registries), func(r *registry) bool { return r.protocol.Name != kind })
 }
 
 func newRegistry(spec Spec, address string) (*registry, error) {

@@ -149,7 +149,7 @@ func (p *Pass) learn(value string) {
 	if found == nil || found.Name != fact.Name || found.Operation != protocol.Download || strings.Contains(address.Path, ":/") {
 		return
 	}
-	if _, err := p.gate.locks.check(found); err == nil {
+	if _, err := p.gate.checkLocks(found); err == nil {
 		n.add(p.registry, address, *found)
 	}
 }

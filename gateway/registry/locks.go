@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"net/url"
 	"regexp"
-	"slices"
 	"strings"
 
 	"postern/gateway/registry/internal/lockfile"
@@ -43,11 +42,20 @@ func (g *Gate) addLock(path string) error {
 	if err != nil {
 		return err
 	}
-	registries := slices.DeleteFunc(slices.Clone(g.registries), func(r *registry) bool { return r.protocol.Name != lock.Ecosystem })
+	registries := g.ofKind(lock.Ecosystem)
 	if len(registries) == 0 {
 		return fmt.Errorf("%s narrows a registry, but there is none of its kind: add --registry %s", path, lock.Ecosystem)
 	}
-	l := &g.locks
+	g.locks.add(lock)
+	for _, p := range lock.Packages {
+		for _, text := range p.URLs {
+			g.named.lock(registries, text, policy.Registry{Ecosystem: lock.Ecosystem, Operation: protocol.Download, Name: p.Name, Version: p.Version})
+		}
+	}
+	return nil
+}
+
+func (l *locks) add(lock lockfile.Lock) {
 	if l.pins == nil {
 		l.pins, l.files = map[pinKey]*pin{}, map[string]string{}
 	}
@@ -57,11 +65,17 @@ func (g *Gate) addLock(path string) error {
 		pinned := cmp.Or(l.pins[at], &pin{})
 		pinned.hashes, pinned.downloadable = append(pinned.hashes, p.Hashes...), pinned.downloadable || !p.MetadataOnly
 		l.pins[pinKey{lock.Ecosystem, p.Name, ""}], l.pins[at] = &pin{}, pinned
-		for _, text := range p.URLs {
-			g.named.lock(registries, text, policy.Registry{Ecosystem: lock.Ecosystem, Operation: protocol.Download, Name: p.Name, Version: p.Version})
-		}
 	}
-	return nil
+}
+
+// checkLocks returns the hashes that a download may have. The operator's go before a caller's.
+func (g *Gate) checkLocks(fact *policy.Registry) ([]string, error) {
+	hashes, err := g.locks.check(fact)
+	theirs, refusal := g.narrower.check(fact)
+	if hashes == nil {
+		hashes = theirs
+	}
+	return hashes, cmp.Or(err, refusal)
 }
 
 // lock names a URL that a lockfile holds. A task may have written that file, so
@@ -80,7 +94,6 @@ func (n *named) lock(registries []*registry, text string, fact policy.Registry) 
 
 var packageFile = regexp.MustCompile(`^(?:/[^/:]+)+(?:\.(?:tgz|whl|tar\.gz|tar\.bz2|zip)|/[0-9a-f]{40,64})$`)
 
-// check returns the hashes that a download may have.
 func (l locks) check(fact *policy.Registry) ([]string, error) {
 	if l.pins[pinKey{ecosystem: fact.Ecosystem}] == nil {
 		return nil, nil

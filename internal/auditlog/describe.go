@@ -109,7 +109,10 @@ func describeOther(r *audit.Record) string {
 	}
 	switch r.Kind {
 	case audit.KindStart:
-		return strings.TrimSpace(fmt.Sprintf("%s, mode %s, policy %.19s, by %s %s", cmp.Or(r.VMM, "no machine"), r.Mode, r.Policy, r.Caller, LabelText(r.Labels)))
+		if r.Parent != "" {
+			detail = fmt.Sprintf(", from record %d of %s", r.ParentSeq, r.Parent)
+		}
+		return strings.TrimSpace(fmt.Sprintf("%s, mode %s, policy %.19s, by %s%s %s", cmp.Or(r.VMM, "no machine"), r.Mode, r.Policy, r.Caller, detail, LabelText(r.Labels)))
 	case audit.KindEnd:
 		if r.Exit != nil {
 			return fmt.Sprintf("%s, status %d%s", r.Outcome, *r.Exit, detail)
@@ -124,6 +127,8 @@ func describeOther(r *audit.Record) string {
 		return fmt.Sprintf("%.19s is now in force", r.Policy)
 	case audit.KindGrant:
 		return strings.TrimSpace(fmt.Sprintf("%s %s %s", r.Action, hostname.Join(r.Host, r.Port), r.Who)) + detail + reference(r)
+	case audit.KindIngress:
+		return fmt.Sprintf("%s to port %d%s", r.Address, r.Port, reference(r))
 	case audit.KindLimit:
 		return fmt.Sprintf("%s, %s", r.Limit, Count(r.Count, "refusal"))
 	case audit.KindFile:

@@ -114,7 +114,7 @@ func (z *Summarizer) Add(r *audit.Record) {
 		s.TokensIn, s.TokensOut = s.TokensIn+r.TokensIn, s.TokensOut+r.TokensOut
 		countEach(s.ToolCalls, r.Tools...)
 	case audit.KindStart:
-		s.VMM, s.Mode = r.VMM, r.Mode
+		s.VMM, s.Mode, s.Outcome, s.Exit, s.Reason = r.VMM, r.Mode, Unfinished, nil, ""
 		maps.Copy(s.Labels, r.Labels)
 	case audit.KindEnd:
 		s.Outcome, s.Exit, s.Reason = r.Outcome, r.Exit, strings.Join(r.Reasons, "; ")+r.Error

@@ -84,7 +84,14 @@ func (d *Detector) key(parts ...string) uint64 {
 	return maphash.String(d.seed, strings.Join(parts, "\x00"))
 }
 
+// identity is the same for a sandbox's streams before and after a pause, ID and ID_2.
+func identity(stream string) string {
+	sandbox, _, _ := strings.Cut(stream, "_")
+	return sandbox
+}
+
 func (d *Detector) wrote(sandbox string, parts ...string) {
+	sandbox = identity(sandbox)
 	key := d.key(parts...)
 	if last, _ := d.written.Get(key); last[0] != sandbox {
 		d.written.Add(key, authors{sandbox, last[0]})
@@ -93,7 +100,7 @@ func (d *Detector) wrote(sandbox string, parts ...string) {
 
 func (d *Detector) otherAuthor(reader string, parts ...string) string {
 	last, _ := d.written.Get(d.key(parts...))
-	if last[0] == reader {
+	if last[0] == identity(reader) {
 		return last[1]
 	}
 	return last[0]

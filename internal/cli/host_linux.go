@@ -10,5 +10,5 @@ import (
 )
 
 func hostCommands() []*cobra.Command {
-	return []*cobra.Command{run.Command(), run.Proxy(), sandboxcmd.Command(), imagecmd.Command(), setup.Command(), setup.Doctor()}
+	return []*cobra.Command{run.Command(), run.Proxy(), run.Serve(), sandboxcmd.Command(), imagecmd.Command(), setup.Command(), setup.Doctor()}
 }

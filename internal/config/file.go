@@ -2,6 +2,7 @@ package config
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -72,20 +73,40 @@ func (o *Options) readYAML(content []byte, given *pflag.FlagSet) error {
 		return err
 	}
 	o.Credentials.Dir = dir
-	keys := keys{
-		"credentials": func(node *yaml.Node) error { return o.readCredentials(node, content) },
-		"internal":    scalars(setter{set: o.Network.addInternal, repeated: true}),
-		"redact":      scalars(many(&o.Audit.Redact, parseText)),
-		"limits":      o.limitKeys().read,
+	file, badCredential := decodeCredentials(content)
+	var profiles *yaml.Node
+	top := o.keys(given, forAll, file)
+	top["keys"], top["profiles"] = o.readKeys, func(node *yaml.Node) error {
+		profiles = node
+		return nil
+	}
+	// Other faults come first: their messages are better.
+	if err = top.read(document.Content[0]); err == nil && profiles != nil {
+		err = o.readProfiles(profiles, file)
+	}
+	return cmp.Or(err, badCredential)
+}
+
+// keys returns those of the given commands.
+func (o *Options) keys(given *pflag.FlagSet, of Command, file credentialFile) keys {
+	all := keys{
+		"credentials": func(*yaml.Node) error {
+			o.Credentials.Named = file.Credentials
+			return nil
+		},
+		"internal": scalars(setter{set: o.Network.addInternal, repeated: true}),
+		"redact":   scalars(many(&o.Audit.Redact, parseText)),
+		"limits":   o.limitKeys().read,
 	}
 	for _, g := range o.groups() {
 		for _, s := range g.settings {
-			keys[s.name] = scalars(s.fromFile(dir, given))
+			if s.of&of != 0 && s.name != "config" {
+				all[s.name] = scalars(s.fromFile(o.Credentials.Dir, given))
+			}
 		}
 	}
-	keys["registry"] = o.readRegistries
-	delete(keys, "config")
-	return keys.read(document.Content[0])
+	all["registry"] = o.readRegistries
+	return all
 }
 
 // fromFile returns the value as a config file in dir sets it.
@@ -127,10 +148,10 @@ func (k keys) read(node *yaml.Node) error {
 	seen := map[string]bool{}
 	for i := 0; i < len(node.Content); i += 2 {
 		key, value := node.Content[i], dealias(node.Content[i+1])
-		name := strings.ReplaceAll(strings.ToLower(key.Value), "_", "-")
+		name := strings.ReplaceAll(key.Value, "_", "-")
 		switch {
 		case k[name] == nil:
-			return at(key, fmt.Errorf("there is no key %.40q: %s", key.Value, k.suggest(name)))
+			return at(key, fmt.Errorf("there is no key %.40q: %s", key.Value, k.suggest(strings.ToLower(name))))
 		case seen[name]:
 			return at(key, fmt.Errorf("%s is set twice: keep one", key.Value))
 		}
@@ -242,23 +263,19 @@ func (o *Options) readRegistries(node *yaml.Node) error {
 // quotedValue is how the YAML library repeats a value, which may be a pasted secret.
 var quotedValue = regexp.MustCompile(" `.*`| in type \\S+")
 
-// readCredentials decodes the whole file again, because only a decoder refuses unknown fields.
-func (o *Options) readCredentials(node *yaml.Node, content []byte) error {
-	var file struct {
-		Credentials map[string]credential.Spec `yaml:"credentials"`
-		Rest        map[string]yaml.Node       `yaml:",inline"`
-	}
+// A credentialFile is the whole file, decoded again because only a decoder refuses unknown fields.
+type credentialFile struct {
+	Credentials map[string]credential.Spec `yaml:"credentials"`
+	Profiles    map[string]credentialFile  `yaml:"profiles"`
+	Rest        map[string]yaml.Node       `yaml:",inline"`
+}
+
+func decodeCredentials(content []byte) (file credentialFile, err error) {
 	decoder := yaml.NewDecoder(bytes.NewReader(content))
 	decoder.KnownFields(true)
-	err := decoder.Decode(&file)
+	err = decoder.Decode(&file)
 	if mismatch, ok := errors.AsType[*yaml.TypeError](err); ok {
-		return errors.New(quotedValue.ReplaceAllString(mismatch.Errors[0], "") + ": docs/credentials.md shows a credential's keys")
-	} else if err != nil {
-		return at(node, err)
+		err = errors.New(quotedValue.ReplaceAllString(mismatch.Errors[0], "") + ": docs/credentials.md shows a credential's keys")
 	}
-	if len(file.Credentials) == 0 && len(node.Content) > 0 {
-		return at(node, errors.New("write the key credentials in lower case"))
-	}
-	o.Credentials.Named = file.Credentials
-	return nil
+	return file, err
 }

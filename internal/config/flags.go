@@ -20,8 +20,10 @@ type Command uint8
 const (
 	ForRun Command = 1 << iota
 	ForProxy
+	ForServe
 
-	forAll = ForRun | ForProxy
+	forGuests = ForRun | ForServe
+	forAll    = ForRun | ForProxy | ForServe
 )
 
 // A setting is a flag, and the config key of the same name.
@@ -55,6 +57,7 @@ func (o *Options) groups() []group {
 			{"data", forAll, many(&p.Data, parseText), "give the policy the JSON or YAML in `FILE`"},
 			{"guardrail", forAll, many(&p.Guardrails, parseText), "ask the policy at `PATH` too, which nothing overrides"},
 			{"mode", forAll, one(&p.Mode, parseChoice(Enforce, Observe)), "`MODE` enforce (default), or observe: let through what policy would refuse"},
+			{"phase", ForServe, one(&p.Phase, parseChoice("task", "setup")), "start sandboxes in the `PHASE` task (default), or setup until their caller moves on"},
 			{"watch", forAll, one(&p.Watch, strconv.ParseBool), "load the policy again when its files change, as SIGHUP does"},
 			{"bundle-url", forAll, one(&p.BundleURL, parseURLText), "poll a signed OPA bundle at `URL`"},
 			{"bundle-key", forAll, one(&p.BundleKey, parseText), "the public key in `FILE` must have signed each bundle"},
@@ -74,21 +77,31 @@ func (o *Options) groups() []group {
 			{"exclude", ForRun, many(&t.Exclude, parseText), "leave out files that match `GLOB`, read as in .gitignore"},
 			{"out-limit", ForRun, one(&t.OutLimit, parseSize), "bring back at most `SIZE` (default 2G)"},
 			{"setup", ForRun, one(&t.Setup, parseText), "run the shell `COMMAND` first, in the phase \"setup\""},
-			{"env", ForRun, many(&t.Env, parseVariable), "set `NAME[=VALUE]` in the guest; with no value, to this host's"},
-			{"user", ForRun, one(&t.User, parseText), "run as the guest's `USER[:GROUP]` (default root)"},
+			{"env", forGuests, many(&t.Env, parseVariable), "set `NAME[=VALUE]` in the guest; with no value, to this host's"},
+			{"user", forGuests, one(&t.User, parseText), "run as the guest's `USER[:GROUP]` (default root)"},
 			{"tty", ForRun, one(&t.Terminal, strconv.ParseBool), "give the command a terminal"},
-			{"timeout", ForRun, one(&t.Timeout, parseDuration), "stop the task after `DURATION`, with status 124"},
+			{"timeout", forGuests, one(&t.Timeout, parseDuration), "stop the task after `DURATION`; for a server, the longest that a caller may set"},
+			{"publish", ForRun, many(&t.Publish, parsePort), "open the guest's port on this host's loopback: `[HOST_PORT:]PORT`"},
+			{"save-image", ForRun, one(&t.SaveImage, parseText), "if the command succeeds, keep the disk as the image `NAME`"},
 		}},
 		{"Machine", []setting{
-			{"vmm", ForRun, one(&m.VMM, parseChoice("auto", "firecracker", "qemu", "none")), "`VMM` auto (default), firecracker, qemu, or none, which is no boundary"},
-			{"accel", ForRun, one(&m.Accel, parseChoice("auto", "kvm", "tcg")), "QEMU's `ACCEL`: kvm, or tcg to emulate"},
-			{"image", ForRun, one(&m.Image, parseText), "boot the image `NAME`"},
-			{"cpus", ForRun, one(&m.CPUs, parseCount), "give the guest `N` processors (default 1)"},
-			{"memory", ForRun, one(&m.Memory, parseSize), "give the guest `SIZE` of memory (default 1G)"},
-			{"disk", ForRun, one(&m.Disk, parseSize), "let the guest store `SIZE` (default 8G)"},
+			{"vmm", forGuests, one(&m.VMM, parseChoice("auto", "firecracker", "qemu", "none")), "`VMM` auto (default), firecracker, qemu, or none, which is no boundary"},
+			{"accel", forGuests, one(&m.Accel, parseChoice("auto", "kvm", "tcg")), "QEMU's `ACCEL`: kvm, or tcg to emulate"},
+			{"image", forGuests, one(&m.Image, parseText), "boot the image `NAME`, or pull and boot an OCI reference"},
+			{"cpus", forGuests, one(&m.CPUs, parseCount), "give the guest `N` processors (default 1)"},
+			{"memory", forGuests, one(&m.Memory, parseSize), "give the guest `SIZE` of memory (default 1G)"},
+			{"disk", forGuests, one(&m.Disk, parseSize), "let the guest store `SIZE` (default 8G)"},
+			{"cold-boot", forGuests, one(&m.Cold, strconv.ParseBool), "start the kernel, and do not restore a guest that has booted"},
 		}},
-		{"Proxy", []setting{
-			{"listen", ForProxy, one(&o.Proxy.Listen, parseText), "listen at `ADDR` (default 127.0.0.1:3128)"},
+		{"Listening", []setting{
+			{"listen", ForProxy | ForServe, one(&o.Proxy.Listen, parseText), "listen at `ADDR` (default 127.0.0.1:3128 for a proxy, and 3129 for a server)"},
+			{"tls-cert", ForServe, one(&o.Serve.TLSCert, parseText), "serve HTTPS with the certificate in `FILE`"},
+			{"tls-key", ForServe, one(&o.Serve.TLSKey, parseText), "and the key in `FILE`"},
+			{"name", ForServe, one(&o.Serve.Name, parseServerName), "start each sandbox's id with `NAME` (default local)"},
+			{"pool", ForServe, one(&m.Pool, parseCount), "keep `N` guests of this profile ready"},
+			{"max-sandboxes", ForServe, one(&o.Serve.MaxSandboxes, parseCount), "answer 429 while `N` are running (default 100)"},
+			{"max-stored", ForServe, one(&o.Serve.MaxStored, parseCount), "keep at most `N` paused sandboxes and snapshots (default 100)"},
+			{"drain", ForServe, one(&o.Serve.Drain, parseDuration), "on SIGTERM, wait `DURATION` before pausing sandboxes to disk (default 30s)"},
 			{"ca-out", ForProxy, one(&o.Proxy.CAOut, parseText), "write the certificate that clients must trust to `FILE`"},
 			{"env-out", ForProxy, one(&o.Proxy.EnvOut, parseText), "write clients' variables, placeholders included, to the shell script `FILE`"},
 		}},
@@ -96,8 +109,8 @@ func (o *Options) groups() []group {
 			{"audit", forAll, one(&a.Dir, parseText), "keep records in `DIR` (default: in your state folder)"},
 			{"audit-sync", forAll, one(&a.Sync, strconv.ParseBool), "send no request before its record is on the disk"},
 			{"label", forAll, many(&a.Labels, parseLabel), "label the sandbox with `KEY=VALUE`, for policy and the log"},
-			{"report", forAll, one(&a.Report, parseText), "write a JSON summary, with the outcome, to `FILE`"},
-			{"record-arguments", ForRun, one(&a.RecordArguments, strconv.ParseBool), "record the command's arguments, and not only its name"},
+			{"report", ForRun | ForProxy, one(&a.Report, parseText), "write a JSON summary, with the outcome, to `FILE`"},
+			{"record-arguments", forGuests, one(&a.RecordArguments, strconv.ParseBool), "record the command's arguments, and not only its name"},
 			{"capture", forAll, many(&a.Capture, hostname.ParsePattern), "keep the scrubbed bodies that pass to and from `HOST[:PORT]`"},
 			{"otlp", forAll, one(&a.OTLP, parseURLText), "also send records to the OTLP/HTTP collector at `URL`"},
 			{"on-alert", forAll, one(&l.OnAlert, parseChoice(Log, Cut, Pause, Kill)), "`ACTION` after an alert: log (default), cut, pause or kill"},

@@ -23,6 +23,7 @@ type Options struct {
 	Machine     Machine
 	Task        Task
 	Proxy       Proxy
+	Serve       Serve
 	Limits      gateway.Limits
 
 	// File is the config file, if one is named.
@@ -35,7 +36,7 @@ type Policy struct {
 	Allow, AllowTCP         []hostname.Pattern
 	Registries              []registry.Spec
 	Locks                   []string
-	Mode                    string
+	Mode, Phase             string
 
 	Watch                bool
 	BundleURL, BundleKey string
@@ -105,6 +106,8 @@ type Machine struct {
 	VMM, Accel, Image string
 	CPUs              int
 	Memory, Disk      int64
+	Cold              bool
+	Pool              int
 }
 
 // Task says how the command runs.
@@ -117,9 +120,14 @@ type Task struct {
 	Workspace, Out string
 	Exclude        []string
 	OutLimit       int64
+	Publish        []Port
+	SaveImage      string
 }
 
-// Proxy is for `postern proxy`.
+// A Port is a guest's that is opened on the host. Host is 0 for a free one.
+type Port struct{ Host, Guest uint16 }
+
+// Proxy is for `postern proxy`, and Listen for `postern serve` too.
 type Proxy struct {
 	Listen, CAOut, EnvOut string
 }

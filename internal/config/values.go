@@ -178,3 +178,16 @@ func parseProxy(text string) (*url.URL, error) {
 	}
 	return parseURL(text)
 }
+
+func parsePort(text string) (Port, error) {
+	host, guest, both := strings.Cut(text, ":")
+	if !both {
+		guest = host
+	}
+	hostPort, hostErr := strconv.ParseUint(host, 10, 16)
+	guestPort, guestErr := strconv.ParseUint(guest, 10, 16)
+	if hostErr != nil || guestErr != nil || guestPort == 0 {
+		return Port{}, fmt.Errorf("%q is not PORT or HOST_PORT:GUEST_PORT; it always opens on loopback", text)
+	}
+	return Port{uint16(hostPort), uint16(guestPort)}, nil
+}

@@ -4,27 +4,27 @@ package machine
 
 import (
 	"context"
+	"io"
 	"net"
 
 	"postern/internal/guest/wire"
 )
 
-// DialPort connects to a port on the guest's own loopback. Closing the
-// connection ends only the sending side, until the guest ends its own.
-func (m *Machine) DialPort(ctx context.Context, port uint16) (net.Conn, error) {
+// DialPort connects to a port on the guest's own loopback.
+func (m *Machine) DialPort(ctx context.Context, port uint16) (Conn, error) {
 	return m.open(ctx, wire.Request{Op: wire.Dial, Port: port})
 }
 
 // DialAgent connects to the agent's HTTP server for processes and files.
-func (m *Machine) DialAgent(ctx context.Context) (net.Conn, error) {
+func (m *Machine) DialAgent(ctx context.Context) (Conn, error) {
 	return m.open(ctx, wire.Request{Op: wire.Serve})
 }
 
 // open returns a stream that carries plain bytes once the agent has agreed.
-func (m *Machine) open(ctx context.Context, request wire.Request) (net.Conn, error) {
+func (m *Machine) open(ctx context.Context, request wire.Request) (Conn, error) {
 	conn, err := m.session.OpenStream()
 	if err != nil {
-		return nil, m.explain(ctx, err)
+		return Conn{}, m.explain(ctx, err)
 	}
 	defer context.AfterFunc(ctx, func() { conn.Close() })()
 	stream := wire.NewStream(conn)
@@ -33,7 +33,19 @@ func (m *Machine) open(ctx context.Context, request wire.Request) (net.Conn, err
 	}
 	if err != nil {
 		conn.Close()
-		return nil, m.explain(ctx, err)
+		return Conn{}, m.explain(ctx, err)
 	}
-	return conn, nil
+	return Conn{conn}, nil
+}
+
+// A Conn is a stream to the guest.
+type Conn struct{ net.Conn }
+
+// CloseWrite ends the sending side, which is all that closing a stream does.
+func (c Conn) CloseWrite() error { return c.Conn.Close() }
+
+// Close also discards what the guest still sends, so that it can finish.
+func (c Conn) Close() error {
+	go io.Copy(io.Discard, c.Conn) //nolint:errcheck // It ends with the stream or the machine.
+	return c.Conn.Close()
 }

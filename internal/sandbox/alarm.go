@@ -3,6 +3,7 @@
 package sandbox
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
@@ -14,22 +15,27 @@ import (
 	"postern/internal/webhook"
 )
 
-func (s *Sandbox) prepareAlarm(context.Context) (err error) {
-	o := s.options.Alarm
-	s.canaries = map[string]string{}
-	for _, name := range o.Canaries {
+func (s *Sandbox) prepareCanaries() error {
+	canaries := map[string]string{}
+	for _, name := range s.options.Alarm.Canaries {
 		for _, entry := range s.credentials.GuestEnv() {
 			if strings.HasPrefix(entry, name+"=") {
 				return fmt.Errorf("--canary %s is also a credential's variable: give the canary another name", name)
 			}
 		}
-		s.canaries[name] = strings.ToLower(rand.Text() + rand.Text())[:40]
+		canaries[name] = cmp.Or(s.inherited.Canaries[name], strings.ToLower(rand.Text() + rand.Text())[:40])
 	}
+	s.inherited.Canaries = canaries
+	return nil
+}
+
+func (p *Profile) loadWebhook(context.Context) (err error) {
+	o := p.options.Alarm
 	switch {
 	case (o.Webhook == "") != (o.WebhookKey == ""):
 		return errors.New("--webhook and --webhook-key go together: each post is signed")
 	case o.Webhook != "":
-		if s.webhookKey, err = webhook.ReadKey(o.WebhookKey); err != nil {
+		if p.webhookKey, err = webhook.ReadKey(o.WebhookKey); err != nil {
 			return fmt.Errorf("--webhook-key: %w", err)
 		}
 	}
@@ -43,16 +49,16 @@ func (s *Sandbox) onAlert(alert audit.Record) {
 	}
 	switch s.options.Alarm.OnAlert {
 	case config.Cut:
-		s.Cut()
+		s.cut()
 	case config.Kill:
-		s.Cut()
+		s.cut()
 		s.Stop(Ending{Outcome: audit.Alerted, Exit: ExitAlert, Reason: alert.Reasons[0]})
 	case config.Pause:
 		if s.life.Err() != nil {
 			return
 		}
 		if err := s.SetPaused(true); err != nil {
-			s.Cut()
+			s.cut()
 			s.voice.Print("the network is cut, because the sandbox cannot be paused: " + err.Error())
 		} else {
 			s.voice.Print("the sandbox is paused: `postern sandbox resume " + s.ID + "` lets it go on")
@@ -60,8 +66,24 @@ func (s *Sandbox) onAlert(alert audit.Record) {
 	}
 }
 
-// SetPaused stops or restarts the guest's processors.
+func (s *Sandbox) cut() {
+	s.Cut()
+	s.ports.close()
+}
+
+// SetPaused holds the guest's processors, or lets them go, on the operator's behalf.
 func (s *Sandbox) SetPaused(paused bool) error {
+	if s.held.Swap(paused) == paused {
+		return nil
+	}
+	err := s.setPaused(paused)
+	if err == nil && !paused && s.thawOnResume.Swap(false) {
+		s.Wake()
+	}
+	return err
+}
+
+func (s *Sandbox) setPaused(paused bool) error {
 	m := s.machine.Load()
 	if m == nil {
 		return errors.New("it has no machine")

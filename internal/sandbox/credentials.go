@@ -19,7 +19,7 @@ func (s *Sandbox) prepareCredentials(ctx context.Context) error {
 	for _, secret := range s.options.Credentials.Secrets {
 		specs[secret.Name] = s.alwaysSentToRegistry(specs[secret.Name])
 	}
-	options := credential.Options{Dir: s.options.Credentials.Dir, Client: s.client, Given: s.addRegistryLogins(specs)}
+	options := credential.Options{Dir: s.options.Credentials.Dir, Client: s.profile.client, Placeholders: s.inherited.Placeholders, Given: s.addRegistryLogins(specs)}
 	s.credentials, err = credential.Open(ctx, specs, options)
 	return err
 }
@@ -27,10 +27,10 @@ func (s *Sandbox) prepareCredentials(ctx context.Context) error {
 // alwaysSentToRegistry has the gateway send a --secret that is only for
 // registries, since package managers do not know its variable.
 func (s *Sandbox) alwaysSentToRegistry(spec credential.Spec) credential.Spec {
-	if slices.ContainsFunc(spec.Hosts, func(p hostname.Pattern) bool { return s.registries.KindAt(p) == "" }) {
+	if slices.ContainsFunc(spec.Hosts, func(p hostname.Pattern) bool { return s.profile.registries.KindAt(p) == "" }) {
 		return spec
 	}
-	switch s.registries.KindAt(spec.Hosts[0]) {
+	switch s.profile.registries.KindAt(spec.Hosts[0]) {
 	case "pypi":
 		spec.Basic = &credential.Basic{Username: "__token__"}
 	case "cargo":
@@ -44,7 +44,7 @@ func (s *Sandbox) alwaysSentToRegistry(spec credential.Spec) credential.Spec {
 // addRegistryLogins adds a spec for each registry that has a login and no other credential, and returns their secrets.
 func (s *Sandbox) addRegistryLogins(specs map[string]credential.Spec) map[string]string {
 	given := map[string]string{}
-	for _, login := range s.registries.Logins() {
+	for _, login := range s.profile.registries.Logins() {
 		taken := false
 		for _, spec := range specs {
 			taken = taken || slices.ContainsFunc(spec.Hosts, func(p hostname.Pattern) bool { return p.Match(login.Host.Host, login.Host.Port) })

@@ -42,7 +42,10 @@ func Failure(err error) Ending {
 }
 
 func (e Ending) record(credentials *credential.Set) *audit.Record {
-	record := &audit.Record{Kind: audit.KindEnd, Outcome: e.Outcome, Exit: &e.Exit}
+	record := &audit.Record{Kind: audit.KindEnd, Outcome: e.Outcome}
+	if e.Outcome != audit.Killed && e.Outcome != audit.Paused {
+		record.Exit = &e.Exit
+	}
 	if e.Reason != "" {
 		record.Reasons = []string{e.Reason}
 	}
@@ -64,7 +67,7 @@ func (s *Sandbox) Wait() Ending {
 func (s *Sandbox) giveUp(reason string) {
 	ending := Ending{Outcome: audit.GaveUp, Exit: ExitGaveUp, Reason: reason}
 	if s.gaveUp.CompareAndSwap(nil, &ending) {
-		s.Cut()
+		s.cut()
 		time.AfterFunc(lastWords, func() { s.Stop(ending) })
 	}
 }

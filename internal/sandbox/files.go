@@ -77,7 +77,7 @@ func (f *files) copyIn(m *machine.Machine) error {
 	reader, writer := io.Pipe()
 	defer reader.Close()
 	go func() { writer.CloseWithError(f.base.Pack(writer)) }()
-	return m.CopyIn(f.sandbox.life, f.sandbox.options.Task.User, reader)
+	return m.CopyIn(f.sandbox.life, f.sandbox.Defaults().User, reader)
 }
 
 func (f *files) record(all []audit.File) error {
@@ -96,17 +96,16 @@ func (f *files) copyOut(m *machine.Machine, ending Ending) Ending {
 	}
 	s := f.sandbox
 	kills := s.options.Alarm.OnAlert == config.Kill && len(s.options.Alarm.Protect) > 0
-	_ = m.Resume() // It fails for a guest that was not paused.
 	var report workspace.Report
 	var err error
 	if f.out == nil || kills {
-		err = withResult(m, func(tar io.Reader) (err error) {
+		err = withTar(m.CopyOut, func(tar io.Reader) (err error) {
 			report.Changes, err = workspace.Compare(f.base, tar, s.options.Task.OutLimit)
 			return err
 		})
 	}
 	if err == nil && f.out != nil && (!kills || !slices.ContainsFunc(report.Changes, f.violates)) {
-		err = withResult(m, func(tar io.Reader) (err error) {
+		err = withTar(m.CopyOut, func(tar io.Reader) (err error) {
 			report, err = f.out.Apply(tar)
 			return err
 		})
@@ -127,10 +126,10 @@ func (f *files) copyOut(m *machine.Machine, ending Ending) Ending {
 	return ending
 }
 
-func withResult(m *machine.Machine, read func(io.Reader) error) error {
+func withTar(open func(context.Context) (io.ReadCloser, error), read func(io.Reader) error) error {
 	ctx, cancel := context.WithTimeoutCause(context.Background(), copyOutTimeout, fmt.Errorf("the guest took more than %s to send them", copyOutTimeout))
 	defer cancel()
-	tar, err := m.CopyOut(ctx)
+	tar, err := open(ctx)
 	if err != nil {
 		return err
 	}

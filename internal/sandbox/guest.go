@@ -3,8 +3,10 @@
 package sandbox
 
 import (
+	"cmp"
 	"context"
 	"net"
+	"slices"
 	"strings"
 
 	"postern/audit"
@@ -12,25 +14,65 @@ import (
 	"postern/internal/machine"
 )
 
-func (s *Sandbox) machineConfig() machine.Config {
-	o := s.options.Machine
+func (p *Profile) machineConfig() machine.Config {
+	o := p.options.Machine
 	state, _ := dirs.State() // Open fails if there is none.
 	return machine.Config{
-		ID: s.ID, VMM: o.VMM, Accel: o.Accel, Image: o.Image, CPUs: o.CPUs, MemoryBytes: o.Memory, DiskBytes: o.Disk,
-		Hide: []string{s.options.Audit.Dir, state}, Notice: s.voice.Always,
+		VMM: o.VMM, Accel: o.Accel, Image: o.Image, CPUs: o.CPUs, MemoryBytes: o.Memory, DiskBytes: o.Disk, Cold: o.Cold,
+		Folder: p.Folder, Cgroups: p.Cgroups, Hide: []string{p.options.Audit.Dir, state}, Notice: p.notifyOnce,
 	}
 }
 
-// boot starts a machine, puts the gateway behind it, and has it trust the gateway.
-func (s *Sandbox) boot() (*machine.Machine, error) {
-	m, err := machine.Boot(s.life, s.machineConfig())
-	if err != nil {
-		return nil, err
+// notifyOnce spares a server's operator the same line for each sandbox.
+func (p *Profile) notifyOnce(line string) {
+	if _, said := p.said.LoadOrStore(line, true); !said {
+		p.Voice.Always(line)
 	}
+}
+
+// Boot starts a machine that trusts this sandbox's gateway, and has it make dirs.
+func (s *Sandbox) Boot(dirs ...string) error {
+	if err := s.Restore(""); err != nil {
+		return err
+	}
+	setup := machine.Setup{CA: s.inherited.Gateway.Certificate, User: s.Defaults().User, Dirs: dirs}
+	if dir := s.Defaults().Dir; dir != "" {
+		setup.Dirs = append(setup.Dirs, dir)
+	}
+	for _, login := range s.credentials.GitLogins() {
+		setup.GitLogins = append(setup.GitLogins, machine.GitLogin(login))
+	}
+	_, files := s.profile.registries.GuestSettings()
+	for _, file := range files {
+		setup.Files = append(setup.Files, machine.File(file))
+	}
+	return s.Machine().Prepare(s.life, setup)
+}
+
+// Restore starts the machine that Save stored in a folder.
+func (s *Sandbox) Restore(snapshot string) error {
+	config := s.profile.machineConfig()
+	config.ID, config.Snapshot = s.ID, snapshot
+	m, err := machine.Boot(s.life, config)
 	s.machine.Store(m)
+	return err
+}
+
+// Machine is nil before a boot.
+func (s *Sandbox) Machine() *machine.Machine { return s.machine.Load() }
+
+// Defaults returns the variables, user and folder that a command starts with.
+func (s *Sandbox) Defaults() machine.Command {
+	image := s.Machine().Info().Defaults
+	return machine.Command{Env: slices.Concat(image.Env, s.env), User: cmp.Or(s.options.Task.User, image.User), Dir: image.Dir}
+}
+
+// Begin puts the gateway behind the machine.
+func (s *Sandbox) Begin() error {
+	m := s.Machine()
 	s.start.VMM, s.start.Image = m.Info().VMM, m.Info().Image
 	if err := s.begin(); err != nil {
-		return nil, err
+		return err
 	}
 	s.serve(func() error { return s.Serve(m.TCP()) })
 	s.serve(func() error { return s.ServeDNS(m.DNS()) })
@@ -39,31 +81,30 @@ func (s *Sandbox) boot() (*machine.Machine, error) {
 			s.Dropped(drop.Protocol, drop.Destination)
 		}
 	})
-	setup := machine.Setup{CA: s.CA(), User: s.options.Task.User}
-	for _, login := range s.credentials.GitLogins() {
-		setup.GitLogins = append(setup.GitLogins, machine.GitLogin(login))
-	}
-	_, files := s.registries.GuestSettings()
-	for _, file := range files {
-		setup.Files = append(setup.Files, machine.File(file))
-	}
-	return m, m.Prepare(s.life, setup)
+	return nil
 }
 
-// exec records a command and runs it. Arguments may hold anything, so they are kept only on request.
-func (s *Sandbox) exec(ctx context.Context, phase string, command machine.Command) (int, error) {
-	record := &audit.Record{Kind: audit.KindCommand, Phase: phase, Command: command.Args[:1]}
+// RecordCommand notes a command before it runs. Arguments may hold anything, so they are kept only on request.
+func (s *Sandbox) RecordCommand(args, env []string) error {
+	record := &audit.Record{Kind: audit.KindCommand, Phase: s.Rules().Phase, Command: args[:1]}
 	if s.options.Audit.RecordArguments {
-		record.Command = command.Args
+		record.Command = nil
+		for _, arg := range args {
+			record.Command = append(record.Command, s.credentials.Redact(arg))
+		}
 	}
-	for _, entry := range command.Env {
+	for _, entry := range env {
 		name, _, _ := strings.Cut(entry, "=")
 		record.Env = append(record.Env, name)
 	}
-	if err := s.log.Write(record); err != nil {
+	return s.log.Write(record)
+}
+
+func (s *Sandbox) exec(ctx context.Context, command machine.Command) (int, error) {
+	if err := s.RecordCommand(command.Args, command.Env); err != nil {
 		return 0, err
 	}
-	return s.machine.Load().Run(ctx, command)
+	return s.Machine().Run(ctx, command)
 }
 
 // Proxy serves an explicit proxy's clients, in place of a machine.

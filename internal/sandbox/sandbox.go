@@ -10,7 +10,7 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
-	"net/http"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -18,15 +18,18 @@ import (
 	"postern/audit"
 	"postern/gateway"
 	"postern/gateway/credential"
-	"postern/gateway/registry"
 	"postern/internal/config"
 	"postern/internal/control"
 	"postern/internal/dirs"
-	"postern/internal/livepolicy"
 	"postern/internal/machine"
 	"postern/internal/version"
 	"postern/internal/webhook"
 	"postern/policy"
+)
+
+const (
+	phaseSetup = "setup"
+	phaseTask  = "task"
 )
 
 // A Voice takes Postern's own lines. [*notice.Printer] is one.
@@ -36,30 +39,29 @@ type Voice interface {
 	Always(string)
 }
 
-// A Sandbox goes through Prepare, Open, then Boot or ServeProxy, and End.
+// A Sandbox is made by [Profile.New]. After Open, and Boot before or after
+// that, Begin lets traffic flow. End must follow any of them.
 type Sandbox struct {
 	*gateway.Gateway
 	ID string
 
-	options config.Options
+	profile *Profile
+	options *config.Options
 	voice   Voice
 
-	upstream    gateway.Upstream
-	client      *http.Client
+	inherited   State
 	credentials *credential.Set
-	registries  *registry.Gate
-	canaries    map[string]string
-	policy      *livepolicy.Source
-	guardrails  []*policy.Policy
-	webhookKey  []byte
+	// env is what each command gets.
+	env []string
 
 	log     *audit.Stream
 	webhook *webhook.Sender
 	machine atomic.Pointer[machine.Machine]
-	reload  chan struct{}
 	// start is the first record. It is written once the machine is known.
 	start   audit.Record
 	started bool
+	// rulesMu orders the profile's changes of policy with each other and with the end.
+	rulesMu sync.Mutex
 
 	// life ends, with an Ending as its cause, when the sandbox should.
 	life context.Context
@@ -68,75 +70,92 @@ type Sandbox struct {
 	// closers run, last first, after the log is sealed.
 	closers []func()
 	gaveUp  atomic.Pointer[Ending]
+	// held is set while an alert or the operator has the guest paused.
+	held atomic.Bool
+	// thawOnResume is set if it was held during a snapshot, which froze its processes.
+	thawOnResume atomic.Bool
+	ports        ports
 }
 
-// Prepare checks the options and reads all that they name. It leaves no trace.
-func Prepare(ctx context.Context, options config.Options, voice Voice) (*Sandbox, error) {
-	s := &Sandbox{ID: strings.ToLower(rand.Text()[:12]), options: options, voice: voice, reload: make(chan struct{}, 1)}
+// NewID returns a random name for a sandbox.
+func NewID() string { return strings.ToLower(rand.Text()[:12]) }
+
+// New reads the credentials, and leaves no trace. from is nil unless the guest comes from a snapshot.
+func (p *Profile) New(ctx context.Context, id string, from *State) (s *Sandbox, err error) {
+	s = &Sandbox{ID: id, profile: p, options: &p.options, voice: p.Voice}
 	s.life, s.stop = context.WithCancelCause(context.Background())
-	for _, step := range []func(context.Context) error{s.prepareNetwork, s.preparePolicy, s.prepareCredentials, s.prepareAlarm} {
-		if err := step(ctx); err != nil {
-			return nil, err
-		}
+	if from != nil {
+		s.inherited = *from
+	} else if s.inherited.Gateway, err = gateway.NewState(id); err != nil {
+		return nil, err
 	}
-	var err error
-	if s.options.Audit.Dir == "" {
-		s.options.Audit.Dir, err = dirs.Audit()
+	if err := s.prepareCredentials(ctx); err != nil {
+		return nil, err
 	}
+	if err := s.prepareCanaries(); err != nil {
+		return nil, err
+	}
+	s.env, err = s.guestEnvironment()
 	return s, err
 }
 
-func (s *Sandbox) prepareNetwork(context.Context) (err error) {
-	if s.upstream, err = s.options.Network.Upstream(); err != nil {
-		return err
-	}
-	if s.client, err = s.upstream.Client(); err != nil {
-		return err
-	}
-	if s.upstream.ProxyResolves {
-		s.voice.Always("the upstream proxy resolves names, so keeping internal addresses out of reach is now its job")
-	}
-	s.registries, err = registry.Open(s.options.Policy.Registries, s.options.Policy.Locks)
-	return err
+// An Order says for whom a sandbox is opened. Its zero value is the user's own.
+type Order struct {
+	// Stream names the log, and is the sandbox's id by default.
+	Stream, Caller string
+	Metadata       map[string]string
+	Narrowing      Narrowing
 }
 
-// Open starts the log and the gateway. Unless it fails, End must follow.
-func (s *Sandbox) Open() error {
-	keyFile, err := dirs.AuditKey()
+// Open starts the log and the gateway.
+func (s *Sandbox) Open(ctx context.Context, order Order) error {
+	p, o := s.profile, s.options
+	guardrails, err := p.guardrailsFor(ctx, order.Narrowing)
 	if err != nil {
 		return err
 	}
-	o := s.options
-	if s.log, err = audit.Create(audit.Options{Dir: o.Audit.Dir, Sandbox: s.ID, KeyFile: keyFile, Sync: o.Audit.Sync}); err != nil {
+	registries, err := p.registries.Narrow(order.Narrowing.Locks)
+	if err != nil {
+		return Refused{err}
+	}
+	if err := s.openLog(order); err != nil {
 		return err
 	}
-	s.start = audit.Record{
-		Kind: audit.KindStart, Postern: version.String(), Mode: cmp.Or(o.Policy.Mode, config.Enforce),
-		Caller: control.Operator(), Labels: config.Map(o.Audit.Labels),
-	}
-	if err := s.openGateway(); err != nil {
-		return s.End(Failure(err))
-	}
-	s.start.Policy = s.policy.First().Digest()
-	for _, guardrail := range s.guardrails {
-		s.start.Guardrails = append(s.start.Guardrails, guardrail.Digest())
-	}
-	s.startExports()
-	return nil
-}
-
-func (s *Sandbox) openGateway() (err error) {
-	o := s.options
-	identity := policy.Sandbox{ID: s.ID, Phase: phaseTask, Labels: s.start.Labels}
+	identity := policy.Sandbox{ID: s.ID, Phase: o.Policy.Phase, Labels: s.start.Labels, Metadata: order.Metadata}
 	if o.Task.Setup != "" {
 		identity.Phase = phaseSetup
 	}
 	s.Gateway, err = gateway.New(gateway.Config{
-		Sandbox: identity, Policy: s.policy.First(), Guardrails: s.guardrails, Observe: o.Policy.Mode == config.Observe,
-		Log: s.log, Credentials: s.credentials, Registries: s.registries, Redact: o.Audit.Redact,
-		Upstream: s.upstream, Limits: o.Limits, Capture: o.Audit.Capture, Canaries: s.canaries,
-		Notice: s.voice.Print, OnAlert: s.onAlert, GiveUp: s.giveUp,
+		Sandbox: identity, State: s.inherited.Gateway, Policy: p.policy(), Guardrails: guardrails, Observe: o.Policy.Mode == config.Observe,
+		Log: s.log, Credentials: s.credentials, Registries: registries, Redact: o.Audit.Redact,
+		Upstream: p.upstream, Limits: o.Limits, Capture: o.Audit.Capture, Canaries: s.inherited.Canaries,
+		Notice: s.voice.Print, OnAlert: s.onAlert, GiveUp: s.giveUp, OnFault: func(err error) { s.Stop(Failure(err)) },
 	})
+	if err != nil {
+		return err
+	}
+	s.start.Policy, s.start.Guardrails = s.Rules().Policy, s.Rules().Guardrails
+	s.startExports(cmp.Or(order.Stream, s.ID))
+	return nil
+}
+
+func (s *Sandbox) openLog(order Order) (err error) {
+	o := s.options
+	options := audit.Options{Dir: o.Audit.Dir, Sandbox: cmp.Or(order.Stream, s.ID), Sync: o.Audit.Sync}
+	if options.KeyFile, err = dirs.AuditKey(); err != nil {
+		return err
+	}
+	if observe := s.profile.Observe; observe != nil {
+		options.Observe = func(r audit.Record) { observe(s, r) }
+	}
+	s.start = audit.Record{
+		Kind: audit.KindStart, Postern: version.String(), Mode: cmp.Or(o.Policy.Mode, config.Enforce), Caller: order.Caller,
+		Labels: config.Map(o.Audit.Labels), Metadata: order.Metadata, Parent: s.inherited.Stream, ParentSeq: s.inherited.Seq,
+	}
+	if order.Caller == "" {
+		s.start.Caller = control.Operator()
+	}
+	s.log, err = audit.Create(options)
 	return err
 }
 
@@ -151,8 +170,10 @@ func (s *Sandbox) begin() error {
 		return err
 	}
 	s.closers = append(s.closers, stopControl)
-	s.work.Go(s.followPolicy)
-	return nil
+	s.rulesMu.Lock()
+	defer s.rulesMu.Unlock()
+	s.profile.setMember(s, true)
+	return s.catchUp()
 }
 
 // serve runs one of the gateway's loops. The sandbox does not outlive its failure.
@@ -167,22 +188,27 @@ func (s *Sandbox) serve(loop func() error) {
 // End destroys the machine, records the ending and seals the log. It returns
 // the ending's own error, joined with any that ending met.
 func (s *Sandbox) End(ending Ending) error {
+	s.rulesMu.Lock()
 	s.Stop(ending)
-	if s.Gateway != nil {
+	s.profile.setMember(s, false)
+	s.rulesMu.Unlock()
+	if s.ports.close(); s.Gateway != nil {
 		s.Close()
 	}
 	if m := s.machine.Load(); m != nil {
 		m.Close()
 	}
 	s.work.Wait()
+	if s.ports.carrying.Wait(); s.log == nil {
+		return ending.Err
+	}
 	var err error
 	if !s.started {
 		err = s.log.Write(&s.start)
 	}
 	err = cmp.Or(err, s.log.Write(ending.record(s.credentials)), s.log.Close())
-	s.log.Close() // It is sealed, if that is still possible, whatever failed above.
-	for i := range s.closers {
-		s.closers[len(s.closers)-1-i]()
+	for _, closer := range slices.Backward(s.closers) {
+		closer()
 	}
 	return errors.Join(ending.Err, err, s.writeReport())
 }

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"postern/audit"
+	"postern/internal/image"
 	"postern/internal/machine"
 )
 
@@ -16,42 +17,36 @@ import (
 type Task struct {
 	sandbox *Sandbox
 	args    []string
-	env     []string
 	files   *files
 }
 
 // NewTask checks all that can be checked before a boot.
 func (s *Sandbox) NewTask(args []string) (*Task, error) {
-	if err := s.machineConfig().Validate(); err != nil {
-		return nil, err
+	if name := s.options.Task.SaveImage; name != "" && s.options.Machine.VMM == machine.None {
+		return nil, errors.New("--save-image needs a virtual machine: --vmm none has no disk")
+	} else if name != "" && image.CheckName(name) != nil {
+		return nil, image.CheckName(name)
 	}
-	if name := s.secretIn(strings.Join(args, "\n") + "\n" + s.options.Task.Setup); name != "" {
+	if name := s.SecretIn(strings.Join(args, "\n") + "\n" + s.options.Task.Setup); name != "" {
 		return nil, fmt.Errorf("the command holds the secret of credential %s: your shell expanded its variable. Put the command in single quotes, as in sh -c '...'", name)
 	}
-	env, err := s.guestEnvironment()
-	if err != nil {
-		return nil, err
-	}
 	files, err := s.prepareFiles()
-	return &Task{s, args, env, files}, err
+	return &Task{s, args, files}, err
 }
 
-// Run boots, runs the command with the input, output and signals of streams,
+// Run opens and boots the sandbox, runs the command with the input, output and signals of streams,
 // and brings the workspace back. It calls starting just before the command starts.
 func (t *Task) Run(streams machine.Command, starting func()) Ending {
 	s := t.sandbox
-	m, err := s.boot()
-	if err == nil {
-		err = t.files.copyIn(m)
-	}
-	if err != nil {
+	if err := t.prepare(); err != nil {
 		return Failure(err)
 	}
+	m, defaults := s.Machine(), s.Defaults()
 	if limit := s.options.Task.Timeout; limit > 0 {
 		timeout := Ending{Outcome: audit.Timeout, Exit: ExitTimeout, Reason: "--timeout is " + limit.String()}
 		defer time.AfterFunc(limit, func() { s.Stop(timeout) }).Stop()
 	}
-	streams.Args, streams.Env, streams.User = t.args, t.env, s.options.Task.User
+	streams.Args, streams.Env, streams.User, streams.Dir = t.args, defaults.Env, defaults.User, defaults.Dir
 	if t.files != nil {
 		streams.Dir = m.WorkspaceDir()
 	}
@@ -68,7 +63,41 @@ func (t *Task) Run(streams machine.Command, starting func()) Ending {
 	if m.Err() != nil {
 		return ending
 	}
-	return t.files.copyOut(m, ending)
+	s.ports.close()
+	if s.held.Load() {
+		_ = m.Resume() // A failure shows below.
+	}
+	ending = t.files.copyOut(m, ending)
+	if name := s.options.Task.SaveImage; name != "" && (ending.Outcome != audit.Exited || ending.Exit != 0) {
+		s.voice.Always("the image " + name + " is not saved, because the command did not succeed")
+	} else if name != "" {
+		if err := s.saveImage(name); err != nil {
+			return Failure(err)
+		}
+	}
+	return ending
+}
+
+func (t *Task) prepare() error {
+	s := t.sandbox
+	for _, step := range []func() error{
+		func() error { return s.Open(s.life, Order{}) },
+		func() error { return s.Boot() },
+		s.Begin,
+		func() error { return t.files.copyIn(s.Machine()) },
+	} {
+		if err := step(); err != nil {
+			return err
+		}
+	}
+	for _, port := range s.options.Task.Publish {
+		address, err := s.Publish(port.Host, port.Guest)
+		if err != nil {
+			return err
+		}
+		s.voice.Always(fmt.Sprintf("the guest's port %d is at %s", port.Guest, address))
+	}
+	return nil
 }
 
 func (t *Task) runCommands(command machine.Command, starting func()) Ending {
@@ -77,7 +106,7 @@ func (t *Task) runCommands(command machine.Command, starting func()) Ending {
 		setup := command
 		// The task's command owns stdin and stdout.
 		setup.Args, setup.Stdin, setup.Stdout, setup.Terminal = []string{"/bin/sh", "-c", script}, nil, command.Stderr, nil
-		status, err := s.exec(s.life, phaseSetup, setup)
+		status, err := s.exec(s.life, setup)
 		if err == nil && status != 0 {
 			err = fmt.Errorf("--setup exited with status %d, so the command was not run", status)
 		}
@@ -89,7 +118,7 @@ func (t *Task) runCommands(command machine.Command, starting func()) Ending {
 		}
 	}
 	starting()
-	status, err := s.exec(s.life, phaseTask, command)
+	status, err := s.exec(s.life, command)
 	if errors.Is(err, machine.ErrStopped) {
 		err = fmt.Errorf("%w before its command ended: it powered off, crashed or ran out of --memory", err)
 	}

@@ -1,5 +1,4 @@
-// Package ca is the certificate authority of one sandbox. Its keys exist only
-// in the gateway's memory.
+// Package ca is the certificate authority of one sandbox. Its keys never leave the host.
 package ca
 
 import (
@@ -11,6 +10,7 @@ import (
 	"crypto/x509"
 	"crypto/x509/pkix"
 	"encoding/pem"
+	"errors"
 	"net"
 	"time"
 
@@ -36,15 +36,12 @@ type Authority struct {
 
 // New makes an authority with fresh keys.
 func New(sandbox string) (*Authority, error) {
-	var a Authority
-	var err error
-	if a.key, err = ecdsa.GenerateKey(elliptic.P256(), rand.Reader); err != nil {
+	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
+	if err != nil {
 		return nil, err
 	}
-	if a.leafKey, err = ecdsa.GenerateKey(elliptic.P256(), rand.Reader); err != nil {
-		return nil, err
-	}
-	if a.leaves, err = lru.New[string, *tls.Certificate](cachedLeaves); err != nil {
+	a, err := withKey(key)
+	if err != nil {
 		return nil, err
 	}
 	name := "Postern sandbox " + sandbox
@@ -55,8 +52,34 @@ func New(sandbox string) (*Authority, error) {
 		IsCA:     true, BasicConstraintsValid: true, MaxPathLenZero: true,
 	}
 	a.certificate, err = a.sign(template, template, a.key)
-	return &a, err
+	return a, err
 }
+
+func withKey(key *ecdsa.PrivateKey) (a *Authority, err error) {
+	a = &Authority{key: key}
+	if a.leafKey, err = ecdsa.GenerateKey(elliptic.P256(), rand.Reader); err != nil {
+		return nil, err
+	}
+	a.leaves, err = lru.New[string, *tls.Certificate](cachedLeaves)
+	return a, err
+}
+
+// Open takes what PEM and Key returned.
+func Open(certificate, key []byte) (*Authority, error) {
+	parsed, err := x509.ParseECPrivateKey(key)
+	block, _ := pem.Decode(certificate)
+	if err != nil || block == nil {
+		return nil, errors.New("the stored CA is damaged")
+	}
+	a, err := withKey(parsed)
+	if err == nil {
+		a.certificate, err = x509.ParseCertificate(block.Bytes)
+	}
+	return a, err
+}
+
+// Key returns the private key.
+func (a *Authority) Key() ([]byte, error) { return x509.MarshalECPrivateKey(a.key) }
 
 // PEM returns the certificate that a guest must trust.
 func (a *Authority) PEM() []byte {

@@ -98,7 +98,7 @@ func (n *Network) Protect(port uint16) { n.ownPorts.Store(port, true) }
 
 func (n *Network) isOwnPort(port uint16) bool {
 	_, own := n.ownPorts.Load(port)
-	return own
+	return own || n.IsOwnPort != nil && n.IsOwnPort(port)
 }
 
 func interfaceAddresses() ([]netip.Addr, error) {

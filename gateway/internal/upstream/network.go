@@ -42,6 +42,7 @@ type Config struct {
 	// DialProxy opens the connection to Proxy.
 	DialProxy DialFunc
 	Dial      DialFunc
+	IsOwnPort func(uint16) bool
 	// HostAddresses lists those of this host's interfaces if nil.
 	HostAddresses func() ([]netip.Addr, error)
 }

@@ -10,7 +10,6 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
-	"syscall"
 
 	"github.com/spf13/cobra"
 
@@ -39,22 +38,22 @@ can use its credentials.`,
 			if options.Proxy.EnvOut != "" && options.Proxy.CAOut == "" {
 				return failed(errors.New("--env-out names the CA's file: add --ca-out FILE"))
 			}
-			options.Task = config.Task{} // A shared config file may describe one.
+			options.Task, options.Machine = config.Task{}, config.Machine{} // A shared config file may describe them.
 			return runProxy(cmd, options)
 		},
 	}
-	Bind(cmd, &options, config.ForProxy)
+	bind(cmd, &options, config.ForProxy)
 	return cmd
 }
 
 func runProxy(cmd *cobra.Command, options config.Options) error {
 	voice := notice.New(cmd.ErrOrStderr())
 	defer voice.Close()
-	s, err := sandbox.Prepare(cmd.Context(), options, voice)
+	profile, s, err := prepare(cmd.Context(), options, voice)
 	if err != nil {
 		return failed(err)
 	}
-	listener, err := Listen(cmp.Or(options.Proxy.Listen, "127.0.0.1:3128"))
+	listener, err := listen(cmp.Or(options.Proxy.Listen, "127.0.0.1:3128"))
 	if err != nil {
 		return failed(err)
 	}
@@ -63,29 +62,19 @@ func runProxy(cmd *cobra.Command, options config.Options) error {
 		voice.Always("warning: the proxy is open to the network, and whoever can connect can use its credentials")
 	}
 	signals := catchSignals()
-	if err := s.Open(); err != nil {
-		return failed(err)
+	if err := s.Open(cmd.Context(), sandbox.Order{}); err != nil {
+		return finish(s, sandbox.Failure(err), voice)
 	}
 	if err := errors.Join(s.Proxy(listener), writeClientFiles(s, options.Proxy, listener.Addr())); err != nil {
 		return finish(s, sandbox.Failure(err), voice)
 	}
 	voice.Always(fmt.Sprintf("the proxy of sandbox %s listens at http://%s", s.ID, listener.Addr()))
-	go func() {
-		hadTerminal := hasTerminal()
-		for received := range signals {
-			switch {
-			case received == syscall.SIGHUP && (!hadTerminal || hasTerminal()):
-				s.Reload()
-			case received != syscall.SIGPIPE && received != syscall.SIGUSR1 && received != syscall.SIGUSR2:
-				s.Stop(sandbox.Ending{Outcome: audit.Exited})
-			}
-		}
-	}()
+	go untilStopped(signals, profile.Reload, func() { s.Stop(sandbox.Ending{Outcome: audit.Exited}) })
 	return finish(s, s.Wait(), voice)
 }
 
-// Listen takes a bare port, or an address with no host, to mean loopback.
-func Listen(address string) (net.Listener, error) {
+// listen takes a bare port, or an address with no host, to mean loopback.
+func listen(address string) (net.Listener, error) {
 	address = strings.TrimSuffix(strings.TrimPrefix(strings.TrimPrefix(address, "http://"), "https://"), "/")
 	if !strings.Contains(address, ":") || strings.HasPrefix(address, ":") {
 		address = "127.0.0.1:" + strings.TrimPrefix(address, ":")

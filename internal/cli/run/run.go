@@ -4,6 +4,7 @@
 package run
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"os"
@@ -47,12 +48,12 @@ The exit status is the command's own, or 125 (Postern failed), 124 (--timeout),
 		},
 	}
 	cmd.Flags().SetInterspersed(false)
-	Bind(cmd, &options, config.ForRun)
+	bind(cmd, &options, config.ForRun)
 	return cmd
 }
 
-// Bind gives cmd its flags, and help that shows them in groups.
-func Bind(cmd *cobra.Command, options *config.Options, which config.Command) {
+// bind gives cmd its flags, and help that shows them in groups.
+func bind(cmd *cobra.Command, options *config.Options, which config.Command) {
 	groups := options.Bind(cmd.Flags(), which)
 	cmd.SetFlagErrorFunc(func(_ *cobra.Command, err error) error {
 		return failed(fmt.Errorf("%w (see `postern %s --help`)", config.FlagError(err), cmd.Name()))
@@ -68,7 +69,7 @@ func failed(err error) error { return exit.Error{Code: sandbox.ExitFailed, Err: 
 func runTask(cmd *cobra.Command, options config.Options, args []string) error {
 	voice := notice.New(cmd.ErrOrStderr())
 	defer voice.Close()
-	s, err := sandbox.Prepare(cmd.Context(), options, voice)
+	profile, s, err := prepare(cmd.Context(), options, voice)
 	if err != nil {
 		return failed(err)
 	}
@@ -76,13 +77,9 @@ func runTask(cmd *cobra.Command, options config.Options, args []string) error {
 	if err != nil {
 		return failed(err)
 	}
-	signals := catchSignals()
-	if err := s.Open(); err != nil {
-		return failed(err)
-	}
 	var running atomic.Bool
 	forwarded := make(chan os.Signal, 8)
-	go relaySignals(s, signals, forwarded, &running, voice)
+	go relaySignals(s, profile.Reload, catchSignals(), forwarded, &running, voice)
 
 	streams := machine.Command{Stdin: cmd.InOrStdin(), Stdout: cmd.OutOrStdout(), Stderr: cmd.ErrOrStderr(), Signals: forwarded}
 	tty := &terminal{voice: voice}
@@ -97,6 +94,17 @@ func runTask(cmd *cobra.Command, options config.Options, args []string) error {
 	})
 	tty.restore()
 	return finish(s, ending, voice)
+}
+
+func prepare(ctx context.Context, options config.Options, voice *notice.Printer) (*sandbox.Profile, *sandbox.Sandbox, error) {
+	options.Policy.Phase = "" // A config file may be shared with `postern serve`.
+	profile, err := sandbox.Load(ctx, options, sandbox.Host{Voice: voice})
+	if err != nil {
+		return nil, nil, err
+	}
+	go profile.Follow(ctx)
+	s, err := profile.New(ctx, sandbox.NewID(), nil)
+	return profile, s, err
 }
 
 func finish(s *sandbox.Sandbox, ending sandbox.Ending, voice *notice.Printer) error {

@@ -26,7 +26,7 @@ const (
 
 // relaySignals passes signals to the command once it runs. A guest cannot
 // keep itself alive by ignoring them.
-func relaySignals(s *sandbox.Sandbox, signals <-chan os.Signal, command chan<- os.Signal, running *atomic.Bool, voice *notice.Printer) {
+func relaySignals(s *sandbox.Sandbox, reload func(), signals <-chan os.Signal, command chan<- os.Signal, running *atomic.Bool, voice *notice.Printer) {
 	hadTerminal := hasTerminal()
 	var interrupted time.Time
 	for received := range signals {
@@ -39,7 +39,7 @@ func relaySignals(s *sandbox.Sandbox, signals <-chan os.Signal, command chan<- o
 		case number == syscall.SIGPIPE, ends && time.Since(interrupted) < echo:
 			continue
 		case number == syscall.SIGHUP && (!hadTerminal || hasTerminal()):
-			s.Reload()
+			reload()
 			continue
 		case number == syscall.SIGHUP, ends && (!running.Load() || time.Since(interrupted) < impatience):
 			stop()
@@ -65,4 +65,17 @@ func hasTerminal() bool {
 		tty.Close()
 	}
 	return err == nil
+}
+
+// untilStopped serves the signals of a command that has no task of its own.
+func untilStopped(signals <-chan os.Signal, reload, stop func()) {
+	hadTerminal := hasTerminal()
+	for received := range signals {
+		switch {
+		case received == syscall.SIGHUP && (!hadTerminal || hasTerminal()):
+			reload()
+		case received != syscall.SIGPIPE && received != syscall.SIGUSR1 && received != syscall.SIGUSR2:
+			stop()
+		}
+	}
 }

@@ -18,7 +18,11 @@ import (
 // Command returns `postern sandbox`.
 func Command() *cobra.Command {
 	cmd := output.Group("sandbox", "Operate running sandboxes, and answer their requests")
-	cmd.AddCommand(requests(), approve(), deny(), pause("pause", true), pause("resume", false))
+	cmd.Long = cmd.Short + `.
+
+Most of these call a server, at POSTERN_URL with POSTERN_API_KEY. requests, approve
+and deny are the operator's: they reach every sandbox that this user runs on this host.`
+	cmd.AddCommand(list(), create(), execute(), copyFile(), pause(), resume(), fork(), remove(), requests(), approve(), deny())
 	return cmd
 }
 
@@ -77,16 +81,6 @@ func deny() *cobra.Command {
 				fmt.Fprintf(cmd.OutOrStdout(), "sandbox %s has no grant for %s\n", r.Sandbox, hostname.Join(r.Host, r.Port))
 			}
 			return err
-		},
-	}
-}
-
-func pause(verb string, paused bool) *cobra.Command {
-	return &cobra.Command{
-		Use: verb + " SANDBOX", Args: cobra.ExactArgs(1),
-		Short: map[bool]string{true: "Stop a sandbox's processors", false: "Let a paused sandbox go on"}[paused],
-		RunE: func(cmd *cobra.Command, args []string) error {
-			return control.SetPaused(cmd.Context(), args[0], paused)
 		},
 	}
 }

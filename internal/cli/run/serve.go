@@ -1,0 +1,100 @@
+//go:build linux
+
+package run
+
+import (
+	"cmp"
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"io"
+	"log"
+	"net"
+	"net/http"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"postern/internal/client"
+	"postern/internal/config"
+	"postern/internal/notice"
+	"postern/internal/sandbox"
+	"postern/internal/server"
+)
+
+// Serve returns `postern serve`.
+func Serve() *cobra.Command {
+	var options config.Options
+	cmd := &cobra.Command{
+		Use:   "serve [flags]",
+		Short: "Run many sandboxes behind the E2B API",
+		Long: `Run many sandboxes behind the E2B API. The flags describe the profile "base", and a
+config file can add profiles and keys. POSTERN_API_KEY is a key for every profile.`,
+		Example: `  export POSTERN_API_KEY=e2b_$(openssl rand -hex 20)
+  postern serve --allow example.com --pool 2 &
+  export E2B_API_KEY=$POSTERN_API_KEY E2B_API_URL=http://` + client.DefaultAddress + ` E2B_SANDBOX_URL=http://` + client.DefaultAddress,
+		Args: cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			voice := notice.New(cmd.ErrOrStderr())
+			defer voice.Close()
+			err := options.ReadFile(cmd.Flags())
+			if err == nil {
+				err = runServer(options, voice)
+			}
+			if err != nil {
+				return failed(err)
+			}
+			return nil
+		},
+	}
+	bind(cmd, &options, config.ForServe)
+	return cmd
+}
+
+func runServer(options config.Options, voice *notice.Printer) error {
+	listener, err := listen(cmp.Or(options.Proxy.Listen, client.DefaultAddress))
+	if err != nil {
+		return err
+	}
+	defer listener.Close()
+	defer sandbox.Protect(listener)()
+	web := &http.Server{ReadHeaderTimeout: time.Minute, IdleTimeout: 10 * time.Minute, ErrorLog: log.New(io.Discard, "", 0), Protocols: &http.Protocols{}}
+	web.Protocols.SetHTTP1(true)
+	web.Protocols.SetHTTP2(true)
+	web.Protocols.SetUnencryptedHTTP2(true)
+	scheme, serve := "http", web.Serve
+	if o := options.Serve; o.TLSCert+o.TLSKey != "" {
+		pair, err := tls.LoadX509KeyPair(o.TLSCert, o.TLSKey)
+		if err != nil {
+			return fmt.Errorf("--tls-cert and --tls-key name a certificate and its key, in PEM: %w", err)
+		}
+		web.TLSConfig = &tls.Config{Certificates: []tls.Certificate{pair}}
+		scheme, serve = "https", func(l net.Listener) error { return web.ServeTLS(l, "", "") }
+	} else if !listener.Addr().(*net.TCPAddr).IP.IsLoopback() {
+		voice.Always("warning: the API is open to the network with no TLS, so keys travel in the clear: add --tls-cert and --tls-key")
+	}
+	s, err := server.New(options, voice)
+	if err != nil {
+		return err
+	}
+	web.Handler = s.Handler()
+	stopping, stop := context.WithCancelCause(context.Background())
+	hurried, hurry := context.WithCancel(context.Background())
+	defer hurry()
+	go func() { stop(serve(listener)) }()
+	go untilStopped(catchSignals(), s.Reload, func() {
+		if stopping.Err() != nil {
+			hurry()
+		}
+		stop(nil)
+	})
+	voice.Always(fmt.Sprintf("the API listens at %s://%s", scheme, listener.Addr()))
+	<-stopping.Done()
+	voice.Always("draining: what still runs after --drain, or a second signal, is paused to disk")
+	s.Drain(hurried)
+	if web.Close(); errors.Is(context.Cause(stopping), context.Canceled) {
+		return nil
+	}
+	return context.Cause(stopping)
+}

@@ -1,0 +1,98 @@
+package config
+
+import (
+	"errors"
+	"fmt"
+	"regexp"
+	"slices"
+	"strconv"
+	"time"
+
+	"github.com/spf13/pflag"
+	"go.yaml.in/yaml/v3"
+)
+
+// BaseProfile is the profile that the top of a config file and the flags describe.
+const BaseProfile = "base"
+
+// Serve is for `postern serve`.
+type Serve struct {
+	Name, TLSCert, TLSKey   string
+	MaxSandboxes, MaxStored int
+	Drain                   time.Duration
+	// Profiles are those besides BaseProfile.
+	Profiles map[string]*Options
+	Keys     map[string]*Key
+}
+
+// A Key is an API key, and what it may do.
+type Key struct {
+	// From is env:NAME or file:PATH.
+	From     string
+	Profiles []string
+	// Approve lets it answer its own sandboxes' requests for access.
+	Approve bool
+}
+
+var (
+	serverName = regexp.MustCompile(`^[a-z0-9]([a-z0-9-]{0,38}[a-z0-9])?$`)
+	entryName  = regexp.MustCompile(`^[A-Za-z0-9][\w.-]{0,63}$`)
+)
+
+func parseServerName(text string) (string, error) {
+	if !serverName.MatchString(text) {
+		return "", errors.New("use up to 40 lower-case letters, digits and inner dashes")
+	}
+	return text, nil
+}
+
+// eachNamed reads a map from names to maps.
+func eachNamed(node *yaml.Node, read func(name string, value *yaml.Node) error) error {
+	if node.Kind != yaml.MappingNode {
+		return at(node, errors.New("expected lines of the form NAME: SETTINGS"))
+	}
+	seen := map[string]bool{}
+	for pair := range slices.Chunk(node.Content, 2) {
+		name := pair[0].Value
+		if !entryName.MatchString(name) || seen[name] {
+			return at(pair[0], errors.New("a name is used once, and has up to 64 letters, digits, dots, - and _"))
+		}
+		seen[name] = true
+		if err := read(name, dealias(pair[1])); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (o *Options) readKeys(node *yaml.Node) error {
+	o.Serve.Keys = map[string]*Key{}
+	return eachNamed(node, func(name string, value *yaml.Node) error {
+		k := &Key{}
+		o.Serve.Keys[name] = k
+		return keys{
+			"from": scalars(one(&k.From, parseText)), "profiles": scalars(many(&k.Profiles, parseText)), "approve": scalars(one(&k.Approve, strconv.ParseBool)),
+		}.read(value)
+	})
+}
+
+// readProfiles runs last, since each profile starts from the settings that restrict or only describe the host.
+func (o *Options) readProfiles(node *yaml.Node, file credentialFile) error {
+	o.Serve.Profiles = map[string]*Options{}
+	return eachNamed(node, func(name string, value *yaml.Node) error {
+		if name == BaseProfile {
+			return at(value, fmt.Errorf("the profile %s is the top of this file: move these settings there", name))
+		}
+		p := &Options{Machine: o.Machine, Audit: o.Audit, Alarm: o.Alarm, Limits: o.Limits, Network: o.Network}
+		p.Policy.Guardrails, p.Credentials.Dir, p.Network.Services, p.Machine.Pool = slices.Clone(o.Policy.Guardrails), o.Credentials.Dir, nil, 0
+		p.Audit.Labels, p.Audit.Redact, p.Audit.Capture = slices.Clone(o.Audit.Labels), slices.Clone(o.Audit.Redact), slices.Clone(o.Audit.Capture)
+		p.Network.InternalHosts, p.Network.InternalRanges = slices.Clone(o.Network.InternalHosts), slices.Clone(o.Network.InternalRanges)
+		p.Network.CAs, p.Alarm.Canaries = slices.Clone(o.Network.CAs), slices.Clone(o.Alarm.Canaries)
+		o.Serve.Profiles[name] = p
+		own := p.keys(pflag.NewFlagSet("", pflag.ContinueOnError), ForServe, file.Profiles[name])
+		for _, shared := range []string{"audit", "listen", "name", "tls-cert", "tls-key", "max-sandboxes", "max-stored", "drain"} {
+			delete(own, shared)
+		}
+		return own.read(value)
+	})
+}

@@ -1,0 +1,123 @@
+//go:build linux
+
+package sandbox
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"postern/audit"
+)
+
+const (
+	maxPorts        = 64
+	maxPortSessions = 1024
+)
+
+// ownPorts are this process's listeners, which no guest may reach.
+var ownPorts sync.Map
+
+func isOwnPort(port uint16) bool {
+	_, own := ownPorts.Load(port)
+	return own
+}
+
+// Protect keeps every sandbox of this process from listener, until release is called.
+func Protect(listener net.Listener) (release func()) {
+	port := uint16(listener.Addr().(*net.TCPAddr).Port)
+	ownPorts.Store(port, listener)
+	return func() { ownPorts.CompareAndDelete(port, listener) }
+}
+
+// ports are the guest's that are open on the host.
+type ports struct {
+	carrying sync.WaitGroup
+	sessions atomic.Int64
+
+	mu     sync.Mutex // guards what follows
+	open   map[uint16]string
+	ctx    context.Context
+	cancel context.CancelFunc
+}
+
+// init needs mu.
+func (p *ports) init() {
+	if p.open == nil {
+		p.open = map[uint16]string{}
+		p.ctx, p.cancel = context.WithCancel(context.Background())
+	}
+}
+
+// close ends every port and connection, for good.
+func (p *ports) close() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.init()
+	p.cancel()
+}
+
+// Publish opens a guest's port on the host's loopback, at hostPort or for 0 at a free one, and returns the address.
+func (s *Sandbox) Publish(hostPort, guestPort uint16) (string, error) {
+	p := &s.ports
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	switch p.init(); {
+	case p.ctx.Err() != nil || s.inherited.Gateway.Cut:
+		return "", Refused{errors.New("the sandbox's network has ended")}
+	case p.open[guestPort] != "" && hostPort == 0:
+		return p.open[guestPort], nil
+	case len(p.open) >= maxPorts:
+		return "", Refused{fmt.Errorf("a sandbox can publish %d ports", maxPorts)}
+	}
+	listener, err := net.ListenTCP("tcp", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1), Port: int(hostPort)})
+	if err != nil {
+		return "", fmt.Errorf("publish port %d: %w", guestPort, err)
+	}
+	release := Protect(listener)
+	p.open[guestPort] = listener.Addr().String()
+	context.AfterFunc(p.ctx, func() { listener.Close() })
+	p.carrying.Go(func() {
+		defer release()
+		for p.ctx.Err() == nil {
+			if client, err := listener.AcceptTCP(); err == nil {
+				p.carrying.Go(func() { s.carry(client, guestPort) })
+			} else if p.ctx.Err() == nil {
+				time.Sleep(50 * time.Millisecond) // Out of descriptors, most likely.
+			}
+		}
+	})
+	return p.open[guestPort], nil
+}
+
+func (s *Sandbox) carry(client *net.TCPConn, port uint16) {
+	p := &s.ports
+	defer client.Close()
+	defer p.sessions.Add(-1)
+	started, record := time.Now(), &audit.Record{Kind: audit.KindIngress, ID: NewID(), Port: port, Address: client.RemoteAddr().String()}
+	if p.sessions.Add(1) > maxPortSessions || s.log.Write(record) != nil {
+		return
+	}
+	result := &audit.Record{Kind: audit.KindResult, ID: record.ID}
+	if guest, err := s.Machine().DialPort(p.ctx, port); err != nil {
+		result.Error = err.Error()
+	} else {
+		defer guest.Close()
+		defer context.AfterFunc(p.ctx, func() { client.Close() })()
+		var sending sync.WaitGroup
+		sending.Go(func() {
+			result.BytesIn, _ = io.Copy(guest, client) // Either side may end it.
+			_ = guest.CloseWrite()
+		})
+		result.BytesOut, _ = io.Copy(client, guest)
+		_ = client.CloseWrite()
+		sending.Wait()
+	}
+	result.DurationMS = float64(time.Since(started).Microseconds()) / 1000
+	_ = s.log.Write(result) // The stream counts what it loses.
+}

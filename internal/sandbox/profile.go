@@ -1,0 +1,198 @@
+//go:build linux
+
+package sandbox
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"maps"
+	"net/http"
+	"os"
+	"slices"
+	"sync"
+
+	"postern/audit"
+	"postern/gateway"
+	"postern/gateway/registry"
+	"postern/internal/config"
+	"postern/internal/dirs"
+	"postern/internal/host"
+	"postern/internal/livepolicy"
+	"postern/internal/oci"
+	"postern/policy"
+)
+
+const hostGuardrail = "/etc/postern/guardrail"
+
+// A Host is what the process gives all its sandboxes.
+type Host struct {
+	Voice Voice
+	// Folder and Cgroups are as in [machine.Config].
+	Folder  string
+	Cgroups host.Cgroups
+	// Observe, if set, sees each record of each sandbox.
+	Observe func(*Sandbox, audit.Record)
+}
+
+// A Profile is the part of a sandbox that never holds a guest's data, and so can be shared.
+type Profile struct {
+	Host
+	options config.Options
+
+	upstream   gateway.Upstream
+	client     *http.Client
+	registries *registry.Gate
+	source     *livepolicy.Source
+	guardrails []*policy.Policy
+	webhookKey []byte
+	reload     chan struct{}
+	said       sync.Map
+
+	mu      sync.Mutex // guards what follows
+	current *policy.Policy
+	members map[*Sandbox]bool
+}
+
+// Load checks the options and reads all that they name.
+func Load(ctx context.Context, options config.Options, h Host) (*Profile, error) {
+	p := &Profile{Host: h, options: options, reload: make(chan struct{}, 1), members: map[*Sandbox]bool{}}
+	for _, step := range []func(context.Context) error{p.loadNetwork, p.loadPolicy, p.loadWebhook, p.loadMachine} {
+		if err := step(ctx); err != nil {
+			return nil, err
+		}
+	}
+	var err error
+	if p.options.Audit.Dir == "" {
+		p.options.Audit.Dir, err = dirs.Audit()
+	}
+	return p, err
+}
+
+// Options returns the profile's, with the audit folder filled in.
+func (p *Profile) Options() config.Options { return p.options }
+
+func (p *Profile) loadNetwork(context.Context) (err error) {
+	if p.upstream, err = p.options.Network.Upstream(); err != nil {
+		return err
+	}
+	if p.client, err = p.upstream.Client(); err != nil {
+		return err
+	}
+	if p.upstream.IsOwnPort = isOwnPort; p.upstream.ProxyResolves {
+		p.Voice.Always("the upstream proxy resolves names, so keeping internal addresses out of reach is now its job")
+	}
+	p.registries, err = registry.Open(p.options.Policy.Registries, p.options.Policy.Locks)
+	return err
+}
+
+func (p *Profile) loadMachine(ctx context.Context) error {
+	if err := p.machineConfig().Validate(); err != nil || p.options.Machine.VMM == "none" {
+		return err
+	}
+	return oci.Ensure(ctx, p.options.Machine.Image, p.client.Transport, p.Voice.Always)
+}
+
+func (p *Profile) loadPolicy(ctx context.Context) (err error) {
+	o := p.options.Policy
+	sources := policy.Sources{
+		Paths: o.Paths, Data: o.Data, Allow: o.Allow, AllowTCP: o.AllowTCP,
+		Registries: p.registries.Origins(), Pinned: p.registries.Pinned(),
+	}
+	if o.BundleKey != "" {
+		if sources.BundleKey, err = os.ReadFile(o.BundleKey); err != nil {
+			return fmt.Errorf("--bundle-key: %w", err)
+		}
+	}
+	p.source, err = livepolicy.Open(ctx, livepolicy.Config{Sources: sources, Watch: o.Watch, BundleURL: o.BundleURL, Poll: o.BundlePoll, Client: p.client})
+	if err != nil {
+		return err
+	}
+	p.current = p.source.First()
+	paths := slices.Clone(o.Guardrails)
+	// One that cannot be read still applies, and so stops the start.
+	if _, err := os.Lstat(hostGuardrail); !errors.Is(err, fs.ErrNotExist) {
+		paths = append(paths, hostGuardrail)
+	}
+	for _, path := range paths {
+		guardrail, err := policy.Load(ctx, policy.Sources{Paths: []string{path}, Guardrail: true})
+		if err != nil {
+			return fmt.Errorf("guardrail: %w", err)
+		}
+		p.guardrails = append(p.guardrails, guardrail)
+	}
+	for _, loaded := range append([]*policy.Policy{p.current}, p.guardrails...) {
+		for _, warning := range loaded.Warnings() {
+			p.Voice.Print("warning: " + warning.String())
+		}
+	}
+	if o.Mode == config.Observe {
+		p.Voice.Always("observe mode is on: what policy would refuse is let through, and recorded")
+	}
+	return nil
+}
+
+// Reload asks for the policy to be read again. Guardrails stay as they were at the start.
+func (p *Profile) Reload() {
+	select {
+	case p.reload <- struct{}{}:
+	default:
+	}
+}
+
+// Follow keeps the profile's sandboxes on its newest good policy, until ctx ends.
+func (p *Profile) Follow(ctx context.Context) {
+	p.source.Follow(ctx, p.reload, func(next *policy.Policy) error {
+		p.mu.Lock()
+		p.current = next
+		p.mu.Unlock()
+		p.eachMember(func(s *Sandbox) error { return s.catchUp() })
+		p.Voice.Always(fmt.Sprintf("the new policy is in force: %.19s", next.Digest()))
+		return nil
+	}, func(refusal error) {
+		p.eachMember(func(s *Sandbox) error {
+			inForce := s.Rules()
+			return s.log.Write(&audit.Record{Kind: audit.KindPolicy, Policy: inForce.Policy, Guardrails: inForce.Guardrails, Error: refusal.Error()})
+		})
+		p.Voice.Always("the old policy stays in force: " + refusal.Error())
+	})
+}
+
+// eachMember ends a sandbox for which act fails, since it would go on under the wrong rules.
+func (p *Profile) eachMember(act func(*Sandbox) error) {
+	p.mu.Lock()
+	members := slices.Collect(maps.Keys(p.members))
+	p.mu.Unlock()
+	for _, s := range members {
+		s.rulesMu.Lock()
+		if s.life.Err() == nil {
+			if err := act(s); err != nil {
+				s.Stop(Failure(err))
+			}
+		}
+		s.rulesMu.Unlock()
+	}
+}
+
+func (p *Profile) policy() *policy.Policy {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.current
+}
+
+func (p *Profile) setMember(s *Sandbox, is bool) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.members[s] = true; !is {
+		delete(p.members, s)
+	}
+}
+
+// catchUp needs rulesMu.
+func (s *Sandbox) catchUp() error {
+	if current := s.profile.policy(); current.Digest() != s.Rules().Policy {
+		return s.SetPolicy(current)
+	}
+	return nil
+}

@@ -1,0 +1,84 @@
+//go:build linux
+
+package sandbox
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+
+	"postern/audit"
+	"postern/gateway"
+	"postern/internal/image"
+	"postern/internal/machine"
+)
+
+// ErrHeld means that only the operator can let the guest go on.
+var ErrHeld = errors.New("an alert or the operator has paused this sandbox, and only the operator can resume it")
+
+// State is what the host keeps beside a stored guest. It holds no credential's secret.
+type State struct {
+	Gateway      *gateway.State      `json:"gateway"`
+	Placeholders map[string][]string `json:"placeholders,omitempty"`
+	Canaries     map[string]string   `json:"canaries,omitempty"`
+	// Stream and Seq name the record at which the guest was stored.
+	Stream string `json:"stream"`
+	Seq    uint64 `json:"seq"`
+}
+
+// Save stores the guest in the folder dir, and records event. Unless it fails, the guest stays paused until Wake.
+func (s *Sandbox) Save(dir, event string) (*State, error) {
+	if s.held.Load() {
+		return nil, ErrHeld
+	}
+	state := &State{Placeholders: s.credentials.Placeholders(), Canaries: s.inherited.Canaries}
+	var unrecorded error
+	err := s.Machine().Save(dir, func() {
+		record := &audit.Record{Kind: audit.KindLifecycle, Event: event}
+		unrecorded = s.log.Write(record)
+		state.Gateway, state.Stream, state.Seq = s.State(), record.Sandbox, record.Seq
+	})
+	if err = errors.Join(err, unrecorded); err != nil && !errors.Is(err, machine.ErrNoSnapshots) {
+		s.Wake()
+	}
+	return state, err
+}
+
+// Wake lets the guest go on after Save. A guest that cannot is ended.
+func (s *Sandbox) Wake() {
+	if s.held.Load() {
+		s.thawOnResume.Store(true)
+	} else if err := s.Machine().Wake(); err != nil {
+		s.Stop(Failure(err))
+	}
+}
+
+// Suspend pauses or resumes, in place, a guest that cannot be stored.
+func (s *Sandbox) Suspend(paused bool) error {
+	if s.held.Load() {
+		return ErrHeld
+	}
+	return s.setPaused(paused)
+}
+
+// saveImage keeps the guest's disk, without this sandbox's CA.
+func (s *Sandbox) saveImage(name string) error {
+	base, err := image.Find(s.options.Machine.Image)
+	if err != nil {
+		return err
+	}
+	s.voice.Always("saving the disk as the image " + name)
+	return withTar(s.Machine().Export, func(tar io.Reader) error {
+		ca := s.inherited.Gateway.Certificate
+		saved, err := image.Add(context.Background(), name, image.Tree{
+			Tar: tar, Config: base.Config, Kernel: base, Source: "sandbox " + s.ID,
+			Edit: func(content []byte) []byte { return bytes.ReplaceAll(content, ca, nil) },
+		})
+		if err != nil {
+			return fmt.Errorf("--save-image: %w", err)
+		}
+		return s.log.Write(&audit.Record{Kind: audit.KindLifecycle, Event: "image_saved", Image: saved.ID})
+	})
+}

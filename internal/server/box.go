@@ -1,0 +1,296 @@
+//go:build linux
+
+package server
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"net/http"
+	"os"
+	"path/filepath"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"postern/audit"
+	"postern/internal/machine"
+	"postern/internal/sandbox"
+)
+
+const (
+	defaultLife = 5 * time.Minute
+	longestLife = 24 * time.Hour
+
+	tooManyRunning = "this server runs its %d sandboxes already: kill one, or try again later"
+	tooManyStored  = "this server stores its %d paused sandboxes and snapshots already: delete one"
+)
+
+// A box is a sandbox as callers know it, running or paused.
+type box struct {
+	// mu is held through each change of state. Readers need only the atomics.
+	mu     sync.Mutex
+	record atomic.Pointer[record]
+	// live is nil while it is paused to disk, and once it is gone.
+	live atomic.Pointer[live]
+	// suspended means paused in place, with no VMM to store it.
+	suspended, gone atomic.Bool
+	timer           *time.Timer
+}
+
+type live struct {
+	*sandbox.Sandbox
+	// sealed is closed when its log is.
+	sealed chan struct{}
+}
+
+func newBox(r record) *box {
+	b := &box{}
+	b.record.Store(&r)
+	return b
+}
+
+// change needs mu.
+func (b *box) change(edit func(*record)) {
+	r := *b.record.Load()
+	edit(&r)
+	b.record.Store(&r)
+}
+
+func (b *box) isPaused() bool { return b.live.Load() == nil || b.suspended.Load() }
+
+// end returns once a running guest is gone.
+func (b *box) end(ending sandbox.Ending) {
+	if l := b.live.Load(); l != nil {
+		l.Stop(ending)
+		<-l.sealed
+	}
+}
+
+func (s *Server) profileFor(who *caller, name string) (*profile, error) {
+	if p := s.profiles[name]; p != nil && slices.Contains(who.Profiles, name) {
+		return p, nil
+	}
+	return nil, problem{http.StatusForbidden, fmt.Sprintf("this key has no template %.64q: it may use the profiles %v and its own snapshots", name, who.Profiles)}
+}
+
+// create starts a new sandbox: from the snapshot in a folder, or for "" a fresh one.
+func (s *Server) create(ctx context.Context, who *caller, r record, snapshot string, life time.Duration) (*box, error) {
+	r.ID, r.Owner, r.Token, r.StartedAt, r.Runs, r.Source = "", who.name, rand.Text(), time.Now().UTC(), 0, ""
+	b := newBox(r)
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return b, s.start(ctx, who, b, snapshot, life)
+}
+
+// start needs b.mu.
+func (s *Server) start(ctx context.Context, who *caller, b *box, snapshot string, life time.Duration) error {
+	r, began := *b.record.Load(), time.Now()
+	p, err := s.profileFor(who, r.Profile)
+	if err == nil {
+		err = p.checkLife(life)
+	}
+	if err == nil {
+		err = s.running.take(tooManyRunning)
+	}
+	if err != nil {
+		return err
+	}
+	guest, err := s.bringUp(ctx, p, &r, snapshot)
+	if err != nil {
+		s.running.release()
+		return err
+	}
+	info := guest.Machine().Info()
+	r.CPUs, r.MemoryMB, r.DiskMB, r.State = info.CPUs, info.MemoryBytes>>20, info.DiskBytes>>20, nil
+	l := &live{guest, make(chan struct{})}
+	b.record.Store(&r)
+	b.live.Store(l)
+	s.setLife(b, p.orDefault(life))
+	s.mu.Lock()
+	s.boxes[r.ID] = b
+	s.mu.Unlock()
+	go s.attend(b, l)
+	s.metrics.starts.Observe(time.Since(began).Seconds())
+	return nil
+}
+
+func (s *Server) bringUp(ctx context.Context, p *profile, r *record, snapshot string) (guest *sandbox.Sandbox, err error) {
+	if s.draining.Load() {
+		return nil, problem{http.StatusServiceUnavailable, "this server is shutting down"}
+	}
+	if snapshot == "" {
+		guest, err = p.take(ctx, s.newID)
+	} else {
+		guest, err = p.New(ctx, cmp.Or(r.ID, s.newID()), r.State)
+	}
+	if err != nil {
+		return nil, err
+	}
+	r.ID = guest.ID
+	err = guest.Open(ctx, sandbox.Order{Stream: s.nextStream(r), Caller: recorded(r.Owner), Metadata: r.Metadata, Narrowing: r.Narrowing})
+	if err == nil && snapshot != "" {
+		err = guest.Restore(snapshot)
+	}
+	if err == nil {
+		err = guest.Begin()
+	}
+	if err != nil {
+		return nil, guest.End(sandbox.Failure(err))
+	}
+	return guest, nil
+}
+
+// nextStream is the id for a first run, and then ID_2 and so on. A resume that failed has used a name too.
+func (s *Server) nextStream(r *record) string {
+	for r.Runs++; r.Runs > 1; r.Runs++ {
+		name := fmt.Sprint(r.ID, "_", r.Runs)
+		if _, err := os.Stat(filepath.Join(s.auditDir, name+".jsonl")); err != nil {
+			return name
+		}
+	}
+	return r.ID
+}
+
+// attend cleans up after a guest, however it ends.
+func (s *Server) attend(b *box, l *live) {
+	go func() {
+		<-l.Machine().Done()
+		l.Stop(sandbox.Failure(l.Machine().Err()))
+	}()
+	ending := l.Wait()
+	if err := l.End(ending); err != nil {
+		s.voice.Print(fmt.Sprintf("sandbox %s: %v", l.ID, err))
+	}
+	if ending.Outcome != audit.Paused {
+		s.forget(b)
+	}
+	b.live.Store(nil)
+	s.running.release()
+	close(l.sealed)
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.live.Load() == nil {
+		b.timer.Stop()
+	}
+}
+
+func (s *Server) forget(b *box) {
+	b.gone.Store(true)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	delete(s.boxes, b.record.Load().ID)
+}
+
+// longest is the profile's --timeout, which bounds each run.
+func (p *profile) longest() time.Duration { return cmp.Or(p.Options().Task.Timeout, longestLife) }
+
+func (p *profile) checkLife(life time.Duration) error {
+	if life < 0 || life > p.longest() {
+		return problem{http.StatusBadRequest, fmt.Sprintf("the timeout must be between 0 and %.0f seconds", p.longest().Seconds())}
+	}
+	return nil
+}
+
+// setLife needs b.mu.
+func (s *Server) setLife(b *box, life time.Duration) {
+	b.change(func(r *record) { r.EndAt = time.Now().UTC().Add(life) })
+	if b.timer != nil {
+		b.timer.Stop()
+	}
+	b.timer = time.AfterFunc(life, func() {
+		b.mu.Lock()
+		defer b.mu.Unlock()
+		r := b.record.Load()
+		if b.isPaused() || time.Now().Before(r.EndAt) || r.AutoPause && s.pause(b) == nil {
+			return
+		}
+		b.end(sandbox.Ending{Outcome: audit.Timeout, Exit: sandbox.ExitTimeout, Reason: "its timeout passed"})
+	})
+}
+
+// pause needs b.mu.
+func (s *Server) pause(b *box) error {
+	l := b.live.Load()
+	if l == nil || b.suspended.Load() {
+		return problem{http.StatusConflict, "the sandbox is paused already"}
+	} else if l.Machine().Info().VMM != machine.None {
+		return s.pauseToDisk(b)
+	}
+	err := l.Suspend(true)
+	b.suspended.Store(err == nil)
+	return err
+}
+
+// pauseToDisk needs b.mu.
+func (s *Server) pauseToDisk(b *box) error {
+	l, r := b.live.Load(), *b.record.Load()
+	if l == nil {
+		return nil
+	} else if err := s.stored.take(tooManyStored); err != nil {
+		return err
+	}
+	dir, err := s.store.save(l.Sandbox, &r, "stored")
+	if err == nil {
+		if err = s.store.keep(dir, pausedFolder, &r); err != nil {
+			l.Wake()
+		}
+	}
+	if err != nil {
+		s.stored.release()
+		return err
+	}
+	b.record.Store(&r)
+	if b.end(sandbox.Ending{Outcome: audit.Paused}); b.gone.Load() {
+		return errors.Join(errGone, s.unstore(pausedFolder, r.ID))
+	}
+	return nil
+}
+
+func (s *Server) unstore(folder, id string) error {
+	s.stored.release()
+	return s.store.remove(folder, id)
+}
+
+// resume needs b.mu. It gives a running sandbox at least that much life.
+func (s *Server) resume(ctx context.Context, who *caller, b *box, life time.Duration) error {
+	r, l := b.record.Load(), b.live.Load()
+	if l == nil {
+		if err := s.start(ctx, who, b, s.store.path(pausedFolder, r.ID), life); err != nil {
+			return err
+		}
+		return s.unstore(pausedFolder, r.ID)
+	}
+	p := s.profiles[r.Profile]
+	if err := p.checkLife(life); err != nil {
+		return err
+	}
+	if b.suspended.Load() {
+		if err := l.Suspend(false); err != nil {
+			return err
+		}
+		b.suspended.Store(false)
+	}
+	s.setLife(b, max(p.orDefault(life), time.Until(r.EndAt)))
+	return nil
+}
+
+func (p *profile) orDefault(life time.Duration) time.Duration {
+	return cmp.Or(life, min(defaultLife, p.longest()))
+}
+
+func (s *Server) kill(b *box) error {
+	// This does not wait for the lock, which a snapshot of a stuck guest may hold.
+	killed := sandbox.Ending{Outcome: audit.Killed}
+	b.end(killed)
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.end(killed); b.gone.Load() {
+		return nil
+	}
+	s.forget(b)
+	return s.unstore(pausedFolder, b.record.Load().ID)
+}

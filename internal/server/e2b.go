@@ -1,0 +1,263 @@
+//go:build linux
+
+package server
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"net/http"
+	"net/url"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"postern/dns/hostname"
+	"postern/internal/config"
+	"postern/internal/sandbox"
+)
+
+const (
+	// envdVersion tells the SDKs which calls they may make.
+	envdVersion = "0.5.7"
+	maxMetadata = 16 << 10
+	pageSize    = 100
+)
+
+func (s *Server) e2bRoutes() map[string]http.HandlerFunc {
+	create, list := route(s, http.StatusCreated, s.createE2B), route(s, http.StatusOK, s.listSandboxes)
+	connect := route(s, http.StatusOK, s.connect)
+	return map[string]http.HandlerFunc{
+		"POST /sandboxes": create, "POST /v2/sandboxes": create, "GET /sandboxes": list, "GET /v2/sandboxes": list,
+		"POST /sandboxes/{id}/connect": connect, "POST /v2/sandboxes/{id}/connect": connect,
+		"POST /sandboxes/{id}/resume":    route(s, http.StatusCreated, s.connect),
+		"GET /sandboxes/{id}":            route(s, http.StatusOK, func(c call, _ none) (*view, error) { return c.box.view(), nil }),
+		"DELETE /sandboxes/{id}":         route(s, http.StatusNoContent, func(c call, _ none) (none, error) { return none{}, s.kill(c.box) }),
+		"POST /sandboxes/{id}/timeout":   route(s, http.StatusNoContent, s.setTimeout),
+		"POST /sandboxes/{id}/pause":     route(s, http.StatusNoContent, s.pauseE2B),
+		"PUT /sandboxes/{id}/network":    route(s, http.StatusNoContent, s.setNetwork),
+		"POST /sandboxes/{id}/fork":      route(s, http.StatusCreated, s.forkCall),
+		"POST /sandboxes/{id}/snapshots": route(s, http.StatusCreated, s.snapshotCall),
+		"GET /snapshots":                 route(s, http.StatusOK, s.listSnapshots),
+		"DELETE /templates/{snapshot}":   route(s, http.StatusNoContent, s.deleteSnapshot),
+	}
+}
+
+// A view has the fields of each of E2B's shapes for a sandbox.
+type view struct {
+	ID        string            `json:"sandboxID"`
+	Profile   string            `json:"templateID"`
+	Client    string            `json:"clientID"`
+	State     string            `json:"state"`
+	StartedAt time.Time         `json:"startedAt"`
+	EndAt     time.Time         `json:"endAt"`
+	CPUs      int               `json:"cpuCount"`
+	MemoryMB  int64             `json:"memoryMB"`
+	DiskMB    int64             `json:"diskSizeMB"`
+	Metadata  map[string]string `json:"metadata"`
+	Envd      string            `json:"envdVersion"`
+	Token     string            `json:"envdAccessToken"`
+	// A paused sandbox is kept until it is killed.
+	Retention *int       `json:"pausedRetentionSeconds"`
+	ExpiresAt *time.Time `json:"expiresAt"`
+}
+
+func (b *box) view() *view {
+	r := b.record.Load()
+	return &view{
+		ID: r.ID, Profile: r.Profile, Client: r.Owner, State: map[bool]string{true: "paused", false: "running"}[b.isPaused()],
+		StartedAt: r.StartedAt, EndAt: r.EndAt, CPUs: r.CPUs, MemoryMB: r.MemoryMB, DiskMB: r.DiskMB, Metadata: r.Metadata, Envd: envdVersion, Token: r.Token,
+	}
+}
+
+// seconds is a timeout. Zero means the default.
+type seconds int32
+
+func (s seconds) duration() time.Duration { return time.Duration(s) * time.Second }
+
+// An order is a create call, from either API.
+type order struct {
+	Profile  string            `json:"profile"`
+	Timeout  seconds           `json:"timeout"`
+	Metadata map[string]string `json:"metadata"`
+	Env      map[string]string `json:"env"`
+	sandbox.Narrowing
+	AutoPause bool `json:"auto_pause"`
+}
+
+func (s *Server) createCall(c call, o order) (*view, error) {
+	r, snapshot := record{Profile: cmp.Or(o.Profile, config.BaseProfile), Narrowing: o.Narrowing, Metadata: map[string]string{}, Env: map[string]string{}}, ""
+	if stored := s.findSnapshot(c.who, o.Profile); stored != nil {
+		r.Profile, r.State, snapshot = stored.Profile, stored.State, s.store.path(snapshotFolder, stored.ID)
+		maps.Copy(r.Env, stored.Env)
+		if o.Hosts == nil && len(o.Rego)+len(o.Locks) == 0 {
+			r.Narrowing = stored.Narrowing
+		}
+	}
+	maps.Copy(r.Env, o.Env)
+	if maps.Copy(r.Metadata, o.Metadata); len(fmt.Sprint(r.Metadata)) > maxMetadata {
+		return nil, problem{http.StatusBadRequest, "the metadata is larger than 16 KiB"}
+	}
+	if r.AutoPause, r.idempotencyKey = o.AutoPause, c.Header.Get("Idempotency-Key"); r.idempotencyKey != "" {
+		for _, b := range s.list() {
+			if earlier := b.record.Load(); earlier.Owner == c.who.name && earlier.idempotencyKey == r.idempotencyKey {
+				return b.view(), nil
+			}
+		}
+	}
+	b, err := s.create(c.Context(), c.who, r, snapshot, o.Timeout.duration())
+	return b.view(), err
+}
+
+type network struct {
+	AllowOut []string `json:"allowOut"`
+	DenyOut  []string `json:"denyOut"`
+	Internet *bool    `json:"allow_internet_access"`
+	Public   bool     `json:"allowPublicTraffic"`
+}
+
+// hosts returns nil if the profile is not narrowed.
+func (n network) hosts() (hosts []hostname.Pattern, err error) {
+	if n.Public {
+		return nil, unsupported("public traffic")
+	} else if slices.ContainsFunc(n.DenyOut, func(r string) bool { return r != "0.0.0.0/0" && r != "::/0" }) {
+		return nil, unsupported("a denyOut other than all traffic")
+	}
+	if len(n.DenyOut) > 0 || n.Internet != nil && !*n.Internet {
+		hosts = []hostname.Pattern{}
+	}
+	for _, entry := range n.AllowOut {
+		pattern, err := hostname.ParsePattern(entry)
+		if err != nil {
+			return nil, unsupported(fmt.Sprintf("%.64q in allowOut, which takes hosts,", entry))
+		}
+		hosts = append(hosts, pattern)
+	}
+	return hosts, nil
+}
+
+func (s *Server) createE2B(c call, in struct {
+	TemplateID        string
+	Timeout           seconds
+	Metadata, EnvVars map[string]string
+	Network           network
+	Internet          *bool `json:"allow_internet_access"`
+	// Every sandbox is secure.
+	AutoPause, Secure bool
+	AutoPauseMemory   *bool
+	AutoResume        struct{ Enabled bool }
+}) (*view, error) {
+	if in.AutoResume.Enabled || in.AutoPauseMemory != nil && !*in.AutoPauseMemory {
+		return nil, unsupported("resuming on traffic, or pausing without memory,")
+	}
+	in.Network.Internet = in.Internet
+	hosts, err := in.Network.hosts()
+	if err != nil {
+		return nil, err
+	}
+	return s.createCall(c, order{in.TemplateID, in.Timeout, in.Metadata, in.EnvVars, sandbox.Narrowing{Hosts: hosts}, in.AutoPause})
+}
+
+func (s *Server) listSandboxes(c call, _ none) ([]*view, error) {
+	query := c.URL.Query()
+	wanted, _ := url.ParseQuery(query.Get("metadata"))
+	after, _ := time.Parse(time.RFC3339, query.Get("startedAfter"))
+	all := []*view{}
+	for _, b := range s.list() {
+		v := b.view()
+		matches := v.Client == c.who.name && v.StartedAt.After(after) && cmp.Or(query.Get("template"), v.Profile) == v.Profile &&
+			strings.Contains(cmp.Or(strings.Join(query["state"], ","), v.State), v.State)
+		for key, values := range wanted {
+			// The SDKs encode these twice.
+			key, _ = url.PathUnescape(key)
+			value, _ := url.PathUnescape(values[0])
+			matches = matches && v.Metadata[key] == value
+		}
+		if matches {
+			all = append(all, v)
+		}
+	}
+	slices.SortFunc(all, func(a, b *view) int { return b.StartedAt.Compare(a.StartedAt) })
+	direction := -1
+	if query.Get("order") == "asc" {
+		slices.Reverse(all)
+		direction = 1
+	}
+	if last, err := strconv.ParseInt(query.Get("nextToken"), 10, 64); err == nil {
+		all = slices.DeleteFunc(all, func(v *view) bool { return cmp.Compare(v.StartedAt.UnixNano(), last) != direction })
+	}
+	limit, _ := strconv.Atoi(query.Get("limit"))
+	if limit = cmp.Or(max(limit, 0), pageSize); len(all) > limit {
+		all = all[:limit]
+		c.w.Header().Set("X-Next-Token", fmt.Sprint(all[limit-1].StartedAt.UnixNano()))
+	}
+	return all, nil
+}
+
+// memory is a field with which a caller could ask for the disk alone.
+type memory struct{ Memory *bool }
+
+func (m memory) check() error {
+	if m.Memory != nil && !*m.Memory {
+		return unsupported("keeping only the file system")
+	}
+	return nil
+}
+
+func (s *Server) connect(c call, in struct {
+	Timeout seconds
+	memory
+}) (*view, error) {
+	if err := in.check(); err != nil {
+		return nil, err
+	}
+	err := c.box.locked(func() error { return s.resume(c.Context(), c.who, c.box, in.Timeout.duration()) })
+	return c.box.view(), err
+}
+
+func (s *Server) setTimeout(c call, in struct{ Timeout seconds }) (none, error) {
+	return none{}, c.box.locked(func() error {
+		_, err := c.box.running()
+		if err == nil {
+			err = s.profiles[c.box.record.Load().Profile].checkLife(in.Timeout.duration())
+		}
+		if err == nil {
+			s.setLife(c.box, in.Timeout.duration())
+		}
+		return err
+	})
+}
+
+// pauseE2B always needs a healthy guest.
+func (s *Server) pauseE2B(c call, in struct {
+	RequireHealthyGuest bool
+	memory
+}) (none, error) {
+	if err := in.check(); err != nil {
+		return none{}, err
+	}
+	return none{}, c.box.locked(func() error { return s.pause(c.box) })
+}
+
+func (s *Server) setNetwork(c call, in network) (none, error) {
+	hosts, err := in.hosts()
+	if err != nil {
+		return none{}, err
+	}
+	return none{}, narrow(c, func(n *sandbox.Narrowing) { n.Hosts = hosts })
+}
+
+func (s *Server) forkCall(c call, in struct {
+	Timeout seconds
+	Count   int
+}) ([]forked, error) {
+	return s.fork(c.Context(), c.who, c.box, cmp.Or(in.Count, 1), in.Timeout.duration())
+}
+
+func (s *Server) snapshotCall(c call, in memory) (snapshotView, error) {
+	if err := in.check(); err != nil {
+		return snapshotView{}, err
+	}
+	return s.snapshot(c.box)
+}

@@ -1,0 +1,161 @@
+//go:build linux
+
+package server
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"crypto/subtle"
+	"errors"
+	"fmt"
+	"io"
+	"log"
+	"maps"
+	"net"
+	"net/http"
+	"net/http/httputil"
+	"slices"
+	"strings"
+
+	"postern/internal/e2b"
+	"postern/internal/guest/wire"
+)
+
+const (
+	envdPort = "49983"
+	// e2bUser is the user that older SDKs name when they mean the default one.
+	e2bUser = "user"
+)
+
+// guestRoutes go to the agent in the sandbox that a header names.
+func (s *Server) guestRoutes() map[string]http.HandlerFunc {
+	routes := map[string]http.HandlerFunc{"GET /health": s.toGuest, "GET /files": s.toGuest, "POST /files": s.toGuest}
+	for service, methods := range map[string]string{
+		"process.Process":       "Start Connect StreamInput List SendInput CloseStdin SendSignal Update",
+		"filesystem.Filesystem": "Stat MakeDir Move ListDir Remove",
+	} {
+		for method := range strings.FieldsSeq(methods) {
+			routes["POST /"+service+"/"+method] = s.toGuest
+		}
+		routes["POST /"+service+"/"] = func(w http.ResponseWriter, r *http.Request) {
+			refuseCall(w, r, &e2b.Error{Code: e2b.Unimplemented, Message: unsupported(r.URL.Path[1:]).Error()})
+		}
+	}
+	return routes
+}
+
+func refuseCall(w http.ResponseWriter, r *http.Request, err error) {
+	if r.Header.Get("Content-Type") != e2b.StreamType {
+		e2b.Reply(w, "", err)
+		return
+	}
+	w.Header().Set("Content-Type", e2b.StreamType)
+	e2b.End(w, err)
+}
+
+func (s *Server) admit(r *http.Request) (*box, *live, error) {
+	gone := problem{http.StatusBadGateway, "the sandbox was not found, or is paused"}
+	b := s.find(r.Header.Get("E2b-Sandbox-Id"))
+	switch {
+	case b == nil:
+		return nil, nil, gone
+	case subtle.ConstantTimeCompare([]byte(r.Header.Get("X-Access-Token")), []byte(b.record.Load().Token)) != 1:
+		return nil, nil, problem{http.StatusUnauthorized, "send the sandbox's access token in X-Access-Token"}
+	case cmp.Or(r.Header.Get("E2b-Sandbox-Port"), envdPort) != envdPort:
+		return nil, nil, unsupported("reaching a port by header (publish it under /postern/v1)")
+	}
+	l, err := b.running()
+	if err != nil {
+		return nil, nil, gone
+	}
+	return b, l, nil
+}
+
+func (s *Server) toGuest(w http.ResponseWriter, r *http.Request) {
+	b, l, err := s.admit(r)
+	if err != nil {
+		fail(w, err)
+		return
+	}
+	if r.URL.Path == "/process.Process/Start" {
+		if err := completeStart(r, l, b.record.Load().Env); err != nil {
+			refuseCall(w, r, err)
+			return
+		}
+	}
+	(&httputil.ReverseProxy{
+		Rewrite: func(r *httputil.ProxyRequest) { addressAgent(r, l) }, ModifyResponse: distrust, FlushInterval: -1, ErrorLog: log.New(io.Discard, "", 0),
+		Transport: &http.Transport{
+			DialContext:       func(ctx context.Context, _, _ string) (net.Conn, error) { return l.Machine().DialAgent(ctx) },
+			DisableKeepAlives: true, DisableCompression: true, MaxResponseHeaderBytes: 16 << 10,
+		},
+		ErrorHandler: func(w http.ResponseWriter, _ *http.Request, err error) {
+			fail(w, problem{http.StatusBadGateway, "the sandbox does not answer: " + err.Error()})
+		},
+	}).ServeHTTP(noInterim{w}, r)
+}
+
+// completeStart records a command, and gives it the sandbox's variables and folder.
+func completeStart(r *http.Request, l *live, env map[string]string) error {
+	start, err := e2b.Receive[e2b.Start](r.Body)
+	if err != nil {
+		return &e2b.Error{Code: e2b.InvalidArgument, Message: "send one Connect message in JSON: " + err.Error()}
+	}
+	_, _ = io.Copy(io.Discard, io.LimitReader(r.Body, 1)) // Only then does net/http notice a caller that leaves.
+	start.Env, start.Process.Cwd = l.Defaults().Env, cmp.Or(start.Process.Cwd, l.Defaults().Dir)
+	given := map[string]string{}
+	maps.Copy(given, env)
+	maps.Copy(given, start.Process.Envs)
+	for _, name := range slices.Sorted(maps.Keys(given)) {
+		start.Env = append(start.Env, name+"="+given[name])
+	}
+	args := append([]string{start.Process.Cmd}, start.Process.Args...)
+	if name := l.SecretIn(strings.Join(slices.Concat(args, start.Env), "\n")); name != "" {
+		return &e2b.Error{Code: e2b.InvalidArgument, Message: fmt.Sprintf("the command or a variable holds the secret of credential %s, which must stay outside the guest", name)}
+	}
+	var body bytes.Buffer
+	err = errors.Join(l.RecordCommand(args, start.Env), e2b.Send(&body, start))
+	r.Body, r.ContentLength, r.TransferEncoding = io.NopCloser(&body), int64(body.Len()), nil
+	return err
+}
+
+// addressAgent passes on no header that could hold a caller's key or token.
+func addressAgent(r *httputil.ProxyRequest, l *live) {
+	r.Out.URL.Scheme, r.Out.URL.Host, r.Out.Host, r.Out.Header = "http", "agent", "agent", http.Header{}
+	for _, name := range []string{"Content-Type", "Content-Encoding", "Connect-Timeout-Ms"} {
+		if value := r.In.Header.Get(name); value != "" {
+			r.Out.Header.Set(name, value)
+		}
+	}
+	user, _, _ := r.In.BasicAuth()
+	if user = cmp.Or(r.In.URL.Query().Get("username"), user); user == "" || user == e2bUser {
+		user = l.Defaults().User
+	}
+	r.Out.Header.Set(wire.UserHeader, user)
+	r.Out.Header.Set(wire.DirHeader, l.Defaults().Dir)
+}
+
+// distrust keeps a guest from redirecting a caller, or serving it a page.
+func distrust(response *http.Response) error {
+	if class := response.StatusCode / 100; class != 2 && class != 4 && class != 5 {
+		return fmt.Errorf("its agent sent the status %d", response.StatusCode)
+	}
+	kind := response.Header.Get("Content-Type")
+	if kind != e2b.StreamType && kind != "application/json" {
+		kind = "application/octet-stream"
+	}
+	response.Header, response.Trailer = http.Header{"Content-Type": {kind}, "X-Content-Type-Options": {"nosniff"}}, nil
+	return nil
+}
+
+// noInterim drops the interim responses that ReverseProxy would pass on unchecked.
+type noInterim struct{ http.ResponseWriter }
+
+func (w noInterim) Unwrap() http.ResponseWriter { return w.ResponseWriter }
+
+func (w noInterim) WriteHeader(status int) {
+	if status >= http.StatusOK {
+		w.ResponseWriter.WriteHeader(status)
+	}
+}

@@ -1,0 +1,157 @@
+//go:build linux
+
+package server
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"io"
+	"net/http"
+	"strings"
+
+	"postern/gateway"
+	"postern/internal/machine"
+	"postern/internal/sandbox"
+)
+
+const maxRequest = 32 << 20 // A lockfile can be large.
+
+// A problem is an error with its status.
+type problem struct {
+	status  int
+	message string
+}
+
+func (p problem) Error() string { return p.message }
+
+// The SDKs look for these very words.
+var errGone = problem{http.StatusNotFound, "the sandbox was not found"}
+
+func unsupported(what string) error {
+	return problem{http.StatusNotImplemented, what + " is not supported by Postern"}
+}
+
+type fault struct {
+	Code    int    `json:"code"`
+	Message string `json:"message"`
+}
+
+func asFault(err error) *fault {
+	f := &fault{http.StatusInternalServerError, err.Error()}
+	switch p, ok := errors.AsType[problem](err); {
+	case ok:
+		f.Code = p.status
+	case errors.As(err, new(sandbox.Refused)):
+		f.Code = http.StatusBadRequest
+	case errors.Is(err, machine.ErrNoSnapshots):
+		f.Code = http.StatusNotImplemented
+	case errors.Is(err, sandbox.ErrHeld):
+		f.Code = http.StatusLocked
+	case errors.Is(err, gateway.ErrNoSuchRequest):
+		f.Code = http.StatusNotFound
+	}
+	return f
+}
+
+func reply[T any](w http.ResponseWriter, status int, value T) {
+	w.Header().Set("Content-Type", "application/json")
+	w.WriteHeader(status)
+	_ = json.NewEncoder(w).Encode(value) // The caller may be gone.
+}
+
+func fail(w http.ResponseWriter, err error) { reply(w, asFault(err).Code, asFault(err)) }
+
+// A call is a request with a good key.
+type call struct {
+	*http.Request
+	w   http.ResponseWriter
+	who *caller
+	// box is the caller's own, if the route names one.
+	box *box
+}
+
+type none = struct{}
+
+// keyed checks the key, and that a sandbox in the route is that key's.
+func (s *Server) keyed(handle func(call) error) http.HandlerFunc {
+	return func(w http.ResponseWriter, r *http.Request) {
+		c := call{Request: r, w: w, who: s.keys.find(r)}
+		if c.who == nil {
+			fail(w, problem{http.StatusUnauthorized, "send this server's API key in X-API-Key"})
+			return
+		}
+		if id := r.PathValue("id"); id != "" {
+			if c.box = s.find(id); c.box == nil || c.box.record.Load().Owner != c.who.name {
+				fail(w, errGone)
+				return
+			}
+		}
+		if err := handle(c); err != nil {
+			fail(w, err)
+		}
+	}
+}
+
+func (s *Server) find(id string) *box {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.boxes[id]
+}
+
+// route reads a JSON body, in which a field that we do not know is something that we do not do.
+func route[In, Out any](s *Server, status int, handle func(call, In) (Out, error)) http.HandlerFunc {
+	return s.keyed(func(c call) error {
+		var in In
+		body, err := io.ReadAll(http.MaxBytesReader(c.w, c.Body, maxRequest))
+		if err != nil {
+			return problem{http.StatusRequestEntityTooLarge, "the body is cut short, or larger than 32 MiB"}
+		}
+		decoder := json.NewDecoder(bytes.NewReader(body))
+		decoder.DisallowUnknownFields()
+		if err := decoder.Decode(&in); err != nil && !errors.Is(err, io.EOF) {
+			if field, unknown := strings.CutPrefix(err.Error(), "json: unknown field "); unknown {
+				return unsupported("the field " + field)
+			}
+			return problem{http.StatusBadRequest, err.Error()}
+		}
+		out, err := handle(c, in)
+		if err == nil && status == http.StatusNoContent {
+			c.w.WriteHeader(status)
+		} else if err == nil {
+			reply(c.w, status, out)
+		}
+		return err
+	})
+}
+
+// locked runs change with the box's state held still.
+func (b *box) locked(change func() error) error {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.gone.Load() {
+		return errGone
+	}
+	return change()
+}
+
+func (b *box) running() (*live, error) {
+	if l := b.live.Load(); b.gone.Load() {
+		return nil, errGone
+	} else if l != nil && !b.suspended.Load() {
+		return l, nil
+	}
+	return nil, problem{http.StatusConflict, "the sandbox is paused: connect to it first"}
+}
+
+// Handler serves every route.
+func (s *Server) Handler() http.Handler {
+	mux := http.NewServeMux()
+	for _, routes := range []map[string]http.HandlerFunc{s.e2bRoutes(), s.guestRoutes(), s.ownRoutes(), s.operationRoutes()} {
+		for pattern, handler := range routes {
+			mux.HandleFunc(pattern, handler)
+		}
+	}
+	mux.HandleFunc("/", func(w http.ResponseWriter, r *http.Request) { fail(w, unsupported(r.Method+" "+r.URL.Path)) })
+	return mux
+}

@@ -1,0 +1,84 @@
+//go:build linux
+
+package server
+
+import (
+	"cmp"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"maps"
+	"net/http"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"postern/internal/config"
+	"postern/internal/text"
+)
+
+const (
+	keyVariable = "POSTERN_API_KEY"
+	shortestKey = 20
+	makeKey     = "make one with `echo e2b_$(openssl rand -hex 20)`"
+)
+
+// A caller is the holder of one API key.
+type caller struct {
+	name string
+	config.Key
+}
+
+// A keyring is looked up by digest, so that its timing tells nothing of a key.
+type keyring map[[sha256.Size]byte]*caller
+
+func readKeys(options config.Options, profiles []string) (keyring, error) {
+	all := map[string]*config.Key{}
+	if os.Getenv(keyVariable) != "" {
+		all["default"] = &config.Key{From: "env:" + keyVariable, Profiles: profiles}
+	}
+	if maps.Copy(all, options.Serve.Keys); len(all) == 0 {
+		return nil, errors.New("the server never runs without an API key: " + makeKey + ", and set " + keyVariable)
+	}
+	ring := keyring{}
+	for name, key := range all {
+		value, err := readKey(key.From, options.Credentials.Dir)
+		unknown := slices.IndexFunc(key.Profiles, func(p string) bool { return !slices.Contains(profiles, p) })
+		switch digest := sha256.Sum256([]byte(value)); {
+		case err != nil:
+			return nil, fmt.Errorf("key %s: %w", name, err)
+		case len(value) < shortestKey:
+			return nil, fmt.Errorf("key %s is missing, or has fewer than %d characters: %s", name, shortestKey, makeKey)
+		case len(key.Profiles) == 0 || unknown >= 0:
+			return nil, fmt.Errorf("key %s: list under `profiles` some of %s", name, strings.Join(profiles, ", "))
+		case ring[digest] != nil:
+			return nil, fmt.Errorf("keys %s and %s are the same: give each its own", name, ring[digest].name)
+		default:
+			ring[digest] = &caller{name, *key}
+		}
+	}
+	return ring, nil
+}
+
+func readKey(from, dir string) (string, error) {
+	if variable, ok := strings.CutPrefix(from, "env:"); ok {
+		return strings.TrimSpace(os.Getenv(variable)), nil
+	}
+	path, ok := strings.CutPrefix(from, "file:")
+	if !ok {
+		return "", errors.New("`from` is env:NAME or file:PATH, never the key itself")
+	} else if !filepath.IsAbs(path) {
+		path = filepath.Join(dir, path)
+	}
+	content, err := os.ReadFile(path)
+	return strings.TrimSpace(string(text.Clean(content))), err
+}
+
+// find returns nil for a request with no good key.
+func (k keyring) find(r *http.Request) *caller {
+	return k[sha256.Sum256([]byte(cmp.Or(r.Header.Get("X-API-Key"), strings.TrimPrefix(r.Header.Get("Authorization"), "Bearer "))))]
+}
+
+// recorded is how the log names the holder of a key.
+func recorded(keyName string) string { return "key " + keyName }

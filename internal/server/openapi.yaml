@@ -1,0 +1,185 @@
+openapi: 3.0.3
+info:
+  title: Postern
+  version: "1"
+  description: Postern's own routes. Listing, pausing, killing, commands and files go through the E2B API, at the same address.
+security: [{key: []}]
+paths:
+  /postern/v1/sandboxes:
+    post:
+      summary: Create a sandbox from a profile or a snapshot, narrowed for one task
+      requestBody:
+        content:
+          application/json:
+            schema:
+              type: object
+              properties:
+                profile: {type: string, default: base, description: A profile or a snapshot's id}
+                timeout: {type: integer, default: 300, description: Seconds}
+                auto_pause: {type: boolean, description: 'Pause at the timeout, and do not kill'}
+                metadata: {$ref: "#/components/schemas/Strings"}
+                env: {$ref: "#/components/schemas/Strings"}
+                hosts: {$ref: "#/components/schemas/Hosts"}
+                rego: {$ref: "#/components/schemas/Rego"}
+                locks: {type: array, items: {type: string}, description: The contents of lockfiles}
+      responses:
+        "201": {description: It runs, content: {application/json: {schema: {$ref: "#/components/schemas/Sandbox"}}}}
+        default: &fault {$ref: "#/components/responses/Fault"}
+  /postern/v1/sandboxes/{id}/policy:
+    parameters: [&id {name: id, in: path, required: true, schema: {type: string}}]
+    get:
+      summary: The rules in force
+      responses: &policy
+        "200":
+          description: They are in force, for open connections too
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [policy, guardrails, phase, hosts, rego]
+                properties:
+                  policy: {type: string}
+                  guardrails: {type: array, items: {type: string}}
+                  phase: {type: string, enum: [setup, task]}
+                  hosts: {$ref: "#/components/schemas/Hosts"}
+                  rego: {$ref: "#/components/schemas/Rego"}
+        default: *fault
+    put:
+      summary: Replace the caller's hosts and Rego
+      requestBody:
+        content:
+          application/json:
+            schema: {type: object, properties: {hosts: {$ref: "#/components/schemas/Hosts"}, rego: {$ref: "#/components/schemas/Rego"}}}
+      responses: *policy
+  /postern/v1/sandboxes/{id}/phase:
+    parameters: [*id]
+    put:
+      summary: End the setup phase, for good
+      requestBody:
+        content: {application/json: {schema: {type: object, required: [phase], properties: {phase: {type: string, enum: [task]}}}}}
+      responses: &done
+        "204": {description: Done}
+        default: *fault
+  /postern/v1/sandboxes/{id}/grants:
+    parameters: [*id]
+    get:
+      summary: The task's requests for access
+      responses:
+        "200":
+          description: The oldest first
+          content:
+            application/json:
+              schema:
+                type: array
+                items:
+                  type: object
+                  required: [id, sandbox, host, port, reason, state]
+                  properties:
+                    id: {type: string}
+                    sandbox: {type: string}
+                    host: {type: string}
+                    port: {type: integer}
+                    reason: {type: string, description: The guest's own text}
+                    state: {type: string, enum: [pending, approved, denied, expired]}
+                    methods: {type: array, items: {type: string}}
+                    expires: {type: string, format: date-time}
+        default: *fault
+  /postern/v1/sandboxes/{id}/grants/{request}:
+    parameters: [*id, {name: request, in: path, required: true, schema: {type: string}}]
+    put:
+      summary: Deny a request, or approve it with a key that may
+      requestBody:
+        content:
+          application/json:
+            schema:
+              type: object
+              properties: {approve: {type: boolean}, seconds: {type: integer, default: 600}, methods: {type: array, items: {type: string}}}
+      responses: *done
+  /postern/v1/sandboxes/{id}/ports:
+    parameters: [*id]
+    post:
+      summary: Open a guest's port on the host's loopback, until the sandbox ends or is paused to disk
+      requestBody:
+        content: {application/json: {schema: {type: object, required: [port], properties: {port: {type: integer}}}}}
+      responses:
+        "201": {description: It is open, content: {application/json: {schema: {type: object, required: [address], properties: {address: {type: string}}}}}}
+        default: *fault
+  /postern/v1/sandboxes/{id}/fork:
+    parameters: [*id]
+    post:
+      summary: Copy a running sandbox, memory included
+      requestBody:
+        content: {application/json: {schema: {type: object, properties: {count: {type: integer, default: 1, maximum: 100}, timeout: {type: integer}}}}}
+      responses:
+        "201":
+          description: For each copy, the sandbox or why there is none
+          content:
+            application/json:
+              schema:
+                type: array
+                items: {type: object, properties: {sandbox: {$ref: "#/components/schemas/Sandbox"}, error: {$ref: "#/components/schemas/Fault"}}}
+        default: *fault
+  /postern/v1/sandboxes/{id}/snapshot:
+    parameters: [*id]
+    post:
+      summary: Store a running sandbox, to create others from
+      responses:
+        "201": {description: It is stored, content: {application/json: {schema: {$ref: "#/components/schemas/Snapshot"}}}}
+        default: *fault
+  /postern/v1/sandboxes/{id}/audit:
+    parameters: [*id, {name: follow, in: query, schema: {type: boolean}}]
+    get:
+      summary: The sandbox's records, also after it has ended
+      responses:
+        "200": {description: One stored record on each line, content: {application/x-ndjson: {}}}
+        default: *fault
+  /postern/v1/sandboxes/{id}/outcome:
+    parameters: [*id]
+    get:
+      summary: What `postern audit show --summary` says of it, also after it has ended
+      responses:
+        "200":
+          description: The summary
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [sandbox, outcome, reason, requests, refusals, out_of_scope, hosts, alerts]
+                properties:
+                  outcome: {type: string, enum: [unfinished, paused, killed, failed, timeout, gave_up, alert]}
+        default: *fault
+  /postern/v1/snapshots:
+    get:
+      summary: The key's snapshots
+      responses:
+        "200": {description: All of them, content: {application/json: {schema: {type: array, items: {$ref: "#/components/schemas/Snapshot"}}}}}
+        default: *fault
+  /postern/v1/snapshots/{snapshot}:
+    parameters: [{name: snapshot, in: path, required: true, schema: {type: string}}]
+    delete:
+      summary: Delete a snapshot
+      responses: *done
+components:
+  securitySchemes:
+    key: {type: apiKey, in: header, name: X-API-Key}
+  responses:
+    Fault:
+      description: 401 a bad key, 403 not for this key, 404 not this key's, 409 paused, 423 held by the operator, 429 full, 501 not supported, 503 draining
+      content: {application/json: {schema: {$ref: "#/components/schemas/Fault"}}}
+  schemas:
+    Strings: {type: object, additionalProperties: {type: string}}
+    Hosts: {type: array, nullable: true, items: {type: string}, description: 'The only hosts to reach, as for --allow. Null leaves the profile as it is'}
+    Rego: {type: array, items: {type: string}, description: 'Modules that must allow too, as a guardrail must'}
+    Fault: {type: object, required: [code, message], properties: {code: {type: integer}, message: {type: string}}}
+    Snapshot: {type: object, required: [snapshotID, sandboxID], properties: {snapshotID: {type: string}, sandboxID: {type: string}}}
+    Sandbox:
+      type: object
+      required: [sandboxID, templateID, state, startedAt, endAt, metadata, envdAccessToken]
+      properties:
+        sandboxID: {type: string, description: 'The server''s name, a dash and 12 characters'}
+        templateID: {type: string}
+        state: {type: string, enum: [running, paused]}
+        startedAt: {type: string, format: date-time}
+        endAt: {type: string, format: date-time}
+        metadata: {$ref: "#/components/schemas/Strings"}
+        envdAccessToken: {type: string}

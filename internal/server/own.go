@@ -1,0 +1,197 @@
+//go:build linux
+
+package server
+
+import (
+	"context"
+	_ "embed"
+	"errors"
+	"fmt"
+	"net/http"
+	"strings"
+
+	"postern/audit"
+	"postern/dns/hostname"
+	"postern/gateway"
+	"postern/internal/auditlog"
+	"postern/internal/sandbox"
+)
+
+//go:embed openapi.yaml
+var openAPI []byte
+
+func (s *Server) ownRoutes() map[string]http.HandlerFunc {
+	const one = " /postern/v1/sandboxes/{id}/"
+	return map[string]http.HandlerFunc{
+		"GET /postern/v1/openapi.yaml": func(w http.ResponseWriter, _ *http.Request) {
+			w.Header().Set("Content-Type", "application/yaml")
+			_, _ = w.Write(openAPI) // The caller may be gone.
+		},
+		"POST /postern/v1/sandboxes":              route(s, http.StatusCreated, s.createCall),
+		"GET" + one + "policy":                    route(s, http.StatusOK, getPolicy),
+		"PUT" + one + "policy":                    route(s, http.StatusOK, putPolicy),
+		"PUT" + one + "phase":                     route(s, http.StatusNoContent, putPhase),
+		"GET" + one + "grants":                    route(s, http.StatusOK, getGrants),
+		"PUT" + one + "grants/{request}":          route(s, http.StatusNoContent, putGrant),
+		"POST" + one + "ports":                    route(s, http.StatusCreated, publish),
+		"POST" + one + "fork":                     route(s, http.StatusCreated, s.forkCall),
+		"POST" + one + "snapshot":                 route(s, http.StatusCreated, s.snapshotCall),
+		"GET /postern/v1/snapshots":               route(s, http.StatusOK, s.listSnapshots),
+		"DELETE /postern/v1/snapshots/{snapshot}": route(s, http.StatusNoContent, s.deleteSnapshot),
+		// These two read the log, so they also answer for a sandbox that is gone.
+		"GET /postern/v1/sandboxes/{logged}/audit":   s.keyed(s.streamAudit),
+		"GET /postern/v1/sandboxes/{logged}/outcome": route(s, http.StatusOK, s.outcome),
+	}
+}
+
+type policyView struct {
+	gateway.Rules
+	Hosts []hostname.Pattern `json:"hosts"`
+	Rego  []string           `json:"rego"`
+}
+
+func getPolicy(c call, _ none) (policyView, error) {
+	l, err := c.box.running()
+	if err != nil {
+		return policyView{}, err
+	}
+	n := c.box.record.Load().Narrowing
+	return policyView{l.Rules(), n.Hosts, append([]string{}, n.Rego...)}, nil
+}
+
+func putPolicy(c call, in struct {
+	Hosts []hostname.Pattern
+	Rego  []string
+}) (policyView, error) {
+	if err := narrow(c, func(n *sandbox.Narrowing) { n.Hosts, n.Rego = in.Hosts, in.Rego }); err != nil {
+		return policyView{}, err
+	}
+	return getPolicy(c, none{})
+}
+
+func narrow(c call, edit func(*sandbox.Narrowing)) error {
+	return c.box.locked(func() error {
+		l, err := c.box.running()
+		n := c.box.record.Load().Narrowing
+		if edit(&n); err == nil {
+			err = l.Narrow(c.Context(), n)
+		}
+		if err == nil {
+			c.box.change(func(r *record) { r.Narrowing = n })
+		}
+		return err
+	})
+}
+
+func putPhase(c call, in struct{ Phase string }) (none, error) {
+	return none{}, c.box.locked(func() error {
+		switch l, err := c.box.running(); {
+		case err != nil:
+			return err
+		case in.Phase != "task":
+			return problem{http.StatusBadRequest, `the only phase to move to is "task"`}
+		case l.Rules().Phase == in.Phase:
+			return nil
+		default:
+			return l.BeginTask()
+		}
+	})
+}
+
+func getGrants(c call, _ none) ([]gateway.AccessRequest, error) {
+	l, err := c.box.running()
+	if err != nil {
+		return nil, err
+	}
+	return append([]gateway.AccessRequest{}, l.Requests()...), nil
+}
+
+func putGrant(c call, in struct {
+	Approve bool
+	Seconds seconds
+	Methods []string
+}) (none, error) {
+	l, err := c.box.running()
+	switch {
+	case err != nil:
+		return none{}, err
+	case !in.Approve:
+		err = l.Deny(c.PathValue("request"), recorded(c.who.name))
+	case !c.who.Approve:
+		return none{}, problem{http.StatusForbidden, "a grant widens a profile, so only the operator or a key with `approve: true` gives one"}
+	default:
+		err = l.Approve(c.PathValue("request"), gateway.Grant{For: in.Seconds.duration(), Methods: in.Methods, Who: recorded(c.who.name)})
+	}
+	if err != nil && !errors.Is(err, gateway.ErrNoSuchRequest) {
+		err = problem{http.StatusConflict, err.Error()}
+	}
+	return none{}, err
+}
+
+func publish(c call, in struct{ Port uint16 }) (map[string]string, error) {
+	l, err := c.box.running()
+	if err != nil {
+		return nil, err
+	} else if in.Port == 0 {
+		return nil, problem{http.StatusBadRequest, "name the guest's port"}
+	}
+	address, err := l.Publish(0, in.Port)
+	return map[string]string{"address": address}, err
+}
+
+var errRead = errors.New("all is read")
+
+// eachLogged reads a sandbox's streams, if their first records name the caller.
+func (s *Server) eachLogged(c call, q auditlog.Query, visit func(*audit.Record, []byte) error) error {
+	id, owned := c.PathValue("logged"), false
+	if len(id) != len(s.newID()) {
+		return errGone // A shorter one would be taken as the start of many.
+	}
+	q.Dir, q.Sandboxes = s.auditDir, []string{id}
+	ctx, stop := context.WithCancelCause(c.Context())
+	defer stop(nil)
+	lastRound := false
+	q.Idle = func() {
+		_ = http.NewResponseController(c.w).Flush() // A failure ends the request's context.
+		if lastRound || !owned {
+			stop(errRead)
+		}
+		lastRound = s.find(id) == nil || s.draining.Load()
+	}
+	if b := s.find(id); b == nil || b.record.Load().Owner != c.who.name {
+		q.Follow = false
+	}
+	err := q.Each(ctx, func(r *audit.Record, line []byte) error {
+		if r.Kind == audit.KindStart {
+			owned = r.Caller == recorded(c.who.name)
+		}
+		if !owned {
+			return errGone
+		}
+		return visit(r, line)
+	})
+	if !owned {
+		return errGone
+	} else if errors.Is(context.Cause(ctx), errRead) {
+		return nil
+	}
+	return err
+}
+
+func (s *Server) streamAudit(c call) error {
+	c.w.Header().Set("Content-Type", "application/x-ndjson")
+	return s.eachLogged(c, auditlog.Query{Follow: c.FormValue("follow") == "true"}, func(_ *audit.Record, line []byte) error {
+		_, err := fmt.Fprintf(c.w, "%s\n", line)
+		return err
+	})
+}
+
+func (s *Server) outcome(c call, _ none) (*auditlog.Summary, error) {
+	var z auditlog.Summarizer
+	err := s.eachLogged(c, auditlog.Query{}, func(r *audit.Record, _ []byte) error {
+		r.Sandbox, _, _ = strings.Cut(r.Sandbox, "_")
+		z.Add(r)
+		return nil
+	})
+	return z.Sandbox(c.PathValue("logged")), err
+}

@@ -1,0 +1,112 @@
+//go:build linux
+
+package server
+
+import (
+	"context"
+	"sync/atomic"
+	"time"
+
+	"postern/internal/config"
+	"postern/internal/sandbox"
+)
+
+const (
+	// e2bHome is where programs written for E2B expect to be able to work.
+	e2bHome = "/home/user"
+
+	// A refill waits for a lull, so that it does not slow the sandbox that was just handed out.
+	refillPause = 100 * time.Millisecond
+	retryPause  = 5 * time.Second
+)
+
+// A profile has a pool of guests that are booted and trust their own CA, but have no log or gateway yet.
+type profile struct {
+	*sandbox.Profile
+	name   string
+	warm   chan *sandbox.Sandbox
+	taken  chan struct{}
+	filled atomic.Bool
+}
+
+func newProfile(ctx context.Context, name string, options config.Options, shared sandbox.Host) (*profile, error) {
+	// A config file may be shared with `postern run`.
+	options.Audit.Report, options.Task.Setup = "", ""
+	loaded, err := sandbox.Load(ctx, options, shared)
+	if err != nil {
+		return nil, err
+	}
+	// A missing secret stops the start, and not the first create.
+	if _, err := loaded.New(ctx, "check", nil); err != nil {
+		return nil, err
+	}
+	p := &profile{Profile: loaded, name: name, warm: make(chan *sandbox.Sandbox, options.Machine.Pool), taken: make(chan struct{}, 1)}
+	p.filled.Store(cap(p.warm) == 0)
+	return p, nil
+}
+
+func (p *profile) boot(ctx context.Context, id string) (*sandbox.Sandbox, error) {
+	s, err := p.New(ctx, id, nil)
+	if err != nil {
+		return nil, err
+	}
+	defer context.AfterFunc(ctx, func() { s.Stop(sandbox.Failure(ctx.Err())) })()
+	if err := s.Boot(e2bHome); err != nil {
+		return nil, s.End(sandbox.Failure(err))
+	}
+	return s, nil
+}
+
+// take returns a guest from the pool, or else boots one.
+func (p *profile) take(ctx context.Context, newID func() string) (*sandbox.Sandbox, error) {
+	for {
+		select {
+		case s := <-p.warm:
+			select {
+			case p.taken <- struct{}{}:
+			default:
+			}
+			if s.Machine().Err() == nil {
+				return s, nil
+			}
+			discard(s)
+		default:
+			return p.boot(ctx, newID())
+		}
+	}
+}
+
+func discard(s *sandbox.Sandbox) { _ = s.End(sandbox.Ending{}) } // It has no log, so nothing can fail.
+
+func (p *profile) keepWarm(ctx context.Context, newID func() string) {
+	for ctx.Err() == nil {
+		if len(p.warm) == cap(p.warm) {
+			p.filled.Store(true)
+			select {
+			case <-p.taken:
+				sleep(ctx, refillPause)
+			case <-ctx.Done():
+			}
+		} else if s, err := p.boot(ctx, newID()); err == nil {
+			p.warm <- s
+		} else if ctx.Err() == nil {
+			p.Voice.Print("the pool of profile " + p.name + " cannot be filled: " + err.Error())
+			sleep(ctx, retryPause)
+		}
+	}
+	for {
+		select {
+		case s := <-p.warm:
+			discard(s)
+		default:
+			return
+		}
+	}
+}
+
+func sleep(ctx context.Context, d time.Duration) {
+	select {
+	case <-time.After(d):
+	case <-ctx.Done():
+	}
+}

@@ -1,0 +1,184 @@
+//go:build linux
+
+// Package server runs many sandboxes behind the E2B API and Postern's own routes.
+package server
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"maps"
+	"net/http"
+	"os"
+	"path/filepath"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"syscall"
+	"time"
+
+	"postern/audit"
+	"postern/internal/board"
+	"postern/internal/config"
+	"postern/internal/dirs"
+	"postern/internal/host"
+	"postern/internal/sandbox"
+)
+
+const (
+	defaultName         = "local"
+	defaultMaxSandboxes = 100
+	defaultMaxStored    = 100
+	defaultDrain        = 30 * time.Second
+)
+
+// A Server shares nothing with any other. Each id starts with its name.
+type Server struct {
+	name     string
+	settings config.Serve
+	auditDir string
+	voice    sandbox.Voice
+	keys     keyring
+	profiles map[string]*profile
+	store    store
+	metrics  *metrics
+	lock     *os.File
+
+	// running and stored count against the caps.
+	running, stored slots
+	draining        atomic.Bool
+	cancel          context.CancelFunc
+	work            sync.WaitGroup
+
+	boardMu sync.Mutex
+	board   *board.Detector
+
+	mu        sync.Mutex // guards what follows
+	boxes     map[string]*box
+	snapshots map[string]*record
+}
+
+// New loads the profiles and keys, and takes up the sandboxes that were paused to disk.
+func New(options config.Options, voice sandbox.Voice) (*Server, error) {
+	s := &Server{
+		name: cmp.Or(options.Serve.Name, defaultName), settings: options.Serve, voice: voice, board: board.New(),
+		profiles: map[string]*profile{}, boxes: map[string]*box{}, snapshots: map[string]*record{},
+	}
+	s.running.limit, s.stored.limit = int64(cmp.Or(options.Serve.MaxSandboxes, defaultMaxSandboxes)), int64(cmp.Or(options.Serve.MaxStored, defaultMaxStored))
+	s.metrics = newMetrics(s)
+	all := map[string]*config.Options{config.BaseProfile: &options}
+	maps.Copy(all, options.Serve.Profiles)
+	var err error
+	if s.keys, err = readKeys(options, slices.Collect(maps.Keys(all))); err != nil {
+		return nil, err
+	}
+	if err := s.claimFolder(); err != nil {
+		return nil, err
+	}
+	shared := sandbox.Host{Voice: voice, Folder: string(s.store), Observe: s.observe}
+	if shared.Cgroups, err = host.ClaimCgroups(); err != nil {
+		voice.Always("machines get no cgroup of their own: " + err.Error())
+	}
+	ctx, cancel := context.WithCancel(context.Background())
+	s.cancel = cancel
+	for _, name := range slices.Sorted(maps.Keys(all)) {
+		if s.profiles[name], err = newProfile(ctx, name, *all[name], shared); err != nil {
+			return nil, fmt.Errorf("profile %s: %w", name, err)
+		}
+	}
+	s.auditDir = s.profiles[config.BaseProfile].Options().Audit.Dir
+	if err := s.recover(); err != nil {
+		return nil, err
+	}
+	for _, p := range s.profiles {
+		s.work.Go(func() { p.Follow(ctx) })
+		s.work.Go(func() { p.keepWarm(ctx, s.newID) })
+	}
+	return s, nil
+}
+
+func (s *Server) claimFolder() error {
+	state, err := dirs.State()
+	if err != nil {
+		return err
+	}
+	s.store = store(filepath.Join(state, "serve", s.name))
+	if err := os.MkdirAll(string(s.store), 0o700); err != nil {
+		return err
+	}
+	if s.lock, err = os.Open(string(s.store)); err != nil {
+		return err
+	}
+	if syscall.Flock(int(s.lock.Fd()), syscall.LOCK_EX|syscall.LOCK_NB) != nil {
+		return fmt.Errorf("another server is named %s: give this one another --name", s.name)
+	}
+	return nil
+}
+
+func (s *Server) newID() string { return s.name + "-" + sandbox.NewID() }
+
+// observe counts each record, and looks for sandboxes that pass each other messages.
+func (s *Server) observe(from *sandbox.Sandbox, r audit.Record) {
+	if s.metrics.count(&r); r.Kind != audit.KindHTTP && r.Kind != audit.KindResult {
+		return
+	}
+	s.boardMu.Lock()
+	alert := s.board.Add(&r)
+	s.boardMu.Unlock()
+	if alert != nil {
+		from.Alert(alert.Alert, alert.ID, alert.Host, alert.Reasons[0])
+	}
+}
+
+// Reload asks each profile to read its policy again.
+func (s *Server) Reload() {
+	for _, p := range s.profiles {
+		p.Reload()
+	}
+}
+
+// Drain takes no more sandboxes, and waits for the running ones until --drain
+// has passed or ctx ends. It then pauses the rest to disk, or ends those that cannot be.
+func (s *Server) Drain(ctx context.Context) {
+	s.draining.Store(true)
+	ctx, cancel := context.WithTimeout(ctx, cmp.Or(s.settings.Drain, defaultDrain))
+	defer cancel()
+	for s.running.used.Load() > 0 && ctx.Err() == nil {
+		time.Sleep(20 * time.Millisecond)
+	}
+	s.cancel()
+	// One that was being created is listed a moment later.
+	for ; s.running.used.Load() > 0; time.Sleep(20 * time.Millisecond) {
+		for _, b := range s.list() {
+			b.mu.Lock()
+			if err := s.pauseToDisk(b); err != nil {
+				b.end(sandbox.Ending{Outcome: audit.Killed, Reason: "the server stopped, and could not store it: " + err.Error()})
+			}
+			b.mu.Unlock()
+		}
+	}
+	s.work.Wait()
+	s.lock.Close()
+}
+
+func (s *Server) list() []*box {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return slices.Collect(maps.Values(s.boxes))
+}
+
+// slots is a count with a cap.
+type slots struct {
+	used  atomic.Int64
+	limit int64
+}
+
+func (s *slots) take(full string) error {
+	if s.used.Add(1) > s.limit {
+		s.release()
+		return problem{http.StatusTooManyRequests, fmt.Sprintf(full, s.limit)}
+	}
+	return nil
+}
+
+func (s *slots) release() { s.used.Add(-1) }

@@ -1,0 +1,142 @@
+//go:build linux
+
+package server
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"postern/internal/sandbox"
+)
+
+const (
+	recordVersion = 1
+	recordFile    = "sandbox.json"
+
+	pausedFolder   = "paused"
+	snapshotFolder = "snapshots"
+	partialFolder  = "partial"
+)
+
+// A record is all that the server knows of a sandbox or a snapshot, apart from its machine.
+type record struct {
+	Version int    `json:"version"`
+	ID      string `json:"id"`
+	Owner   string `json:"owner"`
+	Profile string `json:"profile"`
+	// Token lets its holder run commands and reach files.
+	Token     string            `json:"token"`
+	Metadata  map[string]string `json:"metadata"`
+	Env       map[string]string `json:"env,omitempty"`
+	Narrowing sandbox.Narrowing `json:"narrowing"`
+	AutoPause bool              `json:"auto_pause,omitempty"`
+	StartedAt time.Time         `json:"started_at"`
+	EndAt     time.Time         `json:"end_at"`
+	CPUs      int               `json:"cpus"`
+	MemoryMB  int64             `json:"memory_mb"`
+	DiskMB    int64             `json:"disk_mb"`
+	// Runs counts its starts and resumes. Each has an audit stream of its own.
+	Runs int `json:"runs"`
+	// State is set in a stored one.
+	State *sandbox.State `json:"state,omitempty"`
+	// Source is the sandbox that a snapshot was taken of.
+	Source string `json:"source,omitempty"`
+
+	idempotencyKey string
+}
+
+// A store is a server's own folder. What is in it is whole, or under partialFolder.
+type store string
+
+func (s store) path(folder, id string) string { return filepath.Join(string(s), folder, id) }
+
+// save stores a running guest with r under partialFolder, and leaves it paused.
+func (s store) save(live *sandbox.Sandbox, r *record, event string) (dir string, err error) {
+	dir = s.path(partialFolder, sandbox.NewID())
+	if err := os.MkdirAll(dir, 0o700); err != nil {
+		return "", err
+	}
+	if r.State, err = live.Save(dir, event); err != nil {
+		os.RemoveAll(dir)
+	}
+	return dir, err
+}
+
+// keep gives a saved guest its lasting name, once it is safe on the disk.
+func (s store) keep(dir, folder string, r *record) error {
+	r.Version = recordVersion
+	content, err := json.MarshalIndent(r, "", "  ")
+	if err == nil {
+		err = errors.Join(os.WriteFile(filepath.Join(dir, recordFile), append(content, '\n'), 0o600), os.MkdirAll(s.path(folder, ""), 0o700), flush(dir))
+	}
+	if err == nil {
+		err = os.Rename(dir, s.path(folder, r.ID))
+	}
+	if err != nil {
+		os.RemoveAll(dir)
+		return err
+	}
+	return flushOne(s.path(folder, ""))
+}
+
+func flush(dir string) error {
+	entries, err := os.ReadDir(dir)
+	for _, entry := range entries {
+		err = errors.Join(err, flushOne(filepath.Join(dir, entry.Name())))
+	}
+	return errors.Join(err, flushOne(dir))
+}
+
+func flushOne(path string) error {
+	fd, err := unix.Open(path, unix.O_RDONLY|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return err
+	}
+	defer unix.Close(fd)
+	return unix.Fsync(fd)
+}
+
+// remove takes the name away first, so that a crash leaves no half of it.
+func (s store) remove(folder, id string) error {
+	doomed := s.path(partialFolder, sandbox.NewID())
+	return errors.Join(os.MkdirAll(filepath.Dir(doomed), 0o700), os.Rename(s.path(folder, id), doomed), os.RemoveAll(doomed))
+}
+
+func readRecord(dir string) (*record, error) {
+	var r record
+	content, err := os.ReadFile(filepath.Join(dir, recordFile))
+	if err == nil {
+		err = json.Unmarshal(content, &r)
+	}
+	if err == nil && (r.Version != recordVersion || r.State == nil || r.State.Gateway == nil) {
+		err = fmt.Errorf("it is damaged, or has format %d where this Postern reads %d", r.Version, recordVersion)
+	}
+	return &r, err
+}
+
+// recover clears away what a crash left, and lists what is stored.
+func (s *Server) recover() error {
+	for _, folder := range []string{pausedFolder, snapshotFolder} {
+		entries, _ := os.ReadDir(s.store.path(folder, "")) // There may be none yet.
+		for _, entry := range entries {
+			dir := s.store.path(folder, entry.Name())
+			r, err := readRecord(dir)
+			if err != nil {
+				s.voice.Always(fmt.Sprintf("%s is left as it is: %v", dir, err))
+				continue
+			}
+			if s.stored.used.Add(1); folder == pausedFolder {
+				s.boxes[r.ID] = newBox(*r)
+			} else {
+				s.snapshots[r.ID] = r
+			}
+		}
+	}
+	return os.RemoveAll(s.store.path(partialFolder, ""))
+}
