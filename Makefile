@@ -2,11 +2,12 @@ GO ?= go
 # Sandboxes run in parallel in the end-to-end tests, and emulated guests are slow.
 TEST_FLAGS ?= -count=1 -timeout 18m
 REPORT := $(GO) run ./test/report
+SDK := test/sdk
 RACED := ./gateway/... ./dns/...
 
 SHELL := bash
 .SHELLFLAGS := -eu -o pipefail -c
-.PHONY: build image needs demo test containment test-firecracker lint
+.PHONY: build image needs sdks demo test containment test-firecracker lint
 
 build:
 	CGO_ENABLED=0 $(GO) build -trimpath -ldflags '-s -w' -o bin/ ./cmd/...
@@ -20,7 +21,13 @@ image: needs build
 demo: image
 	@$(GO) run ./test/demo bin/postern
 
-test: image
+sdks: $(SDK)/.venv/installed
+
+$(SDK)/.venv/installed: $(SDK)/requirements.txt $(SDK)/package-lock.json | needs
+	cd $(SDK) && npm ci --silent && python3 -m venv .venv && .venv/bin/pip -q install -r requirements.txt
+	touch $@
+
+test: image sdks
 	@{ $(GO) test -json $(TEST_FLAGS) -race $(RACED) || true; \
 	   $(GO) test -json $(TEST_FLAGS) $$($(GO) list ./... | grep -vxFf <($(GO) list $(RACED))) || true; } 2>&1 | $(REPORT)
 
@@ -32,13 +39,15 @@ test-firecracker: image
 	CGO_ENABLED=0 $(GO) test -c -o bin/e2e.test ./test/e2e
 	scripts/test-firecracker
 
-lint:
+lint: sdks
 	$(GO) vet ./...
 	GOOS=darwin $(GO) vet ./cmd/postern
 	golangci-lint run ./...
 	cd .ci/js && npm ci --silent
-	.ci/js/node_modules/.bin/eslint -c .ci/js/eslint.config.mjs internal/console/static
+	.ci/js/node_modules/.bin/eslint -c .ci/js/eslint.config.mjs internal/console/static $(SDK)/check.mjs
 	.ci/js/node_modules/.bin/tsc --allowJs --checkJs --strict --noEmit --target es2022 internal/console/static/live.js
+	cd $(SDK) && ../../.ci/js/node_modules/.bin/tsc --allowJs --checkJs --strict --noEmit --skipLibCheck --module nodenext check.mjs
+	cd $(SDK) && .venv/bin/ruff check -q check.py && .venv/bin/ruff format -q --diff check.py && .venv/bin/mypy --strict check.py
 	shellcheck .ci/run scripts/*
 	opa fmt --fail --diff rego
 	opa check --strict rego/lib

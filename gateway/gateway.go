@@ -199,9 +199,10 @@ func (g *Gateway) spawn(work func()) bool {
 // contain, when deferred, keeps a panic from ending the other sandboxes of this process.
 func (g *Gateway) contain() {
 	fault := recover()
-	if fault == http.ErrAbortHandler { //nolint:errorlint // net/http compares it so too.
+	switch fault {
+	case http.ErrAbortHandler:
 		panic(fault)
-	} else if fault == nil {
+	case nil:
 		return
 	}
 	g.Cut()

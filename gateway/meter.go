@@ -83,7 +83,15 @@ func (f *flow) meter(way direction, source io.Reader) *meter {
 	return &meter{flow: f, way: way, source: source, left: -1}
 }
 
-func (m *meter) Read(p []byte) (int, error) {
+// Read parses what passes, and may run on a goroutine of net/http's, so it contains its own faults.
+func (m *meter) Read(p []byte) (n int, err error) {
+	defer m.flow.gateway.contain()
+	err = errNetworkCut // This stands after a fault.
+	n, err = m.read(p)
+	return n, err
+}
+
+func (m *meter) read(p []byte) (int, error) {
 	n, err := m.source.Read(p)
 	if n > 0 {
 		if refusal := m.flow.pass(m.way, int64(n)); refusal != nil {

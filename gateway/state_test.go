@@ -119,3 +119,26 @@ func TestEachLimitRefusesQuicklyAndIsRecorded(t *testing.T) {
 		want.Equal(t, w.log.Size() < 15<<10, true)
 	})
 }
+
+func TestAFaultInOneGatewayEndsOnlyItsOwnNetwork(t *testing.T) {
+	healthy := newWorld(t)
+	healthy.https("a.example", fixture.OK)
+	healthy.allow("a.example")
+	const canary = "canary0123456789"
+	for _, trigger := range []func(*world){
+		func(w *world) { w.ask(canary+".example", dns.TypeA) },
+		func(w *world) { w.get("https://a.example/" + canary) },
+		func(w *world) { w.post("https://a.example/", canary) },
+	} {
+		w, faults := newWorld(t), make(chan error, 9)
+		origin := w.https("a.example", fixture.OK)
+		w.config.Canaries, w.config.OnFault = map[string]string{"KEY": canary}, func(err error) { faults <- err }
+		w.config.OnAlert = func(audit.Record) { panic("a bug") }
+		w.allow("a.example").expect(w.get("https://a.example/"), 200)
+		trigger(w)
+		want.Error(t, <-faults, "the gateway has a fault: a bug")
+		w.get("https://a.example/later")
+		want.Lacks(t, fmt.Sprint(origin.Lines()), "later")
+		healthy.expect(healthy.get("https://a.example/"), 200)
+	}
+}

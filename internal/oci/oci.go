@@ -32,12 +32,12 @@ var platform = v1.Platform{OS: "linux", Architecture: runtime.GOARCH}
 func Ensure(ctx context.Context, ref string, transport http.RoundTripper, notice func(string)) error {
 	_, missing := image.Find(ref)
 	_, notAFolder := os.Stat(ref)
-	if missing == nil || notAFolder == nil || !strings.ContainsAny(ref, ":/") || image.CheckName(ref) != nil {
-		return nil
+	if missing != nil && notAFolder != nil && strings.ContainsAny(ref, ":/") && image.CheckName(ref) == nil {
+		notice("pulling " + ref)
+		_, err := Pull(ctx, ref, ref, transport)
+		return err
 	}
-	notice("pulling " + ref)
-	_, err := Pull(ctx, ref, ref, transport)
-	return err
+	return nil
 }
 
 // Pull stores the image at ref under a name. It logs in as Docker's settings say.
@@ -70,7 +70,8 @@ func read(path string) (found v1.Image, cleanUp func(), err error) {
 		return nil, cleanUp, err
 	}
 	if !info.IsDir() {
-		opener := func() (io.ReadCloser, error) { return openArchive(path) }
+		archive := path
+		opener := func() (io.ReadCloser, error) { return openArchive(archive) }
 		if found, err = tarball.Image(opener, nil); err == nil {
 			return found, cleanUp, nil
 		}
@@ -118,11 +119,12 @@ func unpackLayout(open tarball.Opener, dir string) error {
 	const maxLayout = 64 << 30
 	for in := tar.NewReader(io.LimitReader(archive, maxLayout)); ; {
 		header, err := in.Next()
-		if errors.Is(err, io.EOF) {
+		switch {
+		case errors.Is(err, io.EOF):
 			return nil
-		} else if err != nil {
+		case err != nil:
 			return err
-		} else if header.Typeflag != tar.TypeReg || !filepath.IsLocal(header.Name) {
+		case header.Typeflag != tar.TypeReg || !filepath.IsLocal(header.Name):
 			continue
 		}
 		path := filepath.Join(dir, header.Name)

@@ -77,10 +77,11 @@ func (p *Profile) loadNetwork(context.Context) (err error) {
 	if p.upstream, err = p.options.Network.Upstream(); err != nil {
 		return err
 	}
+	p.upstream.IsOwnPort = isOwnPort
 	if p.client, err = p.upstream.Client(); err != nil {
 		return err
 	}
-	if p.upstream.IsOwnPort = isOwnPort; p.upstream.ProxyResolves {
+	if p.upstream.ProxyResolves {
 		p.Voice.Always("the upstream proxy resolves names, so keeping internal addresses out of reach is now its job")
 	}
 	p.registries, err = registry.Open(p.options.Policy.Registries, p.options.Policy.Locks)

@@ -96,7 +96,12 @@ func (s *Server) start(ctx context.Context, who *caller, b *box, snapshot string
 	if err == nil {
 		err = s.running.take(tooManyRunning)
 	}
-	if err != nil {
+	if s.draining.Load() {
+		if err == nil {
+			s.running.release()
+		}
+		return problem{http.StatusServiceUnavailable, "this server is shutting down"}
+	} else if err != nil {
 		return err
 	}
 	guest, err := s.bringUp(ctx, p, &r, snapshot)
@@ -119,9 +124,6 @@ func (s *Server) start(ctx context.Context, who *caller, b *box, snapshot string
 }
 
 func (s *Server) bringUp(ctx context.Context, p *profile, r *record, snapshot string) (guest *sandbox.Sandbox, err error) {
-	if s.draining.Load() {
-		return nil, problem{http.StatusServiceUnavailable, "this server is shutting down"}
-	}
 	if snapshot == "" {
 		guest, err = p.take(ctx, s.newID)
 	} else {

@@ -87,7 +87,7 @@ func New(options config.Options, voice sandbox.Voice) (*Server, error) {
 		}
 	}
 	s.auditDir = s.profiles[config.BaseProfile].Options().Audit.Dir
-	if err := s.recover(); err != nil {
+	if err := s.takeUp(); err != nil {
 		return nil, err
 	}
 	for _, p := range s.profiles {

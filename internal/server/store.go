@@ -120,8 +120,8 @@ func readRecord(dir string) (*record, error) {
 	return &r, err
 }
 
-// recover clears away what a crash left, and lists what is stored.
-func (s *Server) recover() error {
+// takeUp clears away what a crash left, and lists what is stored.
+func (s *Server) takeUp() error {
 	for _, folder := range []string{pausedFolder, snapshotFolder} {
 		entries, _ := os.ReadDir(s.store.path(folder, "")) // There may be none yet.
 		for _, entry := range entries {

@@ -15,6 +15,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"syscall"
 	"testing"
 
 	"postern/audit"
@@ -36,6 +37,7 @@ type world struct {
 	env        []string
 	// machine and network are flags for every sandbox.
 	machine, network []string
+	attributes       *syscall.SysProcAttr
 }
 
 // guestWorld boots real guests.
@@ -79,7 +81,7 @@ func (w *world) write(name, content string) string {
 
 func (w *world) command(args ...string) *exec.Cmd {
 	cmd := exec.Command(postern, args...)
-	cmd.Dir, cmd.Env = w.dir, w.env
+	cmd.Dir, cmd.Env, cmd.SysProcAttr = w.dir, w.env, w.attributes
 	return cmd
 }
 

@@ -2,7 +2,9 @@
 package want
 
 import (
+	"encoding/json"
 	"flag"
+	"os"
 	"strconv"
 	"strings"
 	"testing"
@@ -70,4 +72,16 @@ func Always(t *testing.T, checks int, property func(*rapid.T)) {
 // Pieces generates texts that are made of a few of the given pieces.
 func Pieces(pieces ...string) *rapid.Generator[string] {
 	return rapid.Map(rapid.SliceOfN(rapid.SampledFrom(pieces), 0, 8), func(chosen []string) string { return strings.Join(chosen, "") })
+}
+
+// ReadsWhole checks that value, which was read from the JSON file at path, lost nothing of it.
+func ReadsWhole[V any](t testing.TB, path string, value V) {
+	t.Helper()
+	stored, err := os.ReadFile(path)
+	NoError(t, err)
+	again, err := json.MarshalIndent(value, "", "  ")
+	NoError(t, err)
+	for line := range strings.Lines(string(stored)) {
+		Has(t, string(again), strings.TrimRight(line, ",\n"))
+	}
 }

@@ -93,6 +93,9 @@ func runServer(options config.Options, voice *notice.Printer) error {
 	<-stopping.Done()
 	voice.Always("draining: what still runs after --drain, or a second signal, is paused to disk")
 	s.Drain(hurried)
+	lastAnswers, cancel := context.WithTimeout(context.Background(), time.Second)
+	defer cancel()
+	_ = web.Shutdown(lastAnswers) // Close ends what is left.
 	if web.Close(); errors.Is(context.Cause(stopping), context.Canceled) {
 		return nil
 	}

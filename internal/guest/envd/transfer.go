@@ -82,7 +82,7 @@ func eachUpload(r *http.Request, store func(name string, content io.Reader) erro
 	parts, err := r.MultipartReader()
 	for err == nil {
 		part, failure := parts.NextPart()
-		if failure == io.EOF { //nolint:errorlint // A wrapped one is a body that was cut short.
+		if failure == io.EOF { // A wrapped one is a body that was cut short.
 			return nil
 		} else if failure != nil {
 			return failure

@@ -29,7 +29,8 @@ const (
 	// WakeSize is the size of the datagram, to that port of the guest, that tells a restored agent to dial again.
 	WakeSize = 16
 	// UserHeader and DirHeader tell the agent's HTTP server who acts, and where relative paths start.
-	UserHeader, DirHeader = "Postern-User", "Postern-Dir"
+	UserHeader = "Postern-User"
+	DirHeader  = "Postern-Dir"
 	// MaxData bounds every frame but a request.
 	MaxData = 32 << 10
 	// MaxRequest bounds a request.

@@ -1,0 +1,59 @@
+//go:build linux
+
+package e2e
+
+import (
+	"errors"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"strconv"
+	"strings"
+	"syscall"
+	"testing"
+
+	"postern/test/fixture"
+	"postern/test/want"
+)
+
+func TestCopiesOfADiskShareTheirBlocksOnBtrfs(t *testing.T) {
+	needRoot(t)
+	needProgram(t, "mkfs.btrfs")
+	w := guestWorld(t)
+	if probe := w.sh("truncate -s 4G disk; mkfs.btrfs -q disk; mkdir state; unshare -m mount -o loop disk state"); probe.status != 0 {
+		t.Skip("this host cannot mount btrfs on a loop device: ", probe.stderr)
+	}
+	const script = `mount -o loop disk state; export XDG_STATE_HOME=$PWD/state POSTERN_URL=127.0.0.1:3130; postern=$1; shift
+		$postern serve --listen $POSTERN_URL "$@" & trap "kill -9 $!" EXIT
+		until id=$($postern sandbox create 2>/dev/null); do kill -0 $!; sleep 0.1; done
+		$postern sandbox exec $id -- sh -c 'head -c 32M /dev/urandom >/big; sync'
+		copy=$($postern sandbox fork $id); $postern sandbox pause $id; $postern sandbox pause $copy; sync -f state
+		btrfs filesystem du --raw -s state/postern/serve/local/paused/$copy/scratch* | tail -1`
+	cmd := exec.Command("unshare", append([]string{"-m", "sh", "-ec", script, "sh", postern}, w.machine...)...)
+	w.env = append(w.env, "POSTERN_API_KEY="+apiKey)
+	cmd.Dir, cmd.Env = w.dir, w.env
+	got := finish(cmd)
+	if w.expect(got, 0); got.status == 0 {
+		sizes := strings.Fields(got.stdout)
+		exclusive, shared := fixture.Must(strconv.Atoi(sizes[1])), fixture.Must(strconv.Atoi(sizes[2]))
+		if exclusive > 4<<20 || shared < 32<<20 {
+			t.Errorf("the copy has %d bytes of its own, and shares %d", exclusive, shared)
+		}
+	}
+}
+
+func TestLifecycleGivesEachMachineACgroup(t *testing.T) {
+	needRoot(t)
+	if offered, _ := os.ReadFile("/sys/fs/cgroup/cgroup.subtree_control"); !regexp.MustCompile("cpu .*memory .*pids").Match(offered) {
+		t.Skip("this host offers no cgroups of version 2: `make test-firecracker` runs it on one that does")
+	}
+	w, dir := guestWorld(t), fixture.Must(os.MkdirTemp("/sys/fs/cgroup", "postern-test-"))
+	t.Cleanup(func() { want.NoError(t, errors.Join(os.Remove(dir+"/server"), os.Remove(dir))) })
+	w.attributes = &syscall.SysProcAttr{UseCgroupFD: true, CgroupFD: fixture.Must(syscall.Open(dir, syscall.O_RDONLY|syscall.O_CLOEXEC, 0))}
+	s := w.serve("")
+	id := s.create("{}")
+	want.Equal(t, w.sh("cd "+dir+"/vm-"+id+"; cat memory.max pids.max; wc -l <cgroup.procs").stdout, "1073741824\n256\n2\n")
+	s.expect("DELETE /sandboxes/"+id, 204)
+	want.Equal(t, fixture.Must(filepath.Glob(dir+"/vm-*")), nil)
+}
