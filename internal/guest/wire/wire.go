@@ -30,7 +30,8 @@ const (
 	WakeSize = 16
 	// UserHeader and DirHeader tell the agent's HTTP server who acts, and where relative paths start.
 	UserHeader = "Postern-User"
-	DirHeader  = "Postern-Dir"
+	// DirHeader names the folder at which a relative path starts.
+	DirHeader = "Postern-Dir"
 	// MaxData bounds every frame but a request.
 	MaxData = 32 << 10
 	// MaxRequest bounds a request.
