@@ -7,7 +7,7 @@ RACED := ./gateway/... ./dns/...
 
 SHELL := bash
 .SHELLFLAGS := -eu -o pipefail -c
-.PHONY: build image needs sdks demo test containment test-firecracker lint
+.PHONY: build image needs sdks demo test containment bench test-firecracker lint
 
 build:
 	CGO_ENABLED=0 $(GO) build -trimpath -ldflags '-s -w' -o bin/ ./cmd/...
@@ -33,6 +33,11 @@ test: image sdks
 
 containment: image
 	@$(GO) test -json $(TEST_FLAGS) -run '^TestContainment' ./test/e2e 2>&1 | $(REPORT) -each
+
+# PARTS picks some of peers, sandbox, tools, busy, create, idle, bodies and audit.
+bench: image
+	CGO_ENABLED=0 $(GO) build -o bin/bench ./test/bench
+	PATH=$$PATH:/usr/sbin bin/bench $(PARTS)
 
 # Runs the promises on the firecracker and jailer on PATH, inside an emulated host that has KVM.
 test-firecracker: image

@@ -53,7 +53,7 @@ func TestLifecycleGivesEachMachineACgroup(t *testing.T) {
 	w.attributes = &syscall.SysProcAttr{UseCgroupFD: true, CgroupFD: fixture.Must(syscall.Open(dir, syscall.O_RDONLY|syscall.O_CLOEXEC, 0))}
 	s := w.serve("")
 	id := s.create("{}")
-	want.Equal(t, w.sh("cd "+dir+"/vm-"+id+"; cat memory.max pids.max; wc -l <cgroup.procs").stdout, "1073741824\n256\n2\n")
+	want.Has(t, w.sh("cd "+dir+"/vm-"+id+"; cat memory.max pids.max; for pid in $(cat cgroup.procs); do cat /proc/$pid/comm; done").stdout, "1073741824\n256\n", w.machine[1])
 	s.expect("DELETE /sandboxes/"+id, 204)
 	want.Equal(t, fixture.Must(filepath.Glob(dir+"/vm-*")), nil)
 }

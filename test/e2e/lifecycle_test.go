@@ -74,7 +74,7 @@ func TestLifecycleHoldsTheGuestToItsSizesAndUser(t *testing.T) {
 		}
 		status := string(fixture.Must(os.ReadFile(filepath.Dir(strings.Fields(line)[0]) + "/status")))
 		want.Has(t, status, "Seccomp:\t2", "NoNewPrivs:\t1")
-		if os.Getenv(insideMark) != "user" {
+		if fixture.IsRoot() {
 			want.Lacks(t, status, "Uid:\t0")
 		}
 	}
