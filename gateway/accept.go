@@ -40,7 +40,10 @@ type guestConn struct {
 
 	progress requestProgress
 	release  func()
+	gatherer wire.Gatherer
 }
+
+func (c *guestConn) Write(p []byte) (int, error) { return c.gatherer.Write(c.Conn, p) }
 
 func (c *guestConn) Close() error {
 	c.release()

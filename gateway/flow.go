@@ -95,13 +95,13 @@ func (f *flow) decide() {
 	g.rulesMu.RLock()
 	defer g.rulesMu.RUnlock()
 	current := g.rules.Load()
-	budgeted := current.reads(f.kind, "usage")
-	if budgeted {
+	budgets := current.budgets[f.kind]
+	if budgets.requests || budgets.bytesOut {
 		g.usage.turn.Lock()
 		defer g.usage.turn.Unlock()
 	}
 	changed, used := current != f.rules, g.usage.of(f.host())
-	changed = changed || budgeted && used != f.readings[0].Usage
+	changed = changed || budgets.any && used != f.readings[0].Usage
 	f.rules = current
 	for _, in := range f.readings {
 		in.Sandbox, in.Usage = current.sandbox, used

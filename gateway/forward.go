@@ -6,8 +6,8 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"net"
 	"net/http"
-	"net/http/httptrace"
 	"net/http/httputil"
 	"net/url"
 	"slices"
@@ -23,6 +23,8 @@ const (
 	// A response of known length reaches the client this late at most. Any other
 	// is flushed at once.
 	flushInterval = 5 * time.Millisecond
+	// Between those flushes, the writes of a larger body are gathered.
+	gatherAbove = 64 << 10
 	// An HTTP/1 client that has closed its sending side may still be reading. Its
 	// request is dropped once no byte has come back for this long.
 	halfClosedPatience = 5 * time.Second
@@ -39,11 +41,14 @@ type relay struct {
 	// sent and received are nil if there is no such body.
 	sent, received *meter
 	attempts       int
+	route          *upstream.Route
+	// gathers is set while writes to the client are gathered.
+	gathers bool
 }
 
 // forward sends the request on, unless no route was found, and records the result.
 func (x *exchange) forward(w http.ResponseWriter, route *upstream.Route, failure error) {
-	y := &relay{exchange: x}
+	y := &relay{exchange: x, route: route}
 	completed := false
 	// ReverseProxy panics to abort a response that it cannot finish.
 	defer func() { y.conclude(completed) }()
@@ -56,8 +61,8 @@ func (x *exchange) forward(w http.ResponseWriter, route *upstream.Route, failure
 		return
 	}
 	defer context.AfterFunc(x.request.Context(), y.clientClosed)()
-	ctx := httptrace.WithClientTrace(context.WithValue(x.ctx, routeKey{}, route), &httptrace.ClientTrace{GotConn: y.gotConn})
-	r := x.request.WithContext(ctx)
+	// The server's key tells ReverseProxy that it may abort.
+	r := x.request.WithContext(context.WithValue(x.ctx, http.ServerContextKey, x.gateway.server))
 	if upgrade := x.readings[0].Upgrade; upgrade != "" {
 		r.Header.Set("Connection", "Upgrade")
 		r.Header.Set("Upgrade", upgrade)
@@ -72,8 +77,7 @@ func (x *exchange) forward(w http.ResponseWriter, route *upstream.Route, failure
 		Rewrite: y.rewrite, Transport: y, ModifyResponse: y.inspect, ErrorHandler: y.fail,
 		BufferPool: &copyBuffers, ErrorLog: silent,
 	}
-	// The server's context tells ReverseProxy that it may abort.
-	y.proxy.ServeHTTP(&responder{ResponseWriter: w, relay: y}, r.WithContext(context.WithValue(ctx, http.ServerContextKey, x.gateway.server)))
+	y.proxy.ServeHTTP(&responder{ResponseWriter: w, relay: y}, r)
 	y.dropUnreadBody(w)
 	completed = true
 }
@@ -97,12 +101,11 @@ func (y *relay) RoundTrip(out *http.Request) (*http.Response, error) {
 	if err := y.plan.Attach(out.Context(), out); err != nil {
 		return nil, err
 	}
-	return y.gateway.pools.transport(y.plan.Certificate()).RoundTrip(out)
+	return y.gateway.pools.For(y.plan.Certificate()).Send(upstream.Trip{Request: out, Route: y.route, Attempt: y.attempt})
 }
 
-// gotConn runs before each attempt. When a kept-alive connection turns out dead,
-// net/http repeats a safe request. The origin may see both, so each has a record.
-func (y *relay) gotConn(info httptrace.GotConnInfo) {
+// attempt gives a repeated request a record of its own, since the origin may see both.
+func (y *relay) attempt(conn net.Conn, address string) {
 	y.mu.Lock()
 	defer y.mu.Unlock()
 	if y.attempts++; y.attempts > 1 {
@@ -112,10 +115,10 @@ func (y *relay) gotConn(info httptrace.GotConnInfo) {
 		y.gateway.record(&again)
 		if y.id = again.id; !again.allow {
 			y.cancel(errors.New(again.reasons[0]))
-			wire.Reset(info.Conn)
+			wire.Reset(conn)
 		}
 	}
-	y.result.Address = dialledAddress(info.Conn)
+	y.result.Address = address
 }
 
 func (y *relay) inspect(response *http.Response) error {
@@ -139,6 +142,9 @@ func (y *relay) inspect(response *http.Response) error {
 	}
 	if response.ContentLength > 0 {
 		y.proxy.FlushInterval = flushInterval
+	}
+	if y.gathers = response.ContentLength > gatherAbove && y.request.ProtoMajor == 1; y.gathers {
+		y.conn.gatherer.Gather(true)
 	}
 	y.received = y.meter(inward, response.Body)
 	y.received.witness, y.received.left = y.witness(inward, response.Header), response.ContentLength
@@ -203,6 +209,10 @@ func (y *relay) dropUnreadBody(w http.ResponseWriter) {
 }
 
 func (y *relay) conclude(completed bool) {
+	if y.gathers {
+		y.conn.gatherer.Gather(false)
+		completed = y.conn.gatherer.Flush(y.conn.Conn) == nil && completed
+	}
 	if !completed {
 		if y.failure = cause(y.received.ended()); y.failure == nil || errors.Is(y.failure, io.EOF) {
 			y.failure = errClientLeft

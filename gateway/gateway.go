@@ -83,7 +83,7 @@ type Gateway struct {
 	authority *ca.Authority
 	resolver  *dns.Resolver
 	network   *upstream.Network
-	pools     *pools
+	pools     *upstream.Pools
 	server    *http.Server
 	handoff   *handoff
 	masks     masks
@@ -148,7 +148,7 @@ func New(config Config) (*Gateway, error) {
 	g.rules.Store(newRules(config.Policy, config.Guardrails, config.Sandbox))
 	g.life, g.end = context.WithCancelCause(context.Background())
 	g.masks = newMasks(g.config.Credentials, config.Redact)
-	g.pools = &pools{network: g.network, roots: config.Upstream.Roots}
+	g.pools = &upstream.Pools{Network: g.network, Roots: config.Upstream.Roots}
 	g.usage.maxHosts = g.limits.Names
 	g.connections, g.requests, g.judgedBodies = newSlots(g.limits.Connections), newSlots(g.limits.Requests), newSlots(maxJudgedBodies)
 	g.handshakes = rate.NewLimiter(rate.Limit(g.limits.Handshakes), g.limits.Handshakes)
@@ -168,7 +168,7 @@ func (g *Gateway) Close() error {
 	g.workMu.Unlock()
 	err := g.handoff.Close()
 	g.work.Wait()
-	g.pools.close()
+	g.pools.Close()
 	g.flushTally()
 	return err
 }

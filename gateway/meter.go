@@ -23,7 +23,7 @@ func (f *flow) pass(way direction, n int64) error {
 	g := f.gateway
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	if g.rules.Load().reads(f.kind, "usage") {
+	if budgets := g.rules.Load().budgets[f.kind]; way == inward && budgets.bytesIn || way == outward && budgets.bytesOut {
 		f.checkBudget(way)
 	}
 	if f.ctx.Err() != nil {

@@ -6,6 +6,7 @@ import (
 	"io"
 	"net"
 	"net/http"
+	"sync"
 
 	"postern/gateway/internal/wire"
 )
@@ -31,6 +32,14 @@ func (w *responder) WriteHeader(status int) {
 		}
 	}
 	w.ResponseWriter.WriteHeader(status)
+}
+
+func (w *responder) FlushError() error {
+	err := http.NewResponseController(w.ResponseWriter).Flush()
+	if c := w.relay.conn; err == nil && w.relay.gathers {
+		err = c.gatherer.Flush(c.Conn)
+	}
+	return err
 }
 
 func (w *responder) Unwrap() http.ResponseWriter { return w.ResponseWriter }
@@ -67,3 +76,19 @@ func (s *meteredSocket) Write(p []byte) (int, error) {
 
 func (s *meteredSocket) CloseWrite() error { return wire.CloseWrite(s.origin) }
 func (s *meteredSocket) Close() error      { return s.origin.Close() }
+
+// buffers serves ReverseProxy.
+type buffers struct{ pool sync.Pool }
+
+const bufferSize = 32 << 10
+
+var copyBuffers buffers
+
+func (b *buffers) Get() []byte {
+	if buffer, ok := b.pool.Get().(*[bufferSize]byte); ok {
+		return buffer[:]
+	}
+	return make([]byte, bufferSize)
+}
+
+func (b *buffers) Put(buffer []byte) { b.pool.Put((*[bufferSize]byte)(buffer)) }

@@ -24,18 +24,28 @@ type rules struct {
 
 	all              []*policy.Policy
 	guardrailDigests []string
+	budgets          map[policy.Kind]budgets
 }
 
+// budgets says which counters the rules read.
+type budgets struct{ any, requests, bytesOut, bytesIn bool }
+
 func newRules(p *policy.Policy, guardrails []*policy.Policy, sandbox policy.Sandbox) *rules {
-	r := &rules{policy: p, guardrails: guardrails, sandbox: sandbox, all: append([]*policy.Policy{p}, guardrails...)}
+	r := &rules{policy: p.Remembering(), sandbox: sandbox, budgets: map[policy.Kind]budgets{}, all: append([]*policy.Policy{p}, guardrails...)}
 	for _, guardrail := range guardrails {
-		r.guardrailDigests = append(r.guardrailDigests, guardrail.Digest())
+		r.guardrails, r.guardrailDigests = append(r.guardrails, guardrail.Remembering()), append(r.guardrailDigests, guardrail.Digest())
+	}
+	for _, kind := range []policy.Kind{policy.HTTP, policy.TCP} {
+		reads := func(counter string) bool {
+			return r.reads(kind, "usage", counter) || r.reads(kind, "usage", "host", counter)
+		}
+		r.budgets[kind] = budgets{r.reads(kind, "usage"), reads("requests"), reads("bytes_out"), reads("bytes_in")}
 	}
 	return r
 }
 
-func (r *rules) reads(kind policy.Kind, field string) bool {
-	return slices.ContainsFunc(r.all, func(p *policy.Policy) bool { return p.Reads(kind, field) })
+func (r *rules) reads(kind policy.Kind, path ...string) bool {
+	return slices.ContainsFunc(r.all, func(p *policy.Policy) bool { return p.Reads(kind, path...) })
 }
 
 // needs returns the body facts on which the decision about any reading depends.

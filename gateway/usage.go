@@ -11,7 +11,7 @@ type usage struct {
 	maxHosts int
 
 	// turn makes reading the counters, deciding and counting one step. It is
-	// taken only under rules that read them.
+	// taken only under rules that read what a decision counts.
 	turn sync.Mutex
 
 	mu    sync.Mutex

@@ -3,7 +3,6 @@ package policy
 import (
 	"context"
 	"fmt"
-	"slices"
 
 	"github.com/open-policy-agent/opa/v1/ast"
 	"github.com/open-policy-agent/opa/v1/topdown"
@@ -79,7 +78,7 @@ func newRuleset(compiler *ast.Compiler, kind Kind) *ruleset {
 	for _, read := range r.reads {
 		tree.Add(read.Path, read.Depth)
 	}
-	r.fields = slices.DeleteFunc(slices.Clone(fieldsOf[kind]), func(f field) bool { return !r.view.Reaches(f.name) })
+	r.fields = readBy(r.view, fieldsOf[kind])
 	return r
 }
 
@@ -95,14 +94,26 @@ func hasPackage(compiler *ast.Compiler, ref ast.Ref) bool {
 // Decide judges one input. After an error, which includes a decision that takes
 // more than two seconds, the traffic must be refused.
 func (p *Policy) Decide(ctx context.Context, kind Kind, in *Input) (Decision, error) {
-	var input *ast.Term
-	if rules := p.packages[kind]; rules != nil {
-		var err error
-		if input, err = inputTerm(in, rules.fields); err != nil {
-			return Decision{}, err
+	rules, allowedByFlags := p.packages[kind], p.flags.allow(kind, in)
+	if rules == nil {
+		return p.decide(ctx, kind, nil, allowedByFlags)
+	}
+	var key []byte
+	if p.memory != nil {
+		key = rules.appendKey(make([]byte, 0, 384), kind, in, allowedByFlags)
+		if d, known := p.memory.recall(key); known {
+			return d, nil
 		}
 	}
-	return p.decide(ctx, kind, input, p.flags.allow(kind, in))
+	input, err := inputTerm(in, rules.fields)
+	if err != nil {
+		return Decision{}, err
+	}
+	d, err := p.decide(ctx, kind, input, allowedByFlags)
+	if err == nil && key != nil {
+		p.memory.keep(key, d)
+	}
+	return d, err
 }
 
 func (p *Policy) decide(ctx context.Context, kind Kind, input *ast.Term, allowedByFlags bool) (Decision, error) {

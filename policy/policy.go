@@ -53,6 +53,8 @@ type Policy struct {
 	guardrail bool
 	warnings  Problems
 	planners  planners
+	// memory is nil unless the policy is remembering.
+	memory *memory
 }
 
 var kinds = []Kind{HTTP, TCP, DNS}
@@ -152,11 +154,11 @@ func (p *Policy) Digest() string { return p.digest }
 // Archive returns all that [Open] needs to make the same decisions.
 func (p *Policy) Archive() []byte { return slices.Clone(p.archive) }
 
-// Reads reports whether decisions of a kind may look at a top-level input field.
-func (p *Policy) Reads(kind Kind, field string) bool {
-	if p.flags.reads(kind, field) {
+// Reads reports whether decisions of a kind may look at the part of the input at path.
+func (p *Policy) Reads(kind Kind, path ...string) bool {
+	if len(path) > 0 && p.flags.reads(kind, path[0]) {
 		return true
 	}
 	rules := p.packages[kind]
-	return rules != nil && rules.view.Reaches(field)
+	return rules != nil && rules.view.Reaches(path...)
 }

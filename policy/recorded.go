@@ -52,23 +52,7 @@ func Recorded(kind Kind, in *Input, policies ...*Policy) json.RawMessage {
 			view = append(view, p.packages[kind].view...)
 		}
 	}
-	out := append(make([]byte, 0, 1024), '{')
-	for _, f := range fieldsOf[kind] {
-		term, err := f.term(in)
-		if term == nil && err == nil {
-			continue
-		}
-		if len(out) > 1 {
-			out = append(out, ',')
-		}
-		out = append(append(append(out, '"'), f.name...), '"', ':')
-		if err != nil {
-			out = withheld.Append(out, nil, nil)
-		} else {
-			out = withheld.Append(out, term.Value, view.Child(f.name))
-		}
-	}
-	return append(out, '}')
+	return appendFields(make([]byte, 0, 768), fieldsOf[kind], in, view)
 }
 
 // A record is a recorded input, read back for one policy.

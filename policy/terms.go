@@ -7,65 +7,12 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"time"
 	"unicode/utf8"
 
 	"github.com/open-policy-agent/opa/v1/ast"
 
 	"postern/policy/internal/jsonterm"
 )
-
-// A field is a top-level field of the input, as Rego sees it.
-type field struct {
-	name string
-	key  *ast.Term
-	// term returns nil if the field is absent.
-	term func(*Input) (*ast.Term, error)
-}
-
-func plain(name string, term func(*Input) *ast.Term) field {
-	return fallible(name, func(in *Input) (*ast.Term, error) { return term(in), nil })
-}
-
-func fallible(name string, term func(*Input) (*ast.Term, error)) field {
-	return field{name, ast.StringTerm(name), term}
-}
-
-var (
-	hostField    = plain("host", func(in *Input) *ast.Term { return text(in.Host) })
-	portField    = plain("port", func(in *Input) *ast.Term { return integer(int64(in.Port)) })
-	commonFields = []field{
-		plain("sandbox", sandboxTerm),
-		plain("usage", func(in *Input) *ast.Term {
-			return ast.ObjectTerm(append(counterItems(in.Usage.Counters), item("host", ast.ObjectTerm(counterItems(in.Usage.Host)...)))...)
-		}),
-		plain("time", func(in *Input) *ast.Term { return text(in.Time.UTC().Format(time.RFC3339Nano)) }),
-	}
-)
-
-var fieldsOf = map[Kind][]field{
-	DNS: append([]field{hostField, plain("type", func(in *Input) *ast.Term { return text(in.Type) })}, commonFields...),
-	TCP: append([]field{hostField, portField}, commonFields...),
-	HTTP: append([]field{
-		hostField, portField,
-		plain("origin", func(in *Input) *ast.Term { return text(in.Origin) }),
-		plain("scheme", func(in *Input) *ast.Term { return text(in.Scheme) }),
-		plain("method", func(in *Input) *ast.Term { return text(in.Method) }),
-		plain("path", func(in *Input) *ast.Term { return text(in.Path) }),
-		plain("raw_path", func(in *Input) *ast.Term { return text(in.RawPath) }),
-		plain("segments", func(in *Input) *ast.Term { return texts(in.Segments) }),
-		plain("query", func(in *Input) *ast.Term { return multimap(in.Query) }),
-		plain("headers", func(in *Input) *ast.Term { return multimap(in.Headers) }),
-		plain("content_length", func(in *Input) *ast.Term { return integer(in.ContentLength) }),
-		plain("upgrade", func(in *Input) *ast.Term { return text(in.Upgrade) }),
-		plain("credentials", func(in *Input) *ast.Term { return texts(in.Credentials) }),
-		plain("git", gitTerm),
-		plain("registry", registryTerm),
-		fallible("json", jsonTerm),
-		fallible("graphql", graphQLTerm),
-		fallible("mcp", mcpTerm),
-	}, commonFields...),
-}
 
 func inputTerm(in *Input, fields []field) (*ast.Term, error) {
 	items := make([][2]*ast.Term, 0, len(fields))
@@ -128,38 +75,25 @@ func dictionary(values map[string]string) *ast.Term {
 	return ast.ObjectTerm(items...)
 }
 
-func sandboxTerm(in *Input) *ast.Term {
-	s := in.Sandbox
-	return ast.ObjectTerm(item("id", text(s.ID)), item("phase", text(s.Phase)),
-		item("labels", dictionary(s.Labels)), item("metadata", dictionary(s.Metadata)))
-}
-
-func counterItems(c Counters) [][2]*ast.Term {
-	return [][2]*ast.Term{
-		item("requests", integer(c.Requests)), item("denied", integer(c.Denied)),
-		item("bytes_out", integer(c.BytesOut)), item("bytes_in", integer(c.BytesIn)), item("tokens", integer(c.Tokens)),
-	}
-}
-
-func gitTerm(in *Input) *ast.Term {
+func gitTerm(in *Input) (*ast.Term, error) {
 	if in.Git == nil {
-		return nil
+		return nil, nil
 	}
 	refs := make([]*ast.Term, len(in.Git.Refs))
 	for i, ref := range in.Git.Refs {
 		refs[i] = ast.ObjectTerm(item("name", text(ref.Name)), item("old", text(ref.Old)),
 			item("new", text(ref.New)), item("delete", ast.InternedTerm(ref.Delete)))
 	}
-	return ast.ObjectTerm(item("repo", text(in.Git.Repo)), item("operation", text(in.Git.Operation)), item("refs", ast.ArrayTerm(refs...)))
+	return ast.ObjectTerm(item("repo", text(in.Git.Repo)), item("operation", text(in.Git.Operation)), item("refs", ast.ArrayTerm(refs...))), nil
 }
 
-func registryTerm(in *Input) *ast.Term {
+func registryTerm(in *Input) (*ast.Term, error) {
 	r := in.Registry
 	if r == nil {
-		return nil
+		return nil, nil
 	}
 	return ast.ObjectTerm(item("ecosystem", text(r.Ecosystem)), item("operation", text(r.Operation)),
-		item("name", text(r.Name)), item("version", text(r.Version)))
+		item("name", text(r.Name)), item("version", text(r.Version))), nil
 }
 
 func jsonTerm(in *Input) (*ast.Term, error) {

@@ -28,6 +28,9 @@ func (c *Conn) Read(p []byte) (int, error) {
 	return n, nil
 }
 
+// HasAhead reports whether bytes wait that were read already.
+func (c *Conn) HasAhead() bool { return len(c.ahead) > 0 }
+
 // Peek waits for n bytes, and returns all that are at hand.
 func (c *Conn) Peek(n int) ([]byte, error) {
 	for len(c.ahead) < n {

@@ -1,5 +1,7 @@
 package reads
 
+import "slices"
+
 // Any stands in a Path for every key or index.
 const Any = "\x00any"
 
@@ -24,6 +26,8 @@ const (
 type Tree struct {
 	Depth    Depth
 	children map[string]*Tree
+	// alone is the view of just this tree, which so needs no allocation.
+	alone [1]*Tree
 }
 
 // Add notes a read.
@@ -33,7 +37,8 @@ func (t *Tree) Add(path Path, depth Depth) {
 			t.children = map[string]*Tree{}
 		}
 		if t.children[key] == nil {
-			t.children[key] = &Tree{}
+			child := &Tree{}
+			child.alone[0], t.children[key] = child, child
 		}
 		t = t.children[key]
 	}
@@ -47,15 +52,18 @@ type View []*Tree
 // Child returns the view of a member. Pass Any for an array's items.
 func (v View) Child(key string) View {
 	var child View
-	for _, tree := range v {
+	for i, tree := range v {
 		if tree.Depth == Whole {
-			return View{tree}
+			return v[i : i+1]
 		}
-		if next := tree.children[key]; next != nil {
-			child = append(child, next)
-		}
-		if next := tree.children[Any]; next != nil && key != Any {
-			child = append(child, next)
+		for _, next := range [...]*Tree{tree.children[key], tree.children[Any]} {
+			switch {
+			case next == nil || slices.Contains(child, next):
+			case child == nil:
+				child = next.alone[:]
+			default:
+				child = append(child, next)
+			}
 		}
 	}
 	return child

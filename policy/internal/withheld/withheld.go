@@ -38,30 +38,19 @@ func Append(out []byte, value ast.Value, view reads.View) []byte {
 	switch value := value.(type) {
 	case ast.Object:
 		out = append(out, '{')
-		for i, key := range value.Keys() {
-			if i > 0 {
-				out = append(out, ',')
-			}
+		for _, key := range value.Keys() {
 			name := string(key.Value.(ast.String))
-			out = Append(append(quote(out, name), ':'), value.Get(key).Value, view.Child(name))
+			out = Append(AppendName(out, name), value.Get(key).Value, view.Child(name))
 		}
 		return append(out, '}')
 	case *ast.Array:
 		out, view = append(out, '['), view.Child(reads.Any)
 		for i := range value.Len() {
-			if i > 0 {
-				out = append(out, ',')
-			}
-			out = Append(out, value.Elem(i).Value, view)
+			out = Append(Separate(out), value.Elem(i).Value, view)
 		}
 		return append(out, ']')
 	case ast.String:
-		if view.Depth() < reads.Size {
-			return quote(out, aString)
-		} else if resemblesMarker(string(value)) {
-			value = `\` + value
-		}
-		return quote(out, string(value))
+		return AppendString(out, string(value), view)
 	case ast.Number:
 		if view.Depth() < reads.Whole {
 			return quote(out, aNumber)
@@ -71,6 +60,38 @@ func Append(out []byte, value ast.Value, view reads.View) []byte {
 		return strconv.AppendBool(out, bool(value))
 	}
 	return append(out, "null"...)
+}
+
+// Separate appends a comma, unless an object or array has just been opened.
+func Separate(out []byte) []byte {
+	if last := out[len(out)-1]; last == '{' || last == '[' {
+		return out
+	}
+	return append(out, ',')
+}
+
+// AppendName starts a member of an object.
+func AppendName(out []byte, name string) []byte { return append(quote(Separate(out), name), ':') }
+
+// AppendString is Append for a string.
+func AppendString(out []byte, value string, view reads.View) []byte {
+	switch {
+	case len(view) == 0:
+		return Append(out, nil, nil)
+	case view.Depth() < reads.Size:
+		return quote(out, aString)
+	case resemblesMarker(value):
+		value = `\` + value
+	}
+	return quote(out, value)
+}
+
+// AppendInteger is Append for an integer.
+func AppendInteger(out []byte, value int64, view reads.View) []byte {
+	if view.Depth() < reads.Whole {
+		return Append(out, ast.Number("0"), view)
+	}
+	return strconv.AppendInt(out, value, 10)
 }
 
 // Beyond these limits, places that lack something are named less exactly.

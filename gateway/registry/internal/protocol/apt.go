@@ -4,8 +4,8 @@ import "regexp"
 
 var apt = &Protocol{
 	Name: "apt", parse: parseApt,
-	telling: regexp.MustCompile(`(?:^|/)dists/|\.u?deb$`),
-	agent:   regexp.MustCompile(`^Debian APT-`),
+	telling: mark(`(?:^|/)dists/|\.u?deb$`, "dists/ deb"),
+	agent:   mark(`^Debian APT-`, "APT-"),
 }
 
 var (

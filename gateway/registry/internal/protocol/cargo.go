@@ -8,8 +8,8 @@ import (
 
 var cargo = &Protocol{
 	Name: "cargo", parse: parseCargo,
-	telling:    regexp.MustCompile(`\.crate$|(?:^|/)crates/[^/]+/[^/]+/download$`),
-	agent:      regexp.MustCompile(`^cargo[/ ]`),
+	telling:    mark(`\.crate$|(?:^|/)crates/[^/]+/[^/]+/download$`, "crate"),
+	agent:      mark(`^cargo[/ ]`, "cargo"),
 	publishing: regexp.MustCompile(`(?:^|/)api/v1/crates/new$`),
 }
 

@@ -9,8 +9,8 @@ import (
 
 var golang = &Protocol{
 	Name: "go", parse: parseGo,
-	telling: regexp.MustCompile(`/@v/|/@latest$|(?:^|/)sumdb/`),
-	agent:   regexp.MustCompile(`^GoCommand/`),
+	telling: mark(`/@v/|/@latest$|(?:^|/)sumdb/`, "/@ sumdb/"),
+	agent:   mark(`^GoCommand/`, "GoCommand"),
 }
 
 var (

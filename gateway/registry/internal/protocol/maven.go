@@ -7,8 +7,8 @@ import (
 
 var maven = &Protocol{
 	Name: "maven", parse: parseMaven,
-	telling: regexp.MustCompile(`(?:\.(?:pom|jar|aar|module)|/maven-metadata\.xml)(?:\.\w+)?$`),
-	agent:   regexp.MustCompile(`^(?:Apache-Maven|Gradle|Coursier)/`),
+	telling: mark(`(?:\.(?:pom|jar|aar|module)|/maven-metadata\.xml)(?:\.\w+)?$`, "."),
+	agent:   mark(`^(?:Apache-Maven|Gradle|Coursier)/`, "Maven Gradle Coursier"),
 }
 
 var (

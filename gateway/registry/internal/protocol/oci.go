@@ -4,8 +4,8 @@ import "regexp"
 
 var oci = &Protocol{
 	Name: "oci", parse: parseOCI,
-	telling:    regexp.MustCompile(`(?:^|/)v2/(?:$|.+/(?:manifests|blobs)/)`),
-	agent:      regexp.MustCompile(`^(?:docker|containerd|containers|go-containerregistry|crane|buildkit|skopeo)/`),
+	telling:    mark(`(?:^|/)v2/(?:$|.+/(?:manifests|blobs)/)`, "v2/"),
+	agent:      mark(`^(?:docker|containerd|containers|go-containerregistry|crane|buildkit|skopeo)/`, "docker container crane buildkit skopeo"),
 	publishing: regexp.MustCompile(`(?:^|/)v2/.+/blobs/uploads(?:/|$)`),
 }
 

@@ -26,9 +26,23 @@ type Protocol struct {
 	parse func(path string) (operation, name, version string)
 	// telling matches paths that no other kind of server has. Any other counts
 	// only from a client that agent matches.
-	telling, agent *regexp.Regexp
+	telling, agent marked
 	// publishing matches the paths that only a publisher writes to.
 	publishing *regexp.Regexp
+}
+
+// A marked expression is tried only on a text with one of its marks, as every match has. Most requests so cost none.
+type marked struct {
+	expression *regexp.Regexp
+	marks      []string
+}
+
+func mark(expression, marks string) marked {
+	return marked{regexp.MustCompile(expression), strings.Fields(marks)}
+}
+
+func (m marked) matches(text string) bool {
+	return slices.ContainsFunc(m.marks, func(mark string) bool { return strings.Contains(text, mark) }) && m.expression.MatchString(text)
 }
 
 // All lists the protocols, the most distinctive first.
@@ -70,8 +84,8 @@ func Describe(method string, segments []string, hasQuery bool, header http.Heade
 	reads := method == http.MethodGet || method == http.MethodHead
 	var fallback *policy.Registry
 	for _, p := range All {
-		isClient, isPublishing := p.agent.MatchString(client), !reads && p.publishing != nil && p.publishing.MatchString(path)
-		if !isClient && !isPublishing && !p.telling.MatchString(path) {
+		isClient, isPublishing := p.agent.matches(client), !reads && p.publishing != nil && p.publishing.MatchString(path)
+		if !isClient && !isPublishing && !p.telling.matches(path) {
 			continue
 		}
 		fact := p.readUnderAnyPrefix(path)

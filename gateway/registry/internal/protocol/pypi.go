@@ -7,8 +7,8 @@ import (
 
 var pypi = &Protocol{
 	Name: "pypi", parse: parsePyPI,
-	telling:    regexp.MustCompile(`(?:^|/)simple/[^/]+/$|\.whl(?:\.metadata)?$|(?:^|/)packages/.+\.tar\.gz$`),
-	agent:      regexp.MustCompile(`^(?:pip|uv|poetry|twine|pdm)/|application/vnd\.pypi\.`),
+	telling:    mark(`(?:^|/)simple/[^/]+/$|\.whl(?:\.metadata)?$|(?:^|/)packages/.+\.tar\.gz$`, "simple/ .whl .tar.gz"),
+	agent:      mark(`^(?:pip|uv|poetry|twine|pdm)/|application/vnd\.pypi\.`, "pip uv/ poetry twine pdm pypi"),
 	publishing: regexp.MustCompile(`(?:^|/)legacy/?$`),
 }
 
