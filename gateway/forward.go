@@ -1,6 +1,7 @@
 package gateway
 
 import (
+	"cmp"
 	"context"
 	"crypto/tls"
 	"errors"
@@ -8,10 +9,8 @@ import (
 	"io"
 	"net"
 	"net/http"
-	"net/http/httputil"
 	"net/url"
 	"slices"
-	"strings"
 	"time"
 
 	"postern/audit"
@@ -20,11 +19,6 @@ import (
 )
 
 const (
-	// A response of known length reaches the client this late at most. Any other
-	// is flushed at once.
-	flushInterval = 5 * time.Millisecond
-	// Between those flushes, the writes of a larger body are gathered.
-	gatherAbove = 64 << 10
 	// An HTTP/1 client that has closed its sending side may still be reading. Its
 	// request is dropped once no byte has come back for this long.
 	halfClosedPatience = 5 * time.Second
@@ -35,73 +29,81 @@ var errClientLeft = errors.New("the client left")
 // A relay carries an allowed exchange.
 type relay struct {
 	*exchange
-	proxy   httputil.ReverseProxy
+	outlet  outlet
 	result  audit.Record
 	failure error
 	// sent and received are nil if there is no such body.
 	sent, received *meter
 	attempts       int
-	route          *upstream.Route
-	// gathers is set while writes to the client are gathered.
-	gathers bool
 }
 
 // forward sends the request on, unless no route was found, and records the result.
 func (x *exchange) forward(w http.ResponseWriter, route *upstream.Route, failure error) {
-	y := &relay{exchange: x, route: route}
-	completed := false
-	// ReverseProxy panics to abort a response that it cannot finish.
-	defer func() { y.conclude(completed) }()
-	if failure == nil {
-		failure = context.Cause(x.ctx) // An alert about this very request may have cut the network.
-	}
-	if failure != nil {
-		y.fail(w, nil, failure)
-		completed = true
+	y := &relay{exchange: x, outlet: outlet{w: w, conn: x.conn}}
+	defer y.conclude()
+	// An alert about this very request may have cut the network.
+	if failure = cmp.Or(failure, context.Cause(x.ctx)); failure != nil {
+		y.fail(failure)
 		return
 	}
 	defer context.AfterFunc(x.request.Context(), y.clientClosed)()
-	// The server's key tells ReverseProxy that it may abort.
-	r := x.request.WithContext(context.WithValue(x.ctx, http.ServerContextKey, x.gateway.server))
-	if upgrade := x.readings[0].Upgrade; upgrade != "" {
-		r.Header.Set("Connection", "Upgrade")
-		r.Header.Set("Upgrade", upgrade)
+	if err := y.roundTrip(route); err != nil {
+		y.fail(err)
 	}
-	if r.ContentLength != 0 {
-		y.sent = x.meter(outward, x.body)
-		y.sent.witness = x.witness(outward, r.Header)
-		r.Body = io.NopCloser(y.sent)
-		_ = http.NewResponseController(w).EnableFullDuplex() // HTTP/2 is so anyway.
-	}
-	y.proxy = httputil.ReverseProxy{
-		Rewrite: y.rewrite, Transport: y, ModifyResponse: y.inspect, ErrorHandler: y.fail,
-		BufferPool: &copyBuffers, ErrorLog: silent,
-	}
-	y.proxy.ServeHTTP(&responder{ResponseWriter: w, relay: y}, r)
 	y.dropUnreadBody(w)
-	completed = true
 }
 
-func (y *relay) rewrite(r *httputil.ProxyRequest) {
-	first := y.readings[0]
-	authority := strings.TrimPrefix(first.Origin, first.Scheme+"://")
-	r.Out.URL = &url.URL{
-		Scheme: first.Scheme, Host: authority, Path: first.Path, RawPath: first.RawPath,
-		RawQuery: r.In.URL.RawQuery, ForceQuery: r.In.URL.ForceQuery,
-	}
-	// Trailers are headers that policy has not seen.
-	r.Out.Host, r.Out.Trailer = authority, nil
-}
-
-// RoundTrip adds credentials last, so that nothing can take them out again.
-func (y *relay) RoundTrip(out *http.Request) (*http.Response, error) {
+// roundTrip returns an error only while the client can still be told.
+func (y *relay) roundTrip(route *upstream.Route) error {
+	out := y.outgoing()
 	if y.pass != nil {
 		y.pass.Trim(out.Header)
 	}
-	if err := y.plan.Attach(out.Context(), out); err != nil {
-		return nil, err
+	// Credentials come last, so that nothing can take them out again.
+	if err := y.plan.Attach(y.ctx, out); err != nil {
+		return err
 	}
-	return y.gateway.pools.For(y.plan.Certificate()).Send(upstream.Trip{Request: out, Route: y.route, Attempt: y.attempt})
+	response, err := y.gateway.pools.For(y.plan.Certificate()).Send(upstream.Trip{Request: out, Route: route, Attempt: y.attempt, Interim: y.interim})
+	if y.outlet.endInterim(); err != nil {
+		return err
+	}
+	arrived := response.Body
+	defer func() { response.Body.Close() }()
+	if err := y.inspect(response); err != nil {
+		return err
+	} else if response.StatusCode == http.StatusSwitchingProtocols {
+		return y.switchProtocols(response)
+	}
+	y.received = y.meter(inward, response.Body)
+	y.received.witness, y.received.left = y.witness(inward, response.Header), response.ContentLength
+	if y.respond(response, arrived) != nil {
+		y.abort()
+	}
+	return nil
+}
+
+// outgoing is the request as it was judged. It takes over the header, which holds nothing of this hop.
+// It has no trailers, which are headers that policy has not seen.
+func (y *relay) outgoing() *http.Request {
+	r, first := y.request, y.readings[0]
+	authority := first.Origin[len(first.Scheme)+len("://"):]
+	out := (&http.Request{
+		Method: first.Method, Host: authority, Header: r.Header, ContentLength: r.ContentLength, TransferEncoding: r.TransferEncoding, ProtoMajor: 1, ProtoMinor: 1,
+		URL: &url.URL{Scheme: first.Scheme, Host: authority, Path: first.Path, RawPath: first.RawPath, RawQuery: r.URL.RawQuery, ForceQuery: r.URL.ForceQuery},
+	}).WithContext(y.ctx)
+	if first.Upgrade != "" {
+		out.Header.Set("Connection", "Upgrade")
+		out.Header.Set("Upgrade", first.Upgrade)
+	}
+	if out.Header["User-Agent"] == nil {
+		out.Header.Set("User-Agent", "") // Or net/http would add its own.
+	}
+	if r.ContentLength != 0 {
+		y.sent = y.meter(outward, y.body)
+		y.sent.witness, out.Body = y.witness(outward, r.Header), io.NopCloser(y.sent)
+		_ = http.NewResponseController(y.outlet.w).EnableFullDuplex() // HTTP/2 is so anyway.
+	}
+	return out
 }
 
 // attempt gives a repeated request a record of its own, since the origin may see both.
@@ -122,49 +124,26 @@ func (y *relay) attempt(conn net.Conn, address string) {
 }
 
 func (y *relay) inspect(response *http.Response) error {
-	y.result.Status = response.StatusCode
+	if y.result.Status = response.StatusCode; response.StatusCode != http.StatusSwitchingProtocols {
+		dropHopByHop(response.Header)
+	}
 	// It would send the client to a name, port or protocol that is refused.
-	response.Header.Del("Alt-Svc")
+	delete(response.Header, "Alt-Svc")
 	if y.pass != nil {
 		if err := y.pass.Inspect(response, func(message string) { y.gateway.alert(alertLock, &y.ruling, message) }); err != nil {
 			return err
 		}
 	}
-	if err := y.plan.Scrub(response); err != nil {
-		return err
-	}
-	if response.StatusCode == http.StatusSwitchingProtocols {
-		return y.meterUpgrade(response)
-	}
-	if len(response.Trailer) > 0 && y.request.ProtoMajor == 1 && y.request.Method != http.MethodHead {
-		// HTTP/1 has trailers only after chunks.
-		response.Header.Del("Content-Length")
-	}
-	if response.ContentLength > 0 {
-		y.proxy.FlushInterval = flushInterval
-	}
-	if y.gathers = response.ContentLength > gatherAbove && y.request.ProtoMajor == 1; y.gathers {
-		y.conn.gatherer.Gather(true)
-	}
-	y.received = y.meter(inward, response.Body)
-	y.received.witness, y.received.left = y.witness(inward, response.Header), response.ContentLength
-	response.Body = struct {
-		io.Reader
-		io.Closer
-	}{y.received, response.Body}
-	return nil
+	return y.plan.Scrub(response)
 }
 
 // fail answers for an origin that gave no usable response.
-func (y *relay) fail(w http.ResponseWriter, _ *http.Request, err error) {
+func (y *relay) fail(err error) {
 	y.failure = cause(err)
 	if y.ctx.Err() != nil {
 		y.failure = context.Cause(y.ctx)
 	} else if unverified, ok := errors.AsType[*tls.CertificateVerificationError](err); ok {
 		y.failure = fmt.Errorf("the origin's certificate is not trusted (a private CA needs --upstream-ca): %w", unverified.Err)
-	}
-	if writer, ok := w.(*responder); ok && writer.hijacked {
-		return
 	}
 	reason := y.gateway.safeText(y.failure.Error())
 	if y.ctx.Err() == nil {
@@ -177,7 +156,10 @@ func (y *relay) fail(w http.ResponseWriter, _ *http.Request, err error) {
 	if y.result.Status == 0 {
 		y.result.Status = status
 	}
-	y.sendOwn(w, status, "Postern could not complete "+y.subject(), []string{reason})
+	if y.request.ProtoMajor == 1 && y.sent.ended() == nil {
+		y.outlet.w.Header().Set("Connection", "close")
+	}
+	y.sendOwn(y.outlet.w, status, "Postern could not complete "+y.subject(), []string{reason})
 }
 
 func (y *relay) clientClosed() {
@@ -208,20 +190,19 @@ func (y *relay) dropUnreadBody(w http.ResponseWriter) {
 	y.request.Body.Close()
 }
 
-func (y *relay) conclude(completed bool) {
-	if y.gathers {
-		y.conn.gatherer.Gather(false)
-		completed = y.conn.gatherer.Flush(y.conn.Conn) == nil && completed
+// abort ends a response that cannot be finished, so that the client cannot take it for whole.
+func (y *relay) abort() {
+	if y.failure = cause(y.received.ended()); y.failure == nil || errors.Is(y.failure, io.EOF) {
+		y.failure = errClientLeft
 	}
-	if !completed {
-		if y.failure = cause(y.received.ended()); y.failure == nil || errors.Is(y.failure, io.EOF) {
-			y.failure = errClientLeft
-		}
-		if !y.request.ProtoAtLeast(1, 1) {
-			// To an HTTP/1.0 client, a close is the end of the body.
-			wire.Reset(y.conn)
-		}
+	if !y.request.ProtoAtLeast(1, 1) {
+		// To an HTTP/1.0 client, a close is the end of the body.
+		wire.Reset(y.conn)
 	}
+	panic(http.ErrAbortHandler)
+}
+
+func (y *relay) conclude() {
 	y.result.RequestSHA256, y.result.ResponseSHA256 = y.sent.sum(), y.received.sum()
 	y.result.RequestContentSHA256, y.result.RequestBody = y.gateway.testify(y.sent)
 	y.result.ResponseContentSHA256, y.result.ResponseBody = y.gateway.testify(y.received)

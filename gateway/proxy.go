@@ -46,8 +46,7 @@ func (g *Gateway) connect(w http.ResponseWriter, r *http.Request, c *guestConn) 
 	return true
 }
 
-// A losslessHijacker keeps the bytes that arrived with the request, which both
-// goproxy and ReverseProxy would drop.
+// A losslessHijacker keeps the bytes that arrived with the request, which goproxy would drop.
 type losslessHijacker struct{ http.ResponseWriter }
 
 func (h losslessHijacker) Hijack() (net.Conn, *bufio.ReadWriter, error) {

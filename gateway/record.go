@@ -64,7 +64,8 @@ func (g *Gateway) decisionRecord(r *ruling) *audit.Record {
 // recordedInput also covers a guest that has learned a real secret elsewhere.
 func (g *Gateway) recordedInput(r *ruling, in *policy.Input) json.RawMessage {
 	recorded := policy.Recorded(r.kind, in, r.rules.all...)
-	if clean := g.config.Credentials.Redact(string(recorded)); clean != string(recorded) && json.Valid([]byte(clean)) {
+	text := string(recorded)
+	if clean := g.config.Credentials.Redact(text); clean != text && json.Valid([]byte(clean)) {
 		return json.RawMessage(clean)
 	}
 	return recorded

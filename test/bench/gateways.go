@@ -104,7 +104,7 @@ func squid(workers int) func(bench, string) string {
 			}
 		}
 		fixture.Files{name: fmt.Sprintf(`workers %d
-http_port %s ssl-bump tls-cert=%[3]s/ca.pem tls-key=%[3]s/ca.key generate-host-certificates=on dynamic_cert_mem_cache_size=16MB
+http_port %s worker-queues ssl-bump tls-cert=%[3]s/ca.pem tls-key=%[3]s/ca.key generate-host-certificates=on dynamic_cert_mem_cache_size=16MB
 sslcrtd_program /usr/lib/squid/security_file_certgen
 ssl_bump bump all
 tls_outgoing_options cafile=%[3]s/ca.pem

@@ -8,7 +8,6 @@ import (
 	"math"
 	"net"
 	"net/http"
-	"net/http/httptrace"
 	"net/textproto"
 	"slices"
 	"sync/atomic"
@@ -82,14 +81,17 @@ func (p *Pool) sendDirectly(trip Trip) (*http.Response, error) {
 			}
 			return nil, err
 		}
-		response, err := c.readResponse(trip.Request)
+		response, err := c.readResponse(trip)
 		if err != nil {
 			loan.end(false)
 			return nil, err
 		}
-		if loan.body, loan.reusable = response.Body, !response.Close; response.Body == http.NoBody {
+		switch loan.body, loan.reusable = response.Body, !response.Close; {
+		case response.Body == http.NoBody:
 			loan.end(loan.reusable)
-		} else {
+		case response.ContentLength > 0 && response.ContentLength <= int64(c.reader.Buffered()):
+			response.Body = Whole{loan}
+		default:
 			response.Body = loan
 		}
 		return response, nil
@@ -111,9 +113,9 @@ func (c *originConn) ask(r *http.Request) error {
 	return err
 }
 
-func (c *originConn) readResponse(r *http.Request) (*http.Response, error) {
+func (c *originConn) readResponse(trip Trip) (*http.Response, error) {
 	for {
-		response, err := http.ReadResponse(c.reader, r)
+		response, err := http.ReadResponse(c.reader, trip.Request)
 		switch {
 		case err != nil && c.limited.N == 0:
 			return nil, errors.New("the response's header is larger than 1 MiB")
@@ -127,13 +129,14 @@ func (c *originConn) readResponse(r *http.Request) (*http.Response, error) {
 			c.limited.N = math.MaxInt64
 			return response, nil
 		}
-		if trace := httptrace.ContextClientTrace(r.Context()); trace != nil && trace.Got1xxResponse != nil {
-			if err := trace.Got1xxResponse(response.StatusCode, textproto.MIMEHeader(response.Header)); err != nil {
-				return nil, err
-			}
+		if err := trip.Interim(response.StatusCode, textproto.MIMEHeader(response.Header)); err != nil {
+			return nil, err
 		}
 	}
 }
+
+// Whole is a body that has all arrived, so that reading it never waits.
+type Whole struct{ *loan }
 
 // A loan is a response's body, which gives its connection back at its end.
 type loan struct {

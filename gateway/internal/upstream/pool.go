@@ -8,6 +8,7 @@ import (
 	"net"
 	"net/http"
 	"net/http/httptrace"
+	"net/textproto"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -86,6 +87,8 @@ type Trip struct {
 	// Attempt runs before the request is written, and again if a kept-alive
 	// connection turns out dead and a safe request is repeated.
 	Attempt func(conn net.Conn, address string)
+	// Interim gets each response with a status below 200, perhaps after Send has returned.
+	Interim func(status int, header textproto.MIMEHeader) error
 }
 
 // Send returns the origin's final response.
@@ -113,7 +116,7 @@ func (p *Pool) sendByTransport(trip Trip, fresh *originConn) (*http.Response, er
 			unused.socket.Close()
 		}
 	}()
-	ctx := httptrace.WithClientTrace(context.WithValue(trip.Request.Context(), orderKey{}, o), &httptrace.ClientTrace{GotConn: func(info httptrace.GotConnInfo) {
+	ctx := httptrace.WithClientTrace(context.WithValue(trip.Request.Context(), orderKey{}, o), &httptrace.ClientTrace{Got1xxResponse: trip.Interim, GotConn: func(info httptrace.GotConnInfo) {
 		conn := info.Conn
 		if secured, ok := conn.(*tls.Conn); ok {
 			conn = secured.NetConn()
