@@ -27,7 +27,7 @@ var jsonOptions = json.JoinOptions(
 	json.Deterministic(true),
 )
 
-var buffers = sync.Pool{New: func() any { return new(bytes.Buffer) }}
+var buffers = sync.Pool{New: func() any { return bytes.NewBuffer(make([]byte, 0, 4096)) }}
 
 // keptBuffer is the largest buffer worth keeping for the next record.
 const keptBuffer = 64 << 10
@@ -43,6 +43,13 @@ func releaseBuffer(b *bytes.Buffer) {
 // part, and needs no lock because it does not depend on the record's place.
 func encodeFields(b *bytes.Buffer, r *Record) ([]byte, error) {
 	r.Prev, r.Sig = "", ""
+	if fields, isBusy := appendBusyFields(b.AvailableBuffer(), r); isBusy {
+		return line.Escape(fields), nil
+	}
+	return encodeAnyFields(b, r)
+}
+
+func encodeAnyFields(b *bytes.Buffer, r *Record) ([]byte, error) {
 	if err := json.MarshalWrite(b, r, jsonOptions); err != nil {
 		return nil, err
 	}

@@ -25,6 +25,7 @@ import (
 	"postern/gateway/credential"
 	"postern/gateway/internal/ca"
 	"postern/gateway/internal/upstream"
+	"postern/gateway/internal/wire"
 	"postern/gateway/registry"
 	"postern/policy"
 )
@@ -98,9 +99,9 @@ type Gateway struct {
 	alarm   alarm
 	cut     atomic.Bool
 
-	connections, requests, judgedBodies slots
-	handshakes                          *rate.Limiter
-	tally                               tally
+	connections, requests, judgedBodies, bulkBodies slots
+	handshakes                                      *rate.Limiter
+	tally                                           tally
 
 	// life ends with Close, which then waits for all work.
 	life   context.Context
@@ -151,6 +152,7 @@ func New(config Config) (*Gateway, error) {
 	g.pools = &upstream.Pools{Network: g.network, Roots: config.Upstream.Roots}
 	g.usage.maxHosts = g.limits.Names
 	g.connections, g.requests, g.judgedBodies = newSlots(g.limits.Connections), newSlots(g.limits.Requests), newSlots(maxJudgedBodies)
+	g.bulkBodies = newSlots(wire.MaxBulkFlows)
 	g.handshakes = rate.NewLimiter(rate.Limit(g.limits.Handshakes), g.limits.Handshakes)
 	g.startServer()
 	g.spawn(g.flushTallies)

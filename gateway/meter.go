@@ -2,9 +2,6 @@ package gateway
 
 import (
 	"context"
-	"crypto/sha256"
-	"encoding/hex"
-	"hash"
 	"io"
 	"sync"
 
@@ -72,7 +69,8 @@ type meter struct {
 	// mu guards what follows: net/http may still read a request's body while the
 	// result is written.
 	mu     sync.Mutex
-	digest hash.Hash
+	digest digest
+	passed bool
 	err    error
 	// witness may be nil. left counts down a known length, and is negative otherwise.
 	witness *witness
@@ -107,10 +105,8 @@ func (m *meter) read(p []byte) (int, error) {
 		n, err = 0, context.Cause(m.flow.ctx)
 	}
 	if n > 0 {
-		if m.digest == nil {
-			m.digest = sha256.New()
-		}
-		m.digest.Write(p[:n])
+		m.passed = true
+		m.digest.write(p[:n])
 	}
 	if m.err == nil {
 		m.err = err
@@ -126,10 +122,10 @@ func (m *meter) sum() string {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.witness.see(nil, true)
-	if m.digest == nil {
-		return ""
+	if sum := m.digest.sum(); m.passed {
+		return sum
 	}
-	return hex.EncodeToString(m.digest.Sum(nil))
+	return ""
 }
 
 // ended returns io.EOF, the failure, or nil while there is more to read.

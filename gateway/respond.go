@@ -18,8 +18,8 @@ const (
 	// A response of known length reaches the client this late at most. Any other
 	// is flushed at once.
 	flushInterval = 5 * time.Millisecond
-	// Between those flushes, the writes of a larger body are gathered.
-	gatherAbove = 64 << 10
+	// A larger body is moved in bulk: its writes between those flushes are gathered.
+	bulkAbove = 256 << 10
 )
 
 var (
@@ -95,15 +95,19 @@ func (y *relay) respond(response *http.Response, arrived io.Reader) error {
 		afterWrite = o.flush
 	case isWhole || response.ContentLength == 0:
 		afterWrite = func() error { return nil }
-	case isHTTP1 && response.ContentLength > gatherAbove:
-		o.gathers = true
-		o.conn.gatherer.Gather(true)
+	case response.ContentLength > bulkAbove && y.gateway.bulkBodies.tryTake():
+		defer y.gateway.bulkBodies.release()
+		y.received.digest.startBulk()
+		if o.gathers = isHTTP1; o.gathers {
+			o.conn.gatherer.Gather(true)
+		}
 	}
 	if err := errors.Join(o.copy(y.received, afterWrite), o.close()); err != nil {
 		return err
 	}
-	if len(response.Trailer) > 0 {
-		_ = http.NewResponseController(o.w).Flush() // Or net/http would give a short body a length, and so no trailers.
+	// The client need not wait for the result's record. And net/http would give a short body a length, and so no trailers.
+	if isHTTP1 && response.ContentLength > 0 || len(response.Trailer) > 0 {
+		_ = http.NewResponseController(o.w).Flush() // The client may be gone.
 	}
 	for name, values := range response.Trailer {
 		delete(header, name)

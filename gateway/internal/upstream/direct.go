@@ -165,6 +165,7 @@ func (l *loan) end(reusable bool) {
 	if l.ended.Swap(true) {
 		return
 	}
+	l.conn.socket.leaveBulk()
 	if !l.detach() || !reusable || !l.pool.idle.put(l.conn) {
 		l.conn.socket.Close()
 	}

@@ -31,7 +31,8 @@ type Pools struct {
 	mu     sync.Mutex
 	byName map[string]*Pool
 	// open lets Close reach connections that do not count as idle.
-	open sync.Map
+	open   sync.Map
+	inBulk atomic.Int32
 }
 
 // A Pool sends plain reads to HTTP/1 origins itself (direct.go), and all else through net/http's transport.
@@ -151,7 +152,7 @@ func (p *Pool) dial(ctx context.Context, trip Trip) (*originConn, error) {
 	if err != nil {
 		return nil, err
 	}
-	s := newSocket(conn, &p.open)
+	s := newSocket(conn, p.Pools)
 	c := &originConn{Conn: s, socket: s, origin: originOf(trip.Request), isDirect: s.raw != nil}
 	if trip.Request.URL.Scheme != "https" {
 		return c, nil

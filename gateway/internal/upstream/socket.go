@@ -3,7 +3,7 @@ package upstream
 import (
 	"errors"
 	"net"
-	"sync"
+	"sync/atomic"
 	"syscall"
 
 	"postern/gateway/internal/wire"
@@ -18,24 +18,24 @@ var errNothingYet error = &net.OpError{Op: "read", Err: syscall.EAGAIN}
 // A socket is a pool's connection, below TLS.
 type socket struct {
 	*Conn
-	open *sync.Map
+	pools *Pools
 	// raw is nil if the connection is no plain socket.
 	raw syscall.RawConn
 	// probing makes Read return errNothingYet in place of waiting. Anything else that it finds clears it.
 	probing bool
 
 	// crypto/tls reads one record at a time, so in bulk a socket reads ahead.
-	inBulk bool
+	inBulk atomic.Bool
 	buffer *wire.Bulk
 	ahead  []byte
 }
 
-func newSocket(conn *Conn, open *sync.Map) *socket {
-	s := &socket{Conn: conn, open: open}
+func newSocket(conn *Conn, pools *Pools) *socket {
+	s := &socket{Conn: conn, pools: pools}
 	if tcp, ok := conn.NetConn().(*net.TCPConn); ok && !conn.HasAhead() {
 		s.raw, _ = tcp.SyscallConn() // Without it, the transport takes over.
 	}
-	open.Store(s, true)
+	pools.open.Store(s, true)
 	return s
 }
 
@@ -43,14 +43,18 @@ func (s *socket) Read(p []byte) (n int, err error) {
 	switch {
 	case s.probing:
 		return 0, s.probe()
-	case len(s.ahead) == 0 && !s.inBulk:
+	case len(s.ahead) == 0 && !s.inBulk.Load():
 		n, err = s.Conn.Read(p)
-		s.inBulk = n >= bulkRead
+		if n >= bulkRead {
+			s.enterBulk()
+		}
 		return n, err
 	case len(s.ahead) == 0:
 		s.buffer = wire.NewBulk()
 		n, err = s.Conn.Read(s.buffer[:])
-		s.ahead, s.inBulk = s.buffer[:n], n >= bulkRead
+		if s.ahead = s.buffer[:n]; n < bulkRead {
+			s.leaveBulk()
+		}
 	}
 	n = copy(p, s.ahead)
 	if s.ahead = s.ahead[n:]; len(s.ahead) > 0 {
@@ -61,13 +65,25 @@ func (s *socket) Read(p []byte) (n int, err error) {
 	return n, err
 }
 
+func (s *socket) enterBulk() {
+	if s.pools.inBulk.Add(1) > wire.MaxBulkFlows || s.inBulk.Swap(true) {
+		s.pools.inBulk.Add(-1)
+	}
+}
+
+func (s *socket) leaveBulk() {
+	if s.inBulk.Swap(false) {
+		s.pools.inBulk.Add(-1)
+	}
+}
+
 func (s *socket) probe() error {
 	var found error
 	_ = s.raw.Control(func(fd uintptr) { // A closed socket is not quiet either.
 		var one [1]byte
 		_, found = syscall.Read(int(fd), one[:])
 	})
-	if s.inBulk = false; len(s.ahead) == 0 && errors.Is(found, syscall.EAGAIN) {
+	if len(s.ahead) == 0 && errors.Is(found, syscall.EAGAIN) {
 		return errNothingYet
 	}
 	s.probing = false
@@ -75,6 +91,7 @@ func (s *socket) probe() error {
 }
 
 func (s *socket) Close() error {
-	s.open.Delete(s)
+	s.pools.open.Delete(s)
+	defer s.leaveBulk()
 	return s.Conn.Close()
 }

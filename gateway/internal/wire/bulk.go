@@ -8,6 +8,9 @@ import (
 // A Bulk holds several TLS records, so that one system call moves them all.
 type Bulk [256 << 10]byte
 
+// MaxBulkFlows is how many of a sandbox's flows may hold such buffers. The others go record by record.
+const MaxBulkFlows = 8
+
 var bulks = sync.Pool{New: func() any { return new(Bulk) }}
 
 // NewBulk returns one that holds old bytes.

@@ -1,0 +1,67 @@
+package audit
+
+import (
+	"strconv"
+	"unsafe"
+
+	"github.com/go-json-experiment/json/jsontext"
+)
+
+// appendBusyFields is [encodeAnyFields] without reflection over every field, for a
+// record that has only what most decisions and results do. It reports whether r is one.
+func appendBusyFields(b []byte, r *Record) ([]byte, bool) {
+	rest := *r
+	text := func(name string, value *string) {
+		if *value != "" {
+			b, _ = jsontext.AppendQuote(append(b, name...), *value) // Invalid UTF-8 is replaced.
+			*value = ""
+		}
+	}
+	texts := func(name string, values *[]string) {
+		for _, value := range *values {
+			b, _ = jsontext.AppendQuote(append(b, name...), value)
+			name = ","
+		}
+		if len(*values) > 0 {
+			b = append(b, ']')
+		}
+		*values = nil
+	}
+	number := func(name string, value int64) {
+		if value != 0 {
+			b = strconv.AppendInt(append(b, name...), value, 10)
+		}
+	}
+	text(`,"id":`, &rest.ID)
+	text(`,"policy":`, &rest.Policy)
+	texts(`,"guardrails":[`, &rest.Guardrails)
+	texts(`,"reasons":[`, &rest.Reasons)
+	text(`,"decision":`, (*string)(&rest.Decision))
+	text(`,"verdict":`, (*string)(&rest.Verdict))
+	text(`,"by":`, (*string)(&rest.By))
+	if len(r.Input) > 0 {
+		var err error
+		if b, err = jsontext.AppendFormat(append(b, `,"input":`...), r.Input, jsonOptions); err != nil {
+			return nil, false
+		}
+	}
+	texts(`,"credentials":[`, &rest.Credentials)
+	number(`,"status":`, int64(r.Status))
+	text(`,"address":`, &rest.Address)
+	number(`,"bytes_out":`, r.BytesOut)
+	number(`,"bytes_in":`, r.BytesIn)
+	// Outside this range, JSON has an exponent.
+	if r.DurationMS >= 1e-6 && r.DurationMS < 1e21 {
+		b, rest.DurationMS = strconv.AppendFloat(append(b, `,"duration_ms":`...), r.DurationMS, 'f', -1, 64), 0
+	}
+	text(`,"request_sha256":`, &rest.RequestSHA256)
+	text(`,"response_sha256":`, &rest.ResponseSHA256)
+	rest.Kind, rest.Input, rest.Status, rest.BytesOut, rest.BytesIn = "", nil, 0, 0, 0
+	return append(b, '}'), isZero(&rest)
+}
+
+// isZero may miss a record whose empty fields point somewhere, which only costs time.
+func isZero(r *Record) bool {
+	const size = unsafe.Sizeof(Record{})
+	return *(*[size]byte)(unsafe.Pointer(r)) == [size]byte{}
+}
