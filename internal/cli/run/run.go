@@ -55,7 +55,7 @@ The exit status is the command's own, or 125 (Postern failed), 124 (--timeout),
 // bind gives cmd its flags, and help that shows them in groups.
 func bind(cmd *cobra.Command, options *config.Options, which config.Command) {
 	groups := options.Bind(cmd.Flags(), which)
-	cmd.PreRun = func(*cobra.Command, []string) { spaceCollections() }
+	cmd.PreRun = func(*cobra.Command, []string) { tuneRuntime() }
 	cmd.SetFlagErrorFunc(func(_ *cobra.Command, err error) error {
 		return failed(fmt.Errorf("%w (see `postern %s --help`)", config.FlagError(err), cmd.Name()))
 	})
