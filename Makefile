@@ -1,4 +1,10 @@
 GO ?= go
+VERSION ?= 0.1.0
+PREFIX ?= /usr/local
+DIST ?= dist
+TARGETS ?= linux/amd64 linux/arm64 darwin/amd64 darwin/arm64
+COMMIT := $(shell git describe --always --abbrev=12 --exclude '*' --dirty=', with changes' 2>/dev/null)
+BUILD := env CGO_ENABLED=0 $(GO) build -trimpath -ldflags '-s -w -X postern/internal/version.release=$(VERSION) -X "postern/internal/version.commit=$(COMMIT)"'
 # Sandboxes run in parallel in the end-to-end tests, and emulated guests are slow.
 TEST_FLAGS ?= -count=1 -timeout 18m
 REPORT := $(GO) run ./test/report
@@ -7,10 +13,16 @@ RACED := ./gateway/... ./dns/...
 
 SHELL := bash
 .SHELLFLAGS := -eu -o pipefail -c
-.PHONY: build image needs sdks demo test containment bench test-firecracker lint
+.PHONY: build install dist image needs sdks demo test containment bench soak test-firecracker lint
 
 build:
-	CGO_ENABLED=0 $(GO) build -trimpath -ldflags '-s -w' -o bin/ ./cmd/...
+	$(BUILD) -o bin/ ./cmd/...
+
+install: build
+	scripts/stage bin '$(DESTDIR)$(PREFIX)' '$(PREFIX)'
+
+dist: build
+	VERSION=$(VERSION) scripts/dist '$(DIST)' '$(TARGETS)' $(BUILD)
 
 needs:
 	@scripts/install-needs
@@ -38,6 +50,10 @@ containment: image
 bench: image
 	CGO_ENABLED=0 $(GO) build -o bin/bench ./test/bench
 	PATH=$$PATH:/usr/sbin bin/bench $(PARTS)
+
+soak: build
+	CGO_ENABLED=0 $(GO) build -o bin/soak ./test/soak
+	bin/soak $(SOAK_FLAGS)
 
 # Runs the promises on the firecracker and jailer on PATH, inside an emulated host that has KVM.
 test-firecracker: image

@@ -138,6 +138,7 @@ func (g *Gateway) endTLS(c *guestConn) {
 		reset(c)
 		return
 	}
+	defer g.takeTurn()()
 	secured := tls.Server(c, &tls.Config{
 		NextProtos: []string{"h2", "http/1.1"},
 		// A ticket would need keys that outlive the connection, and saves little.

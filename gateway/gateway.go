@@ -13,6 +13,7 @@ import (
 	"log"
 	"net"
 	"net/http"
+	"runtime"
 	"runtime/debug"
 	"sync"
 	"sync/atomic"
@@ -99,9 +100,9 @@ type Gateway struct {
 	alarm   alarm
 	cut     atomic.Bool
 
-	connections, requests, judgedBodies, bulkBodies slots
-	handshakes                                      *rate.Limiter
-	tally                                           tally
+	connections, requests, judgedBodies, bulkBodies, turns slots
+	handshakes                                             *rate.Limiter
+	tally                                                  tally
 
 	// life ends with Close, which then waits for all work.
 	life   context.Context
@@ -152,7 +153,7 @@ func New(config Config) (*Gateway, error) {
 	g.pools = &upstream.Pools{Network: g.network, Roots: config.Upstream.Roots}
 	g.usage.maxHosts = g.limits.Names
 	g.connections, g.requests, g.judgedBodies = newSlots(g.limits.Connections), newSlots(g.limits.Requests), newSlots(maxJudgedBodies)
-	g.bulkBodies = newSlots(wire.MaxBulkFlows)
+	g.bulkBodies, g.turns = newSlots(wire.MaxBulkFlows), newSlots(max(2, runtime.NumCPU()))
 	g.handshakes = rate.NewLimiter(rate.Limit(g.limits.Handshakes), g.limits.Handshakes)
 	g.startServer()
 	g.spawn(g.flushTallies)

@@ -46,6 +46,7 @@ func (g *Gateway) serveHTTP(w http.ResponseWriter, r *http.Request) {
 		x.refuse(audit.ByLimit, limitReason("requests", int64(g.limits.Requests)))
 	} else {
 		defer g.requests.release()
+		defer g.takeTurn()()
 		if in.Host == HelpHost && misdirected == nil {
 			x.serveHelp(w)
 			return

@@ -33,8 +33,8 @@ input.headers[input.method][_] == "a"
 "b" in object.keys(input.query)
 object.get(input, ["query", "a"], []) == ["a"]
 every values in input.query { values[0] != "a" }
-first(input.query.b) == "a"
-first(input.credentials) == "b"
+data.h.first(input.query.b) == "a"
+data.h.first(input.credentials) == "b"
 contains(json.marshal(input.sandbox), "ab")
 contains(json.marshal(input), "bb")
 count(input.usage) == 6
@@ -47,7 +47,7 @@ input.git.repo == "a"
 not input.registry
 input.content_length == 0
 endswith(input.time, "1Z")
-is_a with input.host as input.method
+data.h.is_a with input.host as input.method
 input.json.a == 1`, "\n")
 
 var (
@@ -57,11 +57,11 @@ var (
 )
 
 func drawPolicy(t *rapid.T) Sources {
-	module := "package postern.http\nfirst(list) := list[0]\nis_a if input.host == `a`\nquiet if { false; is_a; first([]) }\n"
+	module := "package postern.http\n"
 	for _, head := range rapid.SliceOfN(rapid.SampledFrom([]string{"allow", "allow", "quiet", `deny contains "no"`, "deny contains input.raw_path", "alert contains input.upgrade", `withhold contains "a"`}), 1, 3).Draw(t, "heads") {
 		module += fmt.Sprintf("%s if {\n%s\n}\n", head, strings.Join(rapid.SliceOfN(rapid.SampledFrom(conditions), 1, 2).Draw(t, "body"), "\n"))
 	}
-	return Sources{Modules: []string{module}, Allow: rapid.SampledFrom([][]hostname.Pattern{nil, {{Host: "b"}}}).Draw(t, "flags")}
+	return Sources{Modules: []string{module, "package h\nfirst(list) := list[0]\nis_a if input.host == `a`"}, Allow: rapid.SampledFrom([][]hostname.Pattern{nil, {{Host: "b"}}}).Draw(t, "flags")}
 }
 
 // change alters one part of in, so that inputs in turn differ in little.

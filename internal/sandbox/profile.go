@@ -32,8 +32,8 @@ type Host struct {
 	// Folder and Cgroups are as in [machine.Config].
 	Folder  string
 	Cgroups host.Cgroups
-	// Observe, if set, sees each record of each sandbox.
-	Observe func(*Sandbox, audit.Record)
+	// Observer, if set, returns what sees each record of a sandbox.
+	Observer func(*Sandbox) func(audit.Record)
 }
 
 // A Profile is the part of a sandbox that never holds a guest's data, and so can be shared.

@@ -145,8 +145,8 @@ func (s *Sandbox) openLog(order Order) (err error) {
 	if options.KeyFile, err = dirs.AuditKey(); err != nil {
 		return err
 	}
-	if observe := s.profile.Observe; observe != nil {
-		options.Observe = func(r audit.Record) { observe(s, r) }
+	if s.profile.Observer != nil {
+		options.Observe = s.profile.Observer(s)
 	}
 	s.start = audit.Record{
 		Kind: audit.KindStart, Postern: version.String(), Mode: cmp.Or(o.Policy.Mode, config.Enforce), Caller: order.Caller,

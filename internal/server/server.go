@@ -75,7 +75,7 @@ func New(options config.Options, voice sandbox.Voice) (*Server, error) {
 	if err := s.claimFolder(); err != nil {
 		return nil, err
 	}
-	shared := sandbox.Host{Voice: voice, Folder: string(s.store), Observe: s.observe}
+	shared := sandbox.Host{Voice: voice, Folder: string(s.store), Observer: s.observer}
 	if shared.Cgroups, err = host.ClaimCgroups(); err != nil {
 		voice.Always("machines get no cgroup of their own: " + err.Error())
 	}
@@ -117,16 +117,22 @@ func (s *Server) claimFolder() error {
 
 func (s *Server) newID() string { return s.name + "-" + sandbox.NewID() }
 
-// observe counts each record, and looks for sandboxes that pass each other messages.
-func (s *Server) observe(from *sandbox.Sandbox, r audit.Record) {
-	if s.metrics.count(&r); r.Kind != audit.KindHTTP && r.Kind != audit.KindResult {
-		return
-	}
-	s.boardMu.Lock()
-	alert := s.board.Add(&r)
-	s.boardMu.Unlock()
-	if alert != nil {
-		from.Alert(alert.Alert, alert.ID, alert.Host, alert.Reasons[0])
+// observer counts each record, and looks for sandboxes that pass each other messages.
+func (s *Server) observer(from *sandbox.Sandbox) func(audit.Record) {
+	// A sandbox's records queue here, so that another's waits behind one of them at most.
+	var queue sync.Mutex
+	return func(r audit.Record) {
+		if s.metrics.count(&r); r.Kind != audit.KindHTTP && r.Kind != audit.KindResult {
+			return
+		}
+		queue.Lock()
+		s.boardMu.Lock()
+		alert := s.board.Add(&r)
+		s.boardMu.Unlock()
+		queue.Unlock()
+		if alert != nil {
+			from.Alert(alert.Alert, alert.ID, alert.Host, alert.Reasons[0])
+		}
 	}
 }
 

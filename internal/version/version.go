@@ -1,15 +1,18 @@
 // Package version names this build.
 package version
 
-import "runtime/debug"
+import (
+	"cmp"
+	"runtime/debug"
+)
 
-// release is set by the linker in a packaged build.
-var release = "dev"
+// The Makefile sets these.
+var release, commit = "dev", ""
 
 // String returns the release and its commit.
 func String() string {
-	commit, changed := "unknown commit", ""
-	if info, ok := debug.ReadBuildInfo(); ok {
+	commit, changed := commit, ""
+	if info, ok := debug.ReadBuildInfo(); ok && commit == "" {
 		for _, setting := range info.Settings {
 			if setting.Key == "vcs.revision" {
 				commit = setting.Value[:min(len(setting.Value), 12)]
@@ -18,5 +21,5 @@ func String() string {
 			}
 		}
 	}
-	return release + " (" + commit + changed + ")"
+	return release + " (" + cmp.Or(commit, "unknown commit") + changed + ")"
 }
