@@ -50,6 +50,7 @@ containment: image
 bench: image
 	CGO_ENABLED=0 $(GO) build -o bin/bench ./test/bench
 	PATH=$$PATH:/usr/sbin bin/bench $(PARTS)
+	$(if $(PARTS),,$(GO) test ./policy -run '^$$' -bench Decide)
 
 soak: build
 	CGO_ENABLED=0 $(GO) build -o bin/soak ./test/soak

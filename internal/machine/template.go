@@ -72,6 +72,7 @@ func (m *Machine) storeTemplate(template string) error {
 		return err
 	}
 	defer os.RemoveAll(partial)
+	m.Rehearse()
 	if err := m.save(partial, func() {}); err != nil {
 		return err
 	}

@@ -88,6 +88,7 @@ func (p *profile) keepWarm(ctx context.Context, newID func() string) {
 			case <-ctx.Done():
 			}
 		} else if s, err := p.boot(ctx, newID()); err == nil {
+			s.Machine().Rehearse()
 			p.warm <- s
 		} else if ctx.Err() == nil {
 			p.Voice.Print("the pool of profile " + p.name + " cannot be filled: " + err.Error())

@@ -21,7 +21,7 @@ import (
 )
 
 func (b bench) largeBodies() {
-	defer b.serveTools(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { //nolint:errcheck // Nothing depends on it.
+	defer b.serveTools(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		_, _ = io.Copy(io.Discard, r.Body)
 		for chunk, i := []byte(noise(1_000_000)), 0; i < 2000 && r.Method == http.MethodGet; i++ {
 			_, _ = w.Write(chunk)

@@ -68,50 +68,61 @@ func (b bench) busySandboxes() {
 	defer s.Stop(syscall.SIGKILL)
 	header("Busy sandboxes, 4 connections each", "Requests a second, in all", "The slowest sandbox's share of the mean")
 	var sandboxes []client.Guest
-	for _, count := range []int{1, 10, 100} {
-		for len(sandboxes) < count {
-			sandboxes = append(sandboxes, s.Create())
-		}
-		var totals, shares []float64
-		for range *rounds {
-			load := rig.Load{Host: host, Path: smallPath, Size: smallSize, Connections: 4, Duration: 2 * *duration, Start: time.Now().Add(time.Duration(count) * 30 * time.Millisecond)}
+	for range 100 {
+		sandboxes = append(sandboxes, s.Create())
+	}
+	counts, totals, shares := []int{1, 10, 100}, map[int][]float64{}, map[int][]float64{}
+	for range *rounds {
+		for _, count := range counts {
+			load := rig.Load{Host: host, Path: smallPath, Size: smallSize, Connections: 4, Duration: 2 * *duration, Start: time.Now().Add(time.Duration(count+10) * 60 * time.Millisecond)}
 			results := make([]rig.Result, count)
 			var running sync.WaitGroup
-			for i, sandbox := range sandboxes {
-				running.Go(func() { results[i] = rig.ParseResult(rig.In(sandbox, load.Args(b.Self)...)) })
+			for i := range results {
+				// A guest has one core by default.
+				running.Go(func() {
+					results[i] = rig.ParseResult(rig.In(sandboxes[i], append([]string{"env", "GOMAXPROCS=1"}, load.Args(b.Self)...)...))
+				})
 			}
 			running.Wait()
-			elapsed, total, least := time.Since(load.Start), 0, results[0].Requests
+			total, least := 0.0, results[0].PerSecond
 			for _, result := range results {
-				total, least = total+b.Valid("a busy sandbox", result).Requests, min(least, result.Requests)
+				total, least = total+b.Valid("a busy sandbox", result).PerSecond, min(least, result.PerSecond)
 			}
-			totals, shares = append(totals, float64(total)/elapsed.Seconds()), append(shares, float64(least*count)/float64(total))
+			totals[count], shares[count] = append(totals[count], total), append(shares[count], least*float64(count)/total)
 		}
-		row(strconv.Itoa(count), figure(median(totals)), figure(median(shares)))
+	}
+	for _, count := range counts {
+		row(strconv.Itoa(count), figure(median(totals[count])), figure(median(shares[count])))
 	}
 }
 
 func (b bench) create() {
 	flags, name := guest()
 	header(name+", in ms", "Samples", "Create call: 50th, 90th, 99th percentile", "To the first command's exit: 50th, 90th, 99th")
-	for _, way := range []struct {
-		name, flags string
-		samples     int
-	}{{"Cold boot", " --cold-boot", 4 * *rounds}, {"Restore", "", 20 * *rounds}, {"Warm pool", " --pool 1", 20 * *rounds}} {
-		s := b.Serve(allowFlags + flags + way.flags)
-		s.Kill(s.Create()) // This makes the template.
-		var calls, exits []float64
-		for range way.samples {
-			if strings.Contains(way.flags, "pool") {
-				fixture.Eventually(b, "a full pool", func() bool { return strings.Contains(b.metrics(s), "postern_sandboxes_warm 1") })
+	ways := []*struct {
+		name, flags  string
+		perRound     int
+		server       rig.Server
+		calls, exits []float64
+	}{{name: "Cold boot", flags: " --cold-boot", perRound: 1}, {name: "Restore", perRound: 5}, {name: "Warm pool", flags: " --pool 1", perRound: 5}}
+	for _, way := range ways {
+		way.server = b.Serve(allowFlags + flags + way.flags)
+		way.server.Kill(way.server.Create()) // This makes the template.
+	}
+	for range 4 * *rounds {
+		for _, way := range ways {
+			for range way.perRound {
+				fixture.Eventually(b, "a full pool", func() bool { return strings.Contains(b.metrics(ways[2].server), "postern_sandboxes_warm 1") })
+				var sandbox client.Guest
+				call := milliseconds(func() { sandbox = way.server.Create() })
+				way.calls, way.exits = append(way.calls, call), append(way.exits, call+milliseconds(func() { b.runTrue(sandbox) }))
+				way.server.Kill(sandbox)
 			}
-			var sandbox client.Guest
-			call := milliseconds(func() { sandbox = s.Create() })
-			calls, exits = append(calls, call), append(exits, call+milliseconds(func() { b.runTrue(sandbox) }))
-			s.Kill(sandbox)
 		}
-		row(way.name, strconv.Itoa(way.samples), percentiles(calls), percentiles(exits))
-		s.Stop(syscall.SIGKILL)
+	}
+	for _, way := range ways {
+		row(way.name, strconv.Itoa(len(way.calls)), percentiles(way.calls), percentiles(way.exits))
+		way.server.Stop(syscall.SIGKILL)
 	}
 	fmt.Println()
 	header("`postern run -- true`", "Median in ms")

@@ -27,10 +27,10 @@ const (
 )
 
 // serveTools serves handler at toolsURL until stop is called.
-func (b bench) serveTools(handler http.Handler) (stop func() error) {
+func (b bench) serveTools(handler http.Handler) (stop func()) {
 	server := &http.Server{Handler: handler, ErrorLog: log.New(io.Discard, "", 0)}
 	go server.Serve(tls.NewListener(fixture.Must(net.Listen("tcp", "127.0.0.1:8443")), b.CA.TLS(toolsHost))) //nolint:errcheck // It ends with Close.
-	return server.Close
+	return func() { server.Close() }
 }
 
 func noise(size int) string {
@@ -68,13 +68,13 @@ func (b bench) tools() {
 	git.Add("site", files)
 	mux.Handle("/site.git/", git)
 	mux.Handle("/", b.npmProject())
-	defer b.serveTools(mux)() //nolint:errcheck // Nothing depends on it.
+	defer b.serveTools(mux)()
 	s := b.Serve(noVMM + toolsFlags)
 	defer s.Stop(syscall.SIGKILL)
 	sandbox := s.Create()
 	header("In ms", "Direct", "Through Postern, `--vmm none`")
 	for _, tool := range [][2]string{
-		{"`npm ci`, 300 packages", "npm ci --silent --no-audit --no-update-notifier --cache cache --registry " + toolsURL + fixture.NPMPath},
+		{"`npm ci`, 300 packages", "npm ci --loglevel error --no-audit --no-update-notifier --cache cache --registry " + toolsURL + fixture.NPMPath + " >/dev/null"},
 		{"`git clone`, 2,000 files, 40 MB", "git clone -q " + toolsURL + "/site.git"},
 	} {
 		var direct, through []float64
@@ -82,7 +82,7 @@ func (b bench) tools() {
 		for range *rounds {
 			b.Output("rm", "-rf", "cache", "node_modules", "site")
 			direct = append(direct, milliseconds(func() {
-				b.Output("env", "-i", "PATH="+os.Getenv("PATH"), "HOME="+b.Dir, "NODE_EXTRA_CA_CERTS="+b.Path("ca.pem"), "GIT_SSL_CAINFO="+b.Path("ca.pem"), "sh", "-ec", script)
+				b.Output("env", "-i", "PATH="+os.Getenv("PATH"), "HOME="+b.Dir, "npm_config_cafile="+b.Path("ca.pem"), "GIT_SSL_CAINFO="+b.Path("ca.pem"), "sh", "-ec", script)
 			}))
 			b.Output("rm", "-rf", "cache", "node_modules", "site")
 			through = append(through, milliseconds(func() {

@@ -7,6 +7,7 @@ import (
 	"crypto/tls"
 	"crypto/x509"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
 	"net"
@@ -38,7 +39,7 @@ type Load struct {
 	// DNS asks this resolver for Host, and sends no request.
 	DNS   string
 	Pause time.Duration
-	// Start lets several processes begin together.
+	// Start lets several processes begin together, with their connections open.
 	Start    time.Time
 	Duration time.Duration
 }
@@ -61,11 +62,13 @@ func (l Load) Run() (r Result) {
 		l.CAFile = os.Getenv("SSL_CERT_FILE")
 	}
 	config.RootCAs.AppendCertsFromPEM(fixture.Must(os.ReadFile(l.CAFile)))
-	time.Sleep(time.Until(l.Start))
 	var mu sync.Mutex
 	var all []time.Duration
 	var clients sync.WaitGroup
 	began := time.Now()
+	if !l.Start.IsZero() {
+		began = l.Start
+	}
 	for range l.Connections {
 		clients.Go(func() {
 			times, err := l.client(config, began.Add(l.Duration))
@@ -107,6 +110,13 @@ func (l Load) client(config *tls.Config, end time.Time) (times []time.Duration, 
 			_ = s.SetDeadline(end.Add(2 * time.Minute))
 		}
 		err = l.exchange(s, buffer)
+		if first && !l.Start.IsZero() && err == nil {
+			if time.Now().After(l.Start) {
+				return nil, errors.New("it was not ready at the start")
+			}
+			time.Sleep(time.Until(l.Start))
+			continue
+		}
 		if times = append(times, time.Since(began)); l.Reconnect {
 			s.Close()
 		}

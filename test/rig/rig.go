@@ -29,6 +29,8 @@ type Rig struct {
 	fixture.Stage
 	Dir, Postern, Self, Secret string
 	CA                         *fixture.CA
+
+	servers int
 }
 
 // Main runs work in a new rig. The folder has the CA in ca.pem.
@@ -143,8 +145,10 @@ type Server struct {
 
 // Serve starts a server, with flags that are split at spaces.
 func (r *Rig) Serve(flags string) Server {
-	d := r.Start(client.DefaultAddress, append([]string{r.Postern, "serve", "--drain", "1ms"}, strings.Fields(flags)...)...)
-	return Server{d, client.Client{URL: "http://" + client.DefaultAddress, Key: os.Getenv("POSTERN_API_KEY"), HTTP: http.DefaultClient}, r}
+	r.servers++
+	address := fmt.Sprint("127.0.0.1:", 3200+r.servers)
+	d := r.Start(address, append([]string{r.Postern, "serve", "--drain", "1ms", "--listen", address, "--name", fmt.Sprint("s", r.servers)}, strings.Fields(flags)...)...)
+	return Server{d, client.Client{URL: "http://" + address, Key: os.Getenv("POSTERN_API_KEY"), HTTP: http.DefaultClient}, r}
 }
 
 // Create starts a sandbox that may live for an hour.

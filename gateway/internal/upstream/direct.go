@@ -151,7 +151,7 @@ type loan struct {
 func (l *loan) Read(p []byte) (int, error) {
 	n, err := l.body.Read(p)
 	if err != nil {
-		l.end(err == io.EOF && l.reusable) //nolint:errorlint // Only io.EOF itself ends a body.
+		l.end(err == io.EOF && l.reusable)
 	}
 	return n, err
 }

@@ -13,7 +13,7 @@ var ballast []byte //nolint:unused // It only has to stay alive.
 // tuneRuntime yields to GOGC and GOMAXPROCS.
 var tuneRuntime = sync.OnceFunc(func() {
 	if os.Getenv("GOGC") == "" {
-		ballast = make([]byte, 12<<20)
+		ballast = make([]byte, 8<<20)
 	}
 	// Guests share the cores. With few threads, each that loses its core stalls a large part of all requests.
 	if threads := runtime.GOMAXPROCS(0); os.Getenv("GOMAXPROCS") == "" && threads <= 4 {

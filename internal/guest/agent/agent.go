@@ -13,6 +13,7 @@ import (
 	"net/netip"
 	"os"
 	"os/signal"
+	"runtime"
 	"sync"
 	"time"
 
@@ -20,6 +21,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"postern/internal/guest/envd"
+	"postern/internal/guest/trust"
 	"postern/internal/guest/wire"
 	"postern/tap"
 )
@@ -134,6 +136,10 @@ func (a *Agent) perform(stream *wire.Stream, request wire.Request) error {
 		return a.greet(request)
 	case wire.Freeze:
 		return a.freeze()
+	case wire.Rehearse:
+		trust.Rehearse(os.DirFS("/"))
+		runtime.GC()
+		return nil
 	case wire.Export:
 		return a.export(stream)
 	case wire.Prepare:

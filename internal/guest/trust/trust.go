@@ -3,6 +3,7 @@
 package trust
 
 import (
+	"bytes"
 	"encoding/base64"
 	"encoding/pem"
 	"errors"
@@ -11,6 +12,7 @@ import (
 	"path"
 	"slices"
 	"strings"
+	"sync"
 
 	"postern/internal/guest/wire"
 )
@@ -56,8 +58,12 @@ func Plan(root fs.FS, ca []byte, future bool) (files []wire.File, env []string, 
 		quoted = append(quoted, `"`+base64.StdEncoding.EncodeToString(der)+`"`)
 	}
 
+	var trusted [][]byte
 	for _, bundle := range bundles {
 		if roots, err := fs.ReadFile(root, bundle[1:]); err == nil {
+			if len(files) == 0 {
+				trusted = parsedRoots(roots)
+			}
 			files = append(files, wire.File{Path: bundle, Data: slices.Concat(roots, []byte("\n"), ca)})
 		}
 	}
@@ -69,7 +75,7 @@ func Plan(root fs.FS, ca []byte, future bool) (files []wire.File, env []string, 
 		env = append(env, name+"="+bundle.Path)
 	}
 	env = append(env, "NODE_EXTRA_CA_CERTS="+caFile, "DENO_CERT="+caFile, "JAVA_TOOL_OPTIONS=-Djavax.net.ssl.trustStore="+javaStore)
-	files = append(files, wire.File{Path: caFile, Data: ca}, wire.File{Path: javaStore, Data: javaKeyStore(certificates(bundle.Data))})
+	files = append(files, wire.File{Path: caFile, Data: ca}, wire.File{Path: javaStore, Data: javaKeyStore(slices.Concat(trusted, added))})
 
 	policy := fmt.Appendf(nil, "{\"CACertificates\": [%s]}\n", strings.Join(quoted, ", "))
 	for _, browser := range browsers {
@@ -83,6 +89,27 @@ func Plan(root fs.FS, ca []byte, future bool) (files []wire.File, env []string, 
 		}
 	}
 	return files, env, nil
+}
+
+// parsed is the last bundle that was read. A template's copies so need not parse theirs.
+var parsed struct {
+	sync.Mutex
+	bundle []byte
+	roots  [][]byte
+}
+
+func parsedRoots(bundle []byte) [][]byte {
+	parsed.Lock()
+	defer parsed.Unlock()
+	if !bytes.Equal(bundle, parsed.bundle) {
+		parsed.bundle, parsed.roots = bundle, certificates(bundle)
+	}
+	return parsed.roots
+}
+
+// Rehearse reads all that Plan will.
+func Rehearse(root fs.FS) {
+	_, _, _ = Plan(root, pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE"}), true)
 }
 
 func certificates(bundle []byte) (ders [][]byte) {
