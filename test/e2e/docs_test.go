@@ -115,3 +115,16 @@ func TestEachRecipeWorksAsItIsWritten(t *testing.T) {
 		})
 	}
 }
+
+func TestTheServersExamplesWorkAsTheyAreWritten(t *testing.T) {
+	w := guestWorld(t)
+	w.https("example.com", fixture.OK)
+	w.serve("--allow example.com --pool 2")
+	blocks := fixture.Blocks("../../docs/serving.md")
+	w.expect(w.typed(blocks[2].Text+"cat note"), 0, "hello")
+	if _, err := os.Stat("../sdk/.venv"); err != nil {
+		t.Skip("the SDK is not installed: run `make sdks`")
+	}
+	w.env = append(w.env, "PATH="+fixture.Must(filepath.Abs("../sdk/.venv/bin"))+":"+os.Getenv("PATH"))
+	w.expect(w.typed(blocks[0].Text[strings.Index(blocks[0].Text, "python"):]), 0, "ok\n")
+}
