@@ -126,5 +126,6 @@ func TestTheServersExamplesWorkAsTheyAreWritten(t *testing.T) {
 		t.Skip("the SDK is not installed: run `make sdks`")
 	}
 	w.env = append(w.env, "PATH="+fixture.Must(filepath.Abs("../sdk/.venv/bin"))+":"+os.Getenv("PATH"))
-	w.expect(w.typed(blocks[0].Text[strings.Index(blocks[0].Text, "python"):]), 0, "ok\n")
+	_, script, _ := strings.Cut(blocks[0].Text, "\npython")
+	w.expect(w.typed("python"+script), 0, "ok\n")
 }
