@@ -55,7 +55,8 @@ type ruleset struct {
 	reads []reads.Read
 	view  reads.View
 	// fields are those that the rules read.
-	fields []field
+	fields   []field
+	branches []*branch
 }
 
 // newRuleset returns nil if the package does not exist.
@@ -78,7 +79,7 @@ func newRuleset(compiler *ast.Compiler, kind Kind) *ruleset {
 	for _, read := range r.reads {
 		tree.Add(read.Path, read.Depth)
 	}
-	r.fields = readBy(r.view, fieldsOf[kind])
+	r.fields, r.branches = readBy(r.view, fieldsOf[kind]), branchesOf(reads.Guarded(compiler, r.rules...))
 	return r
 }
 

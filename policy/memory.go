@@ -25,20 +25,6 @@ func (p *Policy) Remembering() *Policy {
 	return &own
 }
 
-// appendKey returns nil for an input that is not worth remembering.
-func (r *ruleset) appendKey(key []byte, kind Kind, in *Input, allowedByFlags bool) []byte {
-	if len(in.JSON) > 0 || in.GraphQL != nil || in.MCP != nil {
-		return nil
-	}
-	if key = append(key, kind...); allowedByFlags {
-		key = append(key, '+')
-	}
-	if key = appendFields(key, r.fields, in, r.view); len(key) > maxKeyBytes {
-		return nil
-	}
-	return key
-}
-
 func (m *memory) recall(key []byte) (Decision, bool) {
 	m.mu.Lock()
 	defer m.mu.Unlock()

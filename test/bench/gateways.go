@@ -35,7 +35,9 @@ func (b bench) startOrigin() {
 	rand.Read(large)
 	fixture.Files{
 		"hosts": "127.0.0.1 localhost " + host + " " + toolsHost + "\n", "large": string(large),
-		"leaf.pem": string(b.CA.LeafPEM(host)), "ca.key": string(b.CA.KeyPEM()),
+		// This rule reads the end of the path, which is new each time, so no decision is remembered.
+		"whole-path.rego": "package postern.http\ndeny contains `a key file` if endswith(input.path, `.pem`)\n",
+		"leaf.pem":        string(b.CA.LeafPEM(host)), "ca.key": string(b.CA.KeyPEM()),
 		"postern.yaml": fmt.Sprintf(`{upstream_ca: ca.pem, service: ["%s:443"], limits: {log_size: 100G, handshakes: 100000},
 			credentials: {token: {hosts: [%[1]s], from: "env:TOKEN", header: X-Token}}}`, host),
 		"origin.conf": fmt.Sprintf(nginxStart+`access_log off; server { listen 127.0.0.1:443 ssl backlog=4096; root .;
@@ -57,6 +59,7 @@ type contender struct {
 const (
 	withAllow = "Postern, --allow"
 	withRego  = "Postern, Rego"
+	withFresh = "Postern, fresh Rego"
 	relay     = "nginx, no policy"
 )
 
@@ -66,7 +69,7 @@ var (
 	regoFlags     = "--config postern.yaml --policy " + examplePolicy
 
 	contenders = []contender{
-		{withAllow, "", postern(allowFlags)}, {withRego, "", postern(regoFlags)},
+		{withAllow, "", postern(allowFlags)}, {withRego, "", postern(regoFlags)}, {withFresh, "", postern(regoFlags + " --policy whole-path.rego")},
 		{"squid", "squid", squid(1)}, {"squid, a worker per core", "squid", squid(runtime.NumCPU())},
 		{"mitmproxy", "mitmdump", mitmproxy}, {"iron-proxy", "iron-proxy", ironProxy}, {relay, "nginx", nginx},
 	}

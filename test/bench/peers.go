@@ -37,7 +37,7 @@ type entrant struct {
 	values                [4][]float64
 }
 
-func isPeer(name string) bool { return name != withAllow && name != withRego && name != relay }
+func isPeer(name string) bool { return !strings.HasPrefix(name, "Postern") && name != relay }
 
 func (b bench) peers() {
 	var all []*entrant

@@ -6,6 +6,7 @@ package reads
 import (
 	"fmt"
 	"slices"
+	"strconv"
 
 	"github.com/open-policy-agent/opa/v1/ast"
 )
@@ -19,15 +20,22 @@ type Read struct {
 	Negated bool
 	// Constant is what the value is compared with for equality, if anything.
 	Constant ast.Value
+	// Leading, if it is not 0, limits the read to so many first items or bytes of a field of input.
+	Leading int
+	Guard   Guard
 }
 
 // Of returns the reads of rules, and of all that they refer to.
 func Of(compiler *ast.Compiler, rules ...*ast.Rule) []Read {
-	a := &analysis{compiler: compiler, done: map[visit]bool{}}
+	return analyse(compiler, rules, false).reads
+}
+
+func analyse(compiler *ast.Compiler, rules []*ast.Rule, guarding bool) *analysis {
+	a := &analysis{compiler: compiler, done: map[visit]bool{}, guarding: guarding}
 	for _, rule := range rules {
-		a.rule(rule, nil, false)
+		scope{analysis: a}.rule(rule, nil)
 	}
-	return a.reads
+	return a
 }
 
 // Rules returns the rules that a reference to data can lead to.
@@ -50,18 +58,22 @@ type analysis struct {
 	compiler *ast.Compiler
 	done     map[visit]bool
 	reads    []Read
+
+	guarding, sawWith bool
 }
 
 type visit struct {
 	rule    *ast.Rule
 	args    string
 	negated bool
+	guard   Guard
 }
 
 // An alias is the part of input that a term stands for, if ok.
 type alias struct {
-	path Path
-	ok   bool
+	path    Path
+	ok      bool
+	leading int
 }
 
 // A scope walks one rule. The compiler has ordered its body so that a
@@ -71,16 +83,18 @@ type scope struct {
 	vars    map[ast.Var]alias
 	at      *ast.Location
 	negated bool
+	guard   Guard
 }
 
-func (a *analysis) rule(rule *ast.Rule, args []alias, negated bool) {
-	key := visit{rule, fmt.Sprintf("%#v", args), negated}
-	if a.done[key] {
+// rule walks a rule that s refers to.
+func (s scope) rule(rule *ast.Rule, args []alias) {
+	key := visit{rule, fmt.Sprintf("%#v", args), s.negated, s.guard}
+	if s.done[key] {
 		return
 	}
-	a.done[key] = true
+	s.done[key] = true
 	for ; rule != nil; rule = rule.Else {
-		s := scope{analysis: a, vars: map[ast.Var]alias{}, at: rule.Location, negated: negated}
+		s.vars, s.at, s.guard = map[ast.Var]alias{}, rule.Location, key.guard
 		for i, parameter := range rule.Head.Args {
 			if i < len(args) {
 				s.bind(parameter, args[i])
@@ -88,7 +102,8 @@ func (a *analysis) rule(rule *ast.Rule, args []alias, negated bool) {
 				s.use(parameter)
 			}
 		}
-		s.body(rule.Body)
+		rest := s.opening(rule.Body)
+		s.body(rest)
 		s.use(rule.Head.Ref()[1:]...)
 		s.use(rule.Head.Key, rule.Head.Value)
 	}
@@ -96,7 +111,7 @@ func (a *analysis) rule(rule *ast.Rule, args []alias, negated bool) {
 
 func (s scope) note(value alias, depth Depth) {
 	if value.ok {
-		s.reads = append(s.reads, Read{Path: value.path, Depth: depth, At: s.at, Negated: s.negated})
+		s.reads = append(s.reads, Read{Path: value.path, Depth: depth, At: s.at, Negated: s.negated, Leading: value.leading, Guard: s.guard})
 	}
 }
 
@@ -171,7 +186,7 @@ func (s scope) useAllWithin(node any) {
 
 func (s scope) ref(ref ast.Ref) alias {
 	for _, rule := range Rules(s.compiler, ref) {
-		s.rule(rule, nil, s.negated)
+		s.rule(rule, nil)
 	}
 	value := s.resolve(ref[0])
 	for _, key := range ref[1:] {
@@ -190,7 +205,25 @@ func (a alias) child(key *ast.Term) alias {
 	if text, ok := key.Value.(ast.String); ok {
 		name = string(text)
 	}
-	return alias{append(slices.Clip(a.path), name), true}
+	child := alias{path: append(slices.Clip(a.path), name), ok: true}
+	if index, ok := naturalNumber(key); ok {
+		child.leading = a.first(index + 1).leading
+	}
+	return child
+}
+
+// first narrows a field of input to its first n items or bytes. Any other value stays whole.
+func (a alias) first(n int) alias {
+	if len(a.path) == 1 {
+		a.leading = n
+	}
+	return a
+}
+
+func naturalNumber(term *ast.Term) (int, bool) {
+	number, _ := term.Value.(ast.Number)
+	n, err := strconv.ParseUint(string(number), 10, 16)
+	return int(n), err == nil
 }
 
 func (s scope) body(body ast.Body) {
@@ -204,6 +237,7 @@ func (s scope) expr(expr *ast.Expr) {
 		s.at = expr.Location
 	}
 	for _, with := range expr.With {
+		s.sawWith = true
 		s.use(with.Value)
 		// A replaced function may read anything of its arguments.
 		if target, ok := with.Target.Value.(ast.Ref); !ok || s.compiler.GetArity(target) >= 0 {
@@ -217,7 +251,7 @@ func (s scope) expr(expr *ast.Expr) {
 	case []*ast.Term:
 		s.call(expr.Operator(), terms[1:])
 	case *ast.Every:
-		item := s.resolve(terms.Domain).child(ast.InternedTerm(0))
+		item := s.resolve(terms.Domain).child(ast.StringTerm(Any))
 		s.note(item, Shape)
 		s.use(terms.Key)
 		s.bind(terms.Value, item)
@@ -244,7 +278,7 @@ func (s scope) call(operator ast.Ref, operands []*ast.Term) {
 			args[i] = s.resolve(operands[i])
 		}
 		for _, function := range functions {
-			s.rule(function, args, s.negated)
+			s.rule(function, args)
 		}
 		s.use(operands[len(args):]...)
 		return
@@ -268,6 +302,17 @@ func (s scope) call(operator ast.Ref, operands []*ast.Term) {
 		s.note(member, Shape)
 		s.use(operands[2])
 		s.bind(operands[3], member)
+	case name == "array.slice" && len(operands) >= 3:
+		list := s.resolve(operands[0])
+		if stop, ok := naturalNumber(operands[2]); ok {
+			list = list.first(stop)
+		}
+		s.note(list, Whole)
+		s.use(operands[1:]...)
+	case name == "startswith" && len(operands) >= 2:
+		prefix, _ := operands[1].Value.(ast.String)
+		s.note(s.resolve(operands[0]).first(len(prefix)), Whole)
+		s.use(operands[1:]...)
 	case isShallow:
 		s.note(s.resolve(operands[0]), depth)
 		s.use(operands[1:]...)
