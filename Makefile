@@ -40,7 +40,7 @@ $(SDK)/.venv/installed: $(SDK)/requirements.txt $(SDK)/package-lock.json | needs
 	touch $@
 
 test: image sdks
-	@{ $(GO) test -json $(TEST_FLAGS) -race $(RACED) || true; \
+	@{ CGO_ENABLED=1 $(GO) test -json $(TEST_FLAGS) -race $(RACED) || true; \
 	   $(GO) test -json $(TEST_FLAGS) $$($(GO) list ./... | grep -vxFf <($(GO) list $(RACED))) || true; } 2>&1 | $(REPORT)
 
 containment: image
