@@ -104,7 +104,9 @@ func TestAnImageWithNoShellIsImportedFromEachKindOfArchive(t *testing.T) {
 
 func TestASavedImageKeepsTheDiskAndNotTheCA(t *testing.T) {
 	w, images := imageWorld(t)
-	saved := w.run("--save-image tuned", `echo kept >/opt/note; rm /usr/bin/git; cp $SSL_CERT_FILE /opt/copy; tail -3 $SSL_CERT_FILE | head -1; grep -c BEGIN $SSL_CERT_FILE`)
+	// An emulated guest is slow to send its disk, so the task makes that smaller.
+	const shrink = "rm -rf /usr/lib/python3* /usr/lib/git-core /usr/lib/*/perl* /usr/lib/*/gconv /usr/share/[dlmpz]* /var/lib/* /var/cache/*; "
+	saved := w.run("--save-image tuned", shrink+`echo kept >/opt/note; rm /usr/bin/git; cp $SSL_CERT_FILE /opt/copy; tail -3 $SSL_CERT_FILE | head -1; grep -c BEGIN $SSL_CERT_FILE`)
 	w.expect(saved, 0)
 	line, count, _ := strings.Cut(saved.stdout, "\n")
 	got := w.run("--image tuned", `cat /opt/note; command -v git || echo no git; grep -c BEGIN $SSL_CERT_FILE`)
