@@ -17,6 +17,7 @@ import (
 	"time"
 
 	"github.com/coder/websocket"
+	"golang.org/x/net/http2"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/credentials"
@@ -39,6 +40,18 @@ func TestLongNamesAndAllowedAddressesGetValidLeaves(t *testing.T) {
 	w.allow(long, "11.1.2.3")
 	w.expect(w.get("https://"+long+"/"), 200)
 	w.expect(w.get("https://11.1.2.3/"), 200)
+}
+
+// With a larger window, Debian 12's git and curl corrupt some large uploads.
+func TestAnHTTP2UploadFitsInItsSocketsBuffer(t *testing.T) {
+	w := newWorld(t).allow("api.example")
+	config := w.trust("api.example")
+	config.NextProtos = []string{"h2"}
+	conn := tls.Client(w.connect("api.example:443"), config)
+	defer conn.Close()
+	fixture.Must(io.WriteString(conn, http2.ClientPreface))
+	window, _ := fixture.Must(http2.NewFramer(conn, conn).ReadFrame()).(*http2.SettingsFrame).Value(http2.SettingInitialWindowSize)
+	want.Equal(t, window, 64<<10)
 }
 
 // A fragmenter cuts the first TLS record into many.

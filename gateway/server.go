@@ -17,6 +17,9 @@ import (
 const (
 	headerTimeout = time.Minute
 	idleTimeout   = 5 * time.Minute
+	// libcurl 7.88, which Debian 12 has, sends a block of an HTTP/2 upload twice if its socket
+	// fills up. A window that fits in the socket's buffer makes it wait before that.
+	uploadWindow = 64 << 10
 )
 
 type connKey struct{}
@@ -31,6 +34,7 @@ func (g *Gateway) startServer() {
 		MaxHeaderBytes:               int(g.limits.HeaderBytes),
 		ReadHeaderTimeout:            headerTimeout,
 		IdleTimeout:                  idleTimeout,
+		HTTP2:                        &http.HTTP2Config{MaxReceiveBufferPerStream: uploadWindow},
 		ErrorLog:                     silent,
 		ConnState:                    g.noteState,
 		ConnContext: func(ctx context.Context, conn net.Conn) context.Context {
