@@ -66,8 +66,8 @@ lint: sdks
 	GOOS=darwin $(GO) vet ./cmd/postern
 	golangci-lint run ./...
 	cd .ci/js && npm ci --silent
-	.ci/js/node_modules/.bin/eslint -c .ci/js/eslint.config.mjs internal/console/static $(SDK)/check.mjs
-	.ci/js/node_modules/.bin/tsc --allowJs --checkJs --strict --noEmit --target es2022 internal/console/static/live.js
+	.ci/js/node_modules/.bin/eslint -c .ci/js/eslint.config.mjs internal/auditlog/console/static $(SDK)/check.mjs
+	.ci/js/node_modules/.bin/tsc --allowJs --checkJs --strict --noEmit --target es2022 internal/auditlog/console/static/live.js
 	cd $(SDK) && ../../.ci/js/node_modules/.bin/tsc --allowJs --checkJs --strict --noEmit --skipLibCheck --module nodenext check.mjs
 	cd $(SDK) && .venv/bin/ruff check -q check.py && .venv/bin/ruff format -q --diff check.py && .venv/bin/mypy --strict check.py
 	shellcheck .ci/run scripts/*

@@ -14,8 +14,8 @@ import (
 	"time"
 
 	"postern/internal/dirs"
-	"postern/internal/host"
-	"postern/internal/image"
+	"postern/internal/machine/host"
+	"postern/internal/machine/image"
 	"postern/internal/machine/keeper"
 	"postern/vmm"
 )

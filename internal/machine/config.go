@@ -7,8 +7,8 @@ import (
 	"slices"
 	"strings"
 
-	"postern/internal/host"
-	"postern/internal/image"
+	"postern/internal/machine/host"
+	"postern/internal/machine/image"
 
 	"github.com/dustin/go-humanize"
 )

@@ -9,8 +9,8 @@ import (
 	"net/http"
 	"time"
 
-	"postern/internal/e2b"
 	"postern/internal/guest/wire"
+	"postern/internal/server/e2b"
 )
 
 // Rehearse has a guest that nobody waits for start a shell that does nothing, so

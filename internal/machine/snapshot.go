@@ -12,7 +12,7 @@ import (
 	"time"
 
 	"postern/internal/guest/wire"
-	"postern/internal/image"
+	"postern/internal/machine/image"
 	"postern/vmm"
 )
 

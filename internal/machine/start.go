@@ -11,7 +11,7 @@ import (
 	"path/filepath"
 	"time"
 
-	"postern/internal/host"
+	"postern/internal/machine/host"
 	"postern/internal/machine/keeper"
 	"postern/tap"
 )

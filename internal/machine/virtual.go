@@ -12,7 +12,7 @@ import (
 	"time"
 
 	"postern/internal/guest/boot"
-	"postern/internal/image"
+	"postern/internal/machine/image"
 	"postern/internal/machine/keeper"
 	"postern/tap"
 	"postern/vmm"

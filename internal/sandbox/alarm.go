@@ -12,7 +12,7 @@ import (
 
 	"postern/audit"
 	"postern/internal/config"
-	"postern/internal/webhook"
+	"postern/internal/sandbox/webhook"
 )
 
 func (s *Sandbox) prepareCanaries() error {

@@ -8,8 +8,8 @@ import (
 	"os"
 
 	"postern/internal/auditlog"
-	"postern/internal/otlp"
-	"postern/internal/webhook"
+	"postern/internal/auditlog/otlp"
+	"postern/internal/sandbox/webhook"
 )
 
 // startExports starts what carries records elsewhere. None of it can delay a request.

@@ -14,7 +14,7 @@ import (
 	"postern/internal/config"
 	"postern/internal/dirs"
 	"postern/internal/machine"
-	"postern/internal/workspace"
+	"postern/internal/sandbox/workspace"
 )
 
 const (

@@ -18,9 +18,9 @@ import (
 	"postern/gateway/registry"
 	"postern/internal/config"
 	"postern/internal/dirs"
-	"postern/internal/host"
-	"postern/internal/livepolicy"
-	"postern/internal/oci"
+	"postern/internal/machine/host"
+	"postern/internal/machine/image/oci"
+	"postern/internal/sandbox/livepolicy"
 	"postern/policy"
 )
 

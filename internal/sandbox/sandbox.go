@@ -19,11 +19,11 @@ import (
 	"postern/gateway"
 	"postern/gateway/credential"
 	"postern/internal/config"
-	"postern/internal/control"
 	"postern/internal/dirs"
 	"postern/internal/machine"
+	"postern/internal/sandbox/control"
+	"postern/internal/sandbox/webhook"
 	"postern/internal/version"
-	"postern/internal/webhook"
 	"postern/policy"
 )
 

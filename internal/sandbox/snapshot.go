@@ -11,8 +11,8 @@ import (
 
 	"postern/audit"
 	"postern/gateway"
-	"postern/internal/image"
 	"postern/internal/machine"
+	"postern/internal/machine/image"
 )
 
 // ErrHeld means that only the operator can let the guest go on.

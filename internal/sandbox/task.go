@@ -9,8 +9,8 @@ import (
 	"time"
 
 	"postern/audit"
-	"postern/internal/image"
 	"postern/internal/machine"
+	"postern/internal/machine/image"
 )
 
 // A Task is one command in a sandbox of its own.

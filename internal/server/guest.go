@@ -18,8 +18,8 @@ import (
 	"slices"
 	"strings"
 
-	"postern/internal/e2b"
 	"postern/internal/guest/wire"
+	"postern/internal/server/e2b"
 )
 
 const (

@@ -18,10 +18,10 @@ import (
 	"time"
 
 	"postern/audit"
-	"postern/internal/board"
+	"postern/internal/auditlog/board"
 	"postern/internal/config"
 	"postern/internal/dirs"
-	"postern/internal/host"
+	"postern/internal/machine/host"
 	"postern/internal/sandbox"
 )
 

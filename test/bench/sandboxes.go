@@ -15,7 +15,7 @@ import (
 	"syscall"
 	"time"
 
-	"postern/internal/client"
+	"postern/internal/server/client"
 	"postern/tap"
 	"postern/test/fixture"
 	"postern/test/rig"

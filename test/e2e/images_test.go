@@ -21,7 +21,7 @@ import (
 	"github.com/google/go-containerregistry/pkg/v1/remote"
 	"github.com/google/go-containerregistry/pkg/v1/tarball"
 
-	"postern/internal/image"
+	"postern/internal/machine/image"
 	"postern/test/fixture"
 	"postern/test/want"
 )

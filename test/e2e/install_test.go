@@ -9,7 +9,7 @@ import (
 	"strings"
 	"testing"
 
-	"postern/internal/image"
+	"postern/internal/machine/image"
 	"postern/test/fixture"
 	"postern/test/want"
 )

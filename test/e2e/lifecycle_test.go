@@ -16,7 +16,7 @@ import (
 	"github.com/creack/pty"
 
 	"postern/audit"
-	"postern/internal/image"
+	"postern/internal/machine/image"
 	"postern/test/fixture"
 	"postern/test/want"
 )

@@ -19,8 +19,8 @@ import (
 	"github.com/getkin/kin-openapi/routers"
 	"github.com/getkin/kin-openapi/routers/legacy"
 
-	"postern/internal/client"
-	"postern/internal/e2b"
+	"postern/internal/server/client"
+	"postern/internal/server/e2b"
 	"postern/test/fixture"
 	"postern/test/want"
 )

@@ -19,8 +19,8 @@ import (
 	"strings"
 	"syscall"
 
-	"postern/internal/client"
-	"postern/internal/e2b"
+	"postern/internal/server/client"
+	"postern/internal/server/e2b"
 	"postern/test/fixture"
 )
 

@@ -16,7 +16,7 @@ import (
 	"time"
 
 	"postern/audit"
-	"postern/internal/client"
+	"postern/internal/server/client"
 	"postern/test/fixture"
 	"postern/test/rig"
 )

@@ -11,9 +11,9 @@ import (
 
 	"postern/audit"
 	"postern/internal/auditlog"
+	"postern/internal/auditlog/export"
+	"postern/internal/auditlog/otlp"
 	"postern/internal/cli/output"
-	"postern/internal/export"
-	"postern/internal/otlp"
 	"postern/internal/text"
 )
 

@@ -10,7 +10,7 @@ import (
 	"postern/audit"
 	"postern/dns/hostname"
 	"postern/internal/auditlog"
-	"postern/internal/board"
+	"postern/internal/auditlog/board"
 	"postern/internal/cli/output"
 	"postern/internal/text"
 )

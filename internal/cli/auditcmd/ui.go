@@ -12,7 +12,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"postern/audit"
-	"postern/internal/console"
+	"postern/internal/auditlog/console"
 )
 
 func ui() *cobra.Command {

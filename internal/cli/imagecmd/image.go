@@ -15,8 +15,8 @@ import (
 
 	"postern/internal/auditlog"
 	"postern/internal/cli/output"
-	"postern/internal/image"
-	"postern/internal/oci"
+	"postern/internal/machine/image"
+	"postern/internal/machine/image/oci"
 	"postern/internal/text"
 )
 

@@ -7,8 +7,8 @@ import (
 
 	"postern/audit"
 	"postern/internal/auditlog"
+	"postern/internal/auditlog/learn"
 	"postern/internal/cli/output"
-	"postern/internal/learn"
 )
 
 func learnCommand() *cobra.Command {

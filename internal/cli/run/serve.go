@@ -16,11 +16,11 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"postern/internal/client"
 	"postern/internal/config"
 	"postern/internal/notice"
 	"postern/internal/sandbox"
 	"postern/internal/server"
+	"postern/internal/server/client"
 )
 
 // Serve returns `postern serve`.

@@ -15,8 +15,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"postern/internal/cli/exit"
-	"postern/internal/client"
-	"postern/internal/e2b"
+	"postern/internal/server/client"
+	"postern/internal/server/e2b"
 )
 
 const (

@@ -11,7 +11,7 @@ import (
 	"postern/dns/hostname"
 	"postern/gateway"
 	"postern/internal/cli/output"
-	"postern/internal/control"
+	"postern/internal/sandbox/control"
 	"postern/internal/text"
 )
 

@@ -14,8 +14,8 @@ import (
 
 	"postern/internal/auditlog"
 	"postern/internal/cli/output"
-	"postern/internal/client"
-	"postern/internal/control"
+	"postern/internal/sandbox/control"
+	"postern/internal/server/client"
 	"postern/internal/text"
 )
 

@@ -11,9 +11,9 @@ import (
 	"golang.org/x/sys/unix"
 
 	"postern/internal/cli/exit"
-	"postern/internal/host"
-	"postern/internal/image"
 	"postern/internal/machine"
+	"postern/internal/machine/host"
+	"postern/internal/machine/image"
 )
 
 // Doctor returns `postern doctor`.

@@ -16,8 +16,8 @@ import (
 	"golang.org/x/term"
 
 	"postern/internal/cli/exit"
-	"postern/internal/host"
-	"postern/internal/image"
+	"postern/internal/machine/host"
+	"postern/internal/machine/image"
 )
 
 // Command returns `postern setup`.

@@ -12,8 +12,8 @@ import (
 	"sync"
 	"syscall"
 
-	"postern/internal/e2b"
 	"postern/internal/guest/wire"
+	"postern/internal/server/e2b"
 )
 
 // A Guest finds users and starts processes.

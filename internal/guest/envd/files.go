@@ -17,8 +17,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"postern/internal/e2b"
 	"postern/internal/guest/wire"
+	"postern/internal/server/e2b"
 )
 
 const maxListed = 100_000

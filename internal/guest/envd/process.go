@@ -16,8 +16,8 @@ import (
 	"syscall"
 	"time"
 
-	"postern/internal/e2b"
 	"postern/internal/guest/wire"
+	"postern/internal/server/e2b"
 )
 
 const keepalive = 30 * time.Second

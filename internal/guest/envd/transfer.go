@@ -14,7 +14,7 @@ import (
 	"strings"
 	"syscall"
 
-	"postern/internal/e2b"
+	"postern/internal/server/e2b"
 )
 
 func (s *Server) download(w http.ResponseWriter, r *http.Request) {

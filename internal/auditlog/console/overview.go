@@ -10,7 +10,7 @@ import (
 
 	"postern/gateway"
 	"postern/internal/auditlog"
-	"postern/internal/control"
+	"postern/internal/sandbox/control"
 )
 
 const (

@@ -15,7 +15,7 @@ import (
 	"strings"
 	"time"
 
-	"postern/internal/e2b"
+	"postern/internal/server/e2b"
 )
 
 // DefaultAddress is where a server listens unless it is told otherwise.

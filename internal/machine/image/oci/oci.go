@@ -23,7 +23,7 @@ import (
 	"github.com/google/go-containerregistry/pkg/v1/remote"
 	"github.com/google/go-containerregistry/pkg/v1/tarball"
 
-	"postern/internal/image"
+	"postern/internal/machine/image"
 )
 
 var platform = v1.Platform{OS: "linux", Architecture: runtime.GOARCH}

@@ -15,7 +15,7 @@ import (
 	"postern/audit"
 	"postern/gateway"
 	"postern/internal/auditlog"
-	"postern/internal/control"
+	"postern/internal/sandbox/control"
 	"postern/internal/text"
 )
 

@@ -6,7 +6,7 @@ import (
 	"testing"
 
 	"postern/audit"
-	"postern/internal/board"
+	"postern/internal/auditlog/board"
 	"postern/test/want"
 )
 

@@ -8,7 +8,7 @@ import (
 
 	"postern/audit"
 	"postern/internal/auditlog"
-	"postern/internal/board"
+	"postern/internal/auditlog/board"
 )
 
 const (

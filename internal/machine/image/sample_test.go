@@ -7,7 +7,7 @@ import (
 )
 
 func TestFormatOneIsReadWhole(t *testing.T) {
-	const sample = "../../test/samples/image-v1"
+	const sample = "../../../test/samples/image-v1"
 	read, err := readManifest(sample)
 	want.NoError(t, err)
 	want.ReadsWhole(t, sample+"/"+manifestFile, read)

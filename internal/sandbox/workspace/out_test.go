@@ -8,7 +8,7 @@ import (
 	"strings"
 	"testing"
 
-	"postern/internal/workspace"
+	"postern/internal/sandbox/workspace"
 	"postern/test/fixture"
 	"postern/test/want"
 )
