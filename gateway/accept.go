@@ -13,7 +13,7 @@ import (
 
 	"postern/audit"
 	"postern/dns/hostname"
-	"postern/gateway/internal/wire"
+	"postern/gateway/internal/netconn"
 	"postern/policy"
 )
 
@@ -30,7 +30,7 @@ const (
 
 // A guestConn is a connection from the guest, and what is known about it.
 type guestConn struct {
-	*wire.Conn
+	*netconn.Conn
 	// host and port are where the guest connected to. They are empty for a
 	// client of the explicit proxy, which names them in each request.
 	host string
@@ -40,7 +40,7 @@ type guestConn struct {
 
 	progress requestProgress
 	release  func()
-	gatherer wire.Gatherer
+	gatherer netconn.Gatherer
 }
 
 func (c *guestConn) Write(p []byte) (int, error) { return c.gatherer.Write(c.Conn, p) }
@@ -86,11 +86,11 @@ func (g *Gateway) accept(listener net.Listener, serve func(*guestConn)) error {
 			}
 			if !g.connections.tryTake() {
 				g.overLimit("connections", int64(g.limits.Connections))
-				wire.Reset(conn)
+				netconn.Reset(conn)
 				continue
 			}
 			forget := context.AfterFunc(g.life, func() { conn.Close() })
-			c := &guestConn{Conn: wire.New(conn, nil), release: sync.OnceFunc(func() {
+			c := &guestConn{Conn: netconn.New(conn, nil), release: sync.OnceFunc(func() {
 				forget()
 				g.connections.release()
 			})}
@@ -116,9 +116,9 @@ func (g *Gateway) serveConn(c *guestConn) {
 	protocol, err := c.Sniff()
 	_ = c.SetReadDeadline(time.Time{})
 	switch {
-	case protocol == wire.TLS:
+	case protocol == netconn.TLS:
 		g.endTLS(c)
-	case protocol == wire.HTTP:
+	case protocol == netconn.HTTP:
 		g.handoff.give(c)
 	case err == nil || mayObserve && errors.Is(err, os.ErrDeadlineExceeded):
 		g.tunnel(c)
@@ -173,6 +173,6 @@ func (g *Gateway) refuseConn(c *guestConn, by audit.Judge, reason string, quiet 
 }
 
 func reset(c *guestConn) {
-	wire.Reset(c)
+	netconn.Reset(c)
 	c.Close()
 }

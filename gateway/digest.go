@@ -5,22 +5,22 @@ import (
 	"encoding/hex"
 	"hash"
 
-	"postern/gateway/internal/wire"
+	"postern/gateway/internal/netconn"
 )
 
 // A digest is the SHA-256 of a body. In bulk, it is computed beside the copy.
 type digest struct {
 	hash hash.Hash
 	// full is nil unless the digest is in bulk. done follows its close.
-	full    chan *wire.Bulk
+	full    chan *netconn.Bulk
 	done    chan struct{}
-	filling *wire.Bulk
+	filling *netconn.Bulk
 	filled  int
 }
 
 // startBulk must come before the first write, and sum must follow.
 func (d *digest) startBulk() {
-	d.hash, d.full, d.done, d.filling = sha256.New(), make(chan *wire.Bulk, 2), make(chan struct{}), wire.NewBulk()
+	d.hash, d.full, d.done, d.filling = sha256.New(), make(chan *netconn.Bulk, 2), make(chan struct{}), netconn.NewBulk()
 	go func() {
 		defer close(d.done)
 		for bulk := range d.full {
@@ -42,7 +42,7 @@ func (d *digest) write(p []byte) {
 		n := copy(d.filling[d.filled:], p)
 		if p, d.filled = p[n:], d.filled+n; d.filled == len(d.filling) {
 			d.full <- d.filling
-			d.filling, d.filled = wire.NewBulk(), 0
+			d.filling, d.filled = netconn.NewBulk(), 0
 		}
 	}
 }

@@ -14,8 +14,8 @@ import (
 	"time"
 
 	"postern/audit"
+	"postern/gateway/internal/netconn"
 	"postern/gateway/internal/upstream"
-	"postern/gateway/internal/wire"
 )
 
 const (
@@ -117,7 +117,7 @@ func (y *relay) attempt(conn net.Conn, address string) {
 		y.gateway.record(&again)
 		if y.id = again.id; !again.allow {
 			y.cancel(errors.New(again.reasons[0]))
-			wire.Reset(conn)
+			netconn.Reset(conn)
 		}
 	}
 	y.result.Address = address
@@ -197,7 +197,7 @@ func (y *relay) abort() {
 	}
 	if !y.request.ProtoAtLeast(1, 1) {
 		// To an HTTP/1.0 client, a close is the end of the body.
-		wire.Reset(y.conn)
+		netconn.Reset(y.conn)
 	}
 	panic(http.ErrAbortHandler)
 }

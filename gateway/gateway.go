@@ -25,8 +25,8 @@ import (
 	"postern/dns/hostname"
 	"postern/gateway/credential"
 	"postern/gateway/internal/ca"
+	"postern/gateway/internal/netconn"
 	"postern/gateway/internal/upstream"
-	"postern/gateway/internal/wire"
 	"postern/gateway/registry"
 	"postern/policy"
 )
@@ -153,7 +153,7 @@ func New(config Config) (*Gateway, error) {
 	g.pools = &upstream.Pools{Network: g.network, Roots: config.Upstream.Roots}
 	g.usage.maxHosts = g.limits.Names
 	g.connections, g.requests, g.judgedBodies = newSlots(g.limits.Connections), newSlots(g.limits.Requests), newSlots(maxJudgedBodies)
-	g.bulkBodies, g.turns = newSlots(wire.MaxBulkFlows), newSlots(max(2, runtime.NumCPU()))
+	g.bulkBodies, g.turns = newSlots(netconn.MaxBulkFlows), newSlots(max(2, runtime.NumCPU()))
 	g.handshakes = rate.NewLimiter(rate.Limit(g.limits.Handshakes), g.limits.Handshakes)
 	g.startServer()
 	g.spawn(g.flushTallies)

@@ -11,7 +11,7 @@ import (
 	"github.com/elazarl/goproxy"
 
 	"postern/dns/hostname"
-	"postern/gateway/internal/wire"
+	"postern/gateway/internal/netconn"
 )
 
 // ServeProxy serves clients of an explicit HTTP proxy until the gateway or the
@@ -35,7 +35,7 @@ func (g *Gateway) connect(w http.ResponseWriter, r *http.Request, c *guestConn) 
 	}
 	front := &goproxy.ProxyHttpServer{Logger: silent}
 	front.OnRequest().HijackConnect(func(_ *http.Request, client net.Conn, _ *goproxy.ProxyCtx) {
-		inner := &guestConn{Conn: wire.New(client, nil), host: host, port: port, release: c.release}
+		inner := &guestConn{Conn: netconn.New(client, nil), host: host, port: port, release: c.release}
 		if _, err := io.WriteString(inner, "HTTP/1.1 200 Connection established\r\n\r\n"); err != nil {
 			inner.Close()
 			return
@@ -55,5 +55,5 @@ func (h losslessHijacker) Hijack() (net.Conn, *bufio.ReadWriter, error) {
 		return nil, nil, err
 	}
 	ahead, _ := buffered.Peek(buffered.Reader.Buffered()) // They are at hand, so it cannot fail.
-	return wire.New(conn, slices.Clone(ahead)), buffered, nil
+	return netconn.New(conn, slices.Clone(ahead)), buffered, nil
 }

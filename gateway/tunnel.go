@@ -10,8 +10,8 @@ import (
 
 	"postern/audit"
 	"postern/dns/hostname"
+	"postern/gateway/internal/netconn"
 	"postern/gateway/internal/upstream"
-	"postern/gateway/internal/wire"
 	"postern/policy"
 )
 
@@ -81,8 +81,8 @@ func (f *flow) carry(c *guestConn, route *upstream.Route, unchecked bool, result
 	}
 	defer origin.Close()
 	defer context.AfterFunc(f.ctx, func() {
-		wire.Reset(c)
-		wire.Reset(origin)
+		netconn.Reset(c)
+		netconn.Reset(origin)
 	})()
 	var fromGuest io.Reader = c
 	if unchecked {
@@ -92,7 +92,7 @@ func (f *flow) carry(c *guestConn, route *upstream.Route, unchecked bool, result
 	if len(f.gateway.config.Canaries) > 0 {
 		out.source = io.TeeReader(fromGuest, &canaryFinder{flow: f})
 	}
-	err = wire.Splice(c, origin, out, in)
+	err = netconn.Splice(c, origin, out, in)
 	result.Address, result.RequestSHA256, result.ResponseSHA256 = origin.Address, out.sum(), in.sum()
 	if f.ctx.Err() != nil {
 		return context.Cause(f.ctx)

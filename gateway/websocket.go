@@ -7,7 +7,7 @@ import (
 	"net/http"
 	"strings"
 
-	"postern/gateway/internal/wire"
+	"postern/gateway/internal/netconn"
 )
 
 // switchProtocols carries a WebSocket, with both directions under the flow. An error means that the client has no answer yet.
@@ -32,7 +32,7 @@ func (y *relay) switchProtocols(response *http.Response) error {
 	}
 	y.received = y.meter(inward, origin)
 	carry := func(to io.WriteCloser, from io.Reader) {
-		if _, err := io.Copy(struct{ io.Writer }{to}, from); err != nil || wire.CloseWrite(to) != nil {
+		if _, err := io.Copy(struct{ io.Writer }{to}, from); err != nil || netconn.CloseWrite(to) != nil {
 			abort()
 		}
 	}

@@ -9,8 +9,8 @@ import (
 	"fmt"
 	"os"
 
+	"postern/internal/guest/agentproto"
 	"postern/internal/guest/boot"
-	"postern/internal/guest/wire"
 	"postern/internal/machine/keeper"
 )
 
@@ -27,7 +27,7 @@ func run(args []string) error {
 		return boot.Main()
 	case len(args) < 3 || args[1] != keeper.Subcommand:
 		return errors.New("this program is run by postern: try `postern run -- COMMAND`")
-	case args[2] != wire.Version:
+	case args[2] != agentproto.Version:
 		return errors.New("postern and postern-guest are from different releases: install both again")
 	}
 	return keeper.Main()

@@ -7,27 +7,27 @@ import (
 	"io"
 	"net"
 
-	"postern/internal/guest/wire"
+	"postern/internal/guest/agentproto"
 )
 
 // DialPort connects to a port on the guest's own loopback.
 func (m *Machine) DialPort(ctx context.Context, port uint16) (Conn, error) {
-	return m.open(ctx, wire.Request{Op: wire.Dial, Port: port})
+	return m.open(ctx, agentproto.Request{Op: agentproto.Dial, Port: port})
 }
 
 // DialAgent connects to the agent's HTTP server for processes and files.
 func (m *Machine) DialAgent(ctx context.Context) (Conn, error) {
-	return m.open(ctx, wire.Request{Op: wire.Serve})
+	return m.open(ctx, agentproto.Request{Op: agentproto.Serve})
 }
 
 // open returns a stream that carries plain bytes once the agent has agreed.
-func (m *Machine) open(ctx context.Context, request wire.Request) (Conn, error) {
+func (m *Machine) open(ctx context.Context, request agentproto.Request) (Conn, error) {
 	conn, err := m.session.OpenStream()
 	if err != nil {
 		return Conn{}, m.explain(ctx, err)
 	}
 	defer context.AfterFunc(ctx, func() { conn.Close() })()
-	stream := wire.NewStream(conn)
+	stream := agentproto.NewStream(conn)
 	if err = stream.SendRequest(request); err == nil {
 		err = receiveAll(stream, nil)
 	}

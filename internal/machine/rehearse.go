@@ -9,7 +9,7 @@ import (
 	"net/http"
 	"time"
 
-	"postern/internal/guest/wire"
+	"postern/internal/guest/agentproto"
 	"postern/internal/server/e2b"
 )
 
@@ -18,7 +18,7 @@ import (
 func (m *Machine) Rehearse() {
 	ctx, cancel := context.WithTimeout(m.life, 10*time.Second)
 	defer cancel()
-	_ = m.call(ctx, wire.Request{Op: wire.Rehearse}, nil)
+	_ = m.call(ctx, agentproto.Request{Op: agentproto.Rehearse}, nil)
 	conn, err := m.DialAgent(ctx)
 	if err != nil {
 		return
@@ -30,6 +30,6 @@ func (m *Machine) Rehearse() {
 	request, _ := http.NewRequest(http.MethodPost, "http://agent/process.Process/Start", &body)
 	request.Header.Set("Connect-Timeout-Ms", "5000")
 	if request.Close = true; request.Write(conn) == nil {
-		_, _ = io.Copy(io.Discard, io.LimitReader(conn, wire.MaxData))
+		_, _ = io.Copy(io.Discard, io.LimitReader(conn, agentproto.MaxData))
 	}
 }

@@ -8,15 +8,15 @@ import (
 	"fmt"
 	"io"
 
-	"postern/internal/guest/wire"
+	"postern/internal/guest/agentproto"
 	"postern/internal/text"
 )
 
 type (
 	// File is a file to put in the guest.
-	File = wire.File
+	File = agentproto.File
 	// GitLogin is what git in the guest offers when a server asks for a password.
-	GitLogin = wire.GitLogin
+	GitLogin = agentproto.GitLogin
 )
 
 // Setup is what a guest needs before its first command.
@@ -35,7 +35,7 @@ const maxMessage = 1 << 10
 
 // Prepare installs trust, files and logins. It never changes a file of the host.
 func (m *Machine) Prepare(ctx context.Context, setup Setup) error {
-	return m.call(ctx, wire.Request{Op: wire.Prepare, CA: setup.CA, Files: setup.Files, GitLogins: setup.GitLogins, User: setup.User, Dirs: setup.Dirs}, nil)
+	return m.call(ctx, agentproto.Request{Op: agentproto.Prepare, CA: setup.CA, Files: setup.Files, GitLogins: setup.GitLogins, User: setup.User, Dirs: setup.Dirs}, nil)
 }
 
 // WorkspaceDir is the guest's folder that CopyIn fills and CopyOut reads.
@@ -45,7 +45,7 @@ func (m *Machine) WorkspaceDir() string { return m.workspace }
 func (m *Machine) CopyIn(ctx context.Context, user string, tar io.Reader) error {
 	ctx, fail := context.WithCancelCause(ctx)
 	defer fail(nil)
-	return m.exchange(ctx, wire.Request{Op: wire.CopyIn, User: user}, func(stream *wire.Stream) error {
+	return m.exchange(ctx, agentproto.Request{Op: agentproto.CopyIn, User: user}, func(stream *agentproto.Stream) error {
 		go func() {
 			if err := sendAll(stream, tar, nil); err != nil {
 				fail(err)
@@ -58,15 +58,15 @@ func (m *Machine) CopyIn(ctx context.Context, user string, tar io.Reader) error 
 // CopyOut returns a tar of WorkspaceDir. The guest wrote it, so it may hold
 // anything and be of any length. A failure is an error from Read.
 func (m *Machine) CopyOut(ctx context.Context) (io.ReadCloser, error) {
-	return m.download(ctx, wire.CopyOut)
+	return m.download(ctx, agentproto.CopyOut)
 }
 
 // Export is CopyOut for the whole disk. No process of the guest runs after it.
 func (m *Machine) Export(ctx context.Context) (io.ReadCloser, error) {
-	return m.download(ctx, wire.Export)
+	return m.download(ctx, agentproto.Export)
 }
 
-func (m *Machine) download(ctx context.Context, op wire.Op) (io.ReadCloser, error) {
+func (m *Machine) download(ctx context.Context, op agentproto.Op) (io.ReadCloser, error) {
 	if err := m.Err(); err != nil {
 		return nil, err
 	}
@@ -74,7 +74,7 @@ func (m *Machine) download(ctx context.Context, op wire.Op) (io.ReadCloser, erro
 	reader, writer := io.Pipe()
 	go func() {
 		defer cancel()
-		writer.CloseWithError(m.call(ctx, wire.Request{Op: op}, writer))
+		writer.CloseWithError(m.call(ctx, agentproto.Request{Op: op}, writer))
 	}()
 	return download{reader, cancel}, nil
 }
@@ -89,25 +89,25 @@ func (d download) Close() error {
 	return d.PipeReader.Close()
 }
 
-func (m *Machine) call(ctx context.Context, request wire.Request, output io.Writer) error {
-	return m.exchange(ctx, request, func(stream *wire.Stream) error { return receiveAll(stream, output) })
+func (m *Machine) call(ctx context.Context, request agentproto.Request, output io.Writer) error {
+	return m.exchange(ctx, request, func(stream *agentproto.Stream) error { return receiveAll(stream, output) })
 }
 
 // sendAll sends source as Data, then End, and returns only source's own error:
 // the receiving side reports a broken stream. It asks proceed, if there is
 // one, before each read.
-func sendAll(stream *wire.Stream, source io.Reader, proceed func() bool) error {
-	buffer := make([]byte, wire.MaxData)
+func sendAll(stream *agentproto.Stream, source io.Reader, proceed func() bool) error {
+	buffer := make([]byte, agentproto.MaxData)
 	for proceed == nil || proceed() {
 		n, err := io.ReadAtLeast(source, buffer, 1)
 		if errors.Is(err, io.EOF) {
-			_ = stream.Send(wire.End, nil)
+			_ = stream.Send(agentproto.End, nil)
 			break
 		}
 		if err != nil {
 			return err
 		}
-		if sent := stream.Send(wire.Data, buffer[:n]) == nil; !sent {
+		if sent := stream.Send(agentproto.Data, buffer[:n]) == nil; !sent {
 			break
 		}
 	}
@@ -115,15 +115,15 @@ func sendAll(stream *wire.Stream, source io.Reader, proceed func() bool) error {
 }
 
 // receiveAll copies Data to output, which is nil if none is expected, until the agent's verdict.
-func receiveAll(stream *wire.Stream, output io.Writer) error {
+func receiveAll(stream *agentproto.Stream, output io.Writer) error {
 	for {
 		kind, data, err := stream.Receive()
 		switch {
 		case err != nil:
 			return lost(err)
-		case kind == wire.Done:
+		case kind == agentproto.Done:
 			return nil
-		case kind != wire.Data || output == nil:
+		case kind != agentproto.Data || output == nil:
 			return refusal(kind, data)
 		}
 		if _, err := output.Write(data); err != nil {
@@ -133,8 +133,8 @@ func receiveAll(stream *wire.Stream, output io.Writer) error {
 }
 
 // refusal is the error for a frame that ends a request badly.
-func refusal(kind wire.Kind, data []byte) error {
-	if kind != wire.Failed {
+func refusal(kind agentproto.Kind, data []byte) error {
+	if kind != agentproto.Failed {
 		return fmt.Errorf("%w: it sent an unexpected frame of kind %d", errAgent, kind)
 	}
 	return errors.New("in the guest: " + text.Line(string(data[:min(len(data), maxMessage)])))

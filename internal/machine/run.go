@@ -12,11 +12,11 @@ import (
 	"sync"
 	"syscall"
 
-	"postern/internal/guest/wire"
+	"postern/internal/guest/agentproto"
 )
 
 // Size is a terminal's size in characters.
-type Size = wire.Size
+type Size = agentproto.Size
 
 // Terminal asks for a pseudo-terminal. All output then goes to Stdout.
 type Terminal struct {
@@ -51,7 +51,7 @@ func (m *Machine) Run(ctx context.Context, command Command) (int, error) {
 	if len(command.Args) == 0 {
 		return 0, errors.New("there is no command to run")
 	}
-	request := wire.Request{Op: wire.Run, Args: command.Args, Env: command.Env, Dir: command.Dir, User: command.User}
+	request := agentproto.Request{Op: agentproto.Run, Args: command.Args, Env: command.Env, Dir: command.Dir, User: command.User}
 	if terminal := command.Terminal; terminal != nil {
 		request.Terminal, request.Size = true, Size{Rows: terminal.Rows, Cols: terminal.Cols}
 	}
@@ -61,9 +61,9 @@ func (m *Machine) Run(ctx context.Context, command Command) (int, error) {
 	defer feeders.Wait()
 	defer fail(nil)
 
-	r := &running{Command: command, window: make(chan struct{}, wire.InputWindow), opened: make(chan struct{})}
+	r := &running{Command: command, window: make(chan struct{}, agentproto.InputWindow), opened: make(chan struct{})}
 	feeders.Go(func() { r.forwardEvents(ctx) })
-	err := m.exchange(ctx, request, func(stream *wire.Stream) error {
+	err := m.exchange(ctx, request, func(stream *agentproto.Stream) error {
 		r.stream = stream
 		close(r.opened)
 		go func() {
@@ -82,7 +82,7 @@ func (m *Machine) Run(ctx context.Context, command Command) (int, error) {
 type running struct {
 	Command
 	opened chan struct{} // closed once stream is set
-	stream *wire.Stream
+	stream *agentproto.Stream
 	window chan struct{} // holds a token for each frame of input that is not yet Taken
 	status int
 }
@@ -119,13 +119,13 @@ func (r *running) forwardEvents(ctx context.Context) {
 		case <-ctx.Done():
 		case signal, open := <-signals:
 			if number, ok := signal.(syscall.Signal); ok {
-				r.sendEvent(ctx, wire.Signal, []byte{byte(number)})
+				r.sendEvent(ctx, agentproto.Signal, []byte{byte(number)})
 			} else if !open {
 				signals = nil
 			}
 		case size, open := <-resizes:
 			if open {
-				r.sendEvent(ctx, wire.Resize, size.Bytes())
+				r.sendEvent(ctx, agentproto.Resize, size.Bytes())
 			} else {
 				resizes = nil
 			}
@@ -134,7 +134,7 @@ func (r *running) forwardEvents(ctx context.Context) {
 }
 
 // sendEvent stops waiting for a guest that does not read when ctx ends.
-func (r *running) sendEvent(ctx context.Context, kind wire.Kind, data []byte) {
+func (r *running) sendEvent(ctx context.Context, kind agentproto.Kind, data []byte) {
 	sent := make(chan error, 1)
 	go func() { sent <- r.stream.Send(kind, data) }()
 	select {
@@ -144,17 +144,17 @@ func (r *running) sendEvent(ctx context.Context, kind wire.Kind, data []byte) {
 }
 
 func (r *running) receive(ctx context.Context) error {
-	outputs := map[wire.Kind]io.Writer{wire.Data: r.Stdout, wire.Stderr: r.Stderr}
+	outputs := map[agentproto.Kind]io.Writer{agentproto.Data: r.Stdout, agentproto.Stderr: r.Stderr}
 	for ctx.Err() == nil {
 		kind, data, err := r.stream.Receive()
 		output, isOutput := outputs[kind]
 		switch {
 		case err != nil:
 			return lost(err)
-		case kind == wire.Done && len(data) == 1:
+		case kind == agentproto.Done && len(data) == 1:
 			r.status = int(data[0])
 			return nil
-		case kind == wire.Taken:
+		case kind == agentproto.Taken:
 			select {
 			case <-r.window:
 			default:
@@ -166,7 +166,7 @@ func (r *running) receive(ctx context.Context) error {
 			if errors.Is(err, syscall.EPIPE) || errors.Is(err, io.ErrClosedPipe) {
 				// As in a shell's pipeline, the command gets SIGPIPE.
 				outputs[kind] = nil
-				r.sendEvent(ctx, wire.CloseOutput, []byte{byte(kind)})
+				r.sendEvent(ctx, agentproto.CloseOutput, []byte{byte(kind)})
 			} else if err != nil {
 				return fmt.Errorf("write the command's output: %w", err)
 			}

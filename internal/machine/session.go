@@ -15,7 +15,7 @@ import (
 
 	"github.com/hashicorp/yamux"
 
-	"postern/internal/guest/wire"
+	"postern/internal/guest/agentproto"
 	"postern/tap"
 )
 
@@ -29,10 +29,10 @@ var errAgent = errors.New("the guest's agent broke the protocol")
 // callAgent tells a restored agent to dial again, until stop is called.
 func (m *Machine) callAgent() (stop func()) {
 	ctx, stop := context.WithCancel(m.life)
-	call := []byte(rand.Text()[:wire.WakeSize])
+	call := []byte(rand.Text()[:agentproto.WakeSize])
 	go func() {
 		for ; ctx.Err() == nil; time.Sleep(20 * time.Millisecond) {
-			_, _ = m.network.DNS.WriteToUDPAddrPort(call, netip.AddrPortFrom(tap.GuestAddr, wire.Port)) // The next one may get through.
+			_, _ = m.network.DNS.WriteToUDPAddrPort(call, netip.AddrPortFrom(tap.GuestAddr, agentproto.Port)) // The next one may get through.
 		}
 	}()
 	return stop
@@ -44,7 +44,7 @@ func (m *Machine) acceptAgent() (*net.TCPConn, error) {
 	defer context.AfterFunc(m.life, func() { m.network.TCP.Close() })()
 	for {
 		conn, err := m.network.TCP.AcceptTCP()
-		if err != nil || conn.LocalAddr().String() == netip.AddrPortFrom(tap.GatewayAddr, wire.Port).String() {
+		if err != nil || conn.LocalAddr().String() == netip.AddrPortFrom(tap.GatewayAddr, agentproto.Port).String() {
 			return conn, err
 		}
 		// A restored kernel has repeated a frozen process's attempt.
@@ -53,7 +53,7 @@ func (m *Machine) acceptAgent() (*net.TCPConn, error) {
 }
 
 func (m *Machine) greet() error {
-	return m.call(m.life, wire.Request{Op: wire.Hello, Time: time.Now(), Seed: []byte(rand.Text() + rand.Text())}, nil)
+	return m.call(m.life, agentproto.Request{Op: agentproto.Hello, Time: time.Now(), Seed: []byte(rand.Text() + rand.Text())}, nil)
 }
 
 // connect attaches the agent. Any later connection is the gateway's to judge.
@@ -79,7 +79,7 @@ func (m *Machine) connect() error {
 
 func (m *Machine) attach(conn net.Conn) error {
 	guarded := &answersOnly{Conn: conn, violated: func() { m.stop(errAgent) }}
-	session, err := yamux.Client(guarded, wire.Multiplexing())
+	session, err := yamux.Client(guarded, agentproto.Multiplexing())
 	if err != nil {
 		conn.Close()
 		return err
@@ -169,7 +169,7 @@ func (c *answersOnly) scan(p []byte) bool {
 
 // exchange sends a request and lets talk handle its stream. It returns at once
 // when ctx ends, even if talk is stuck in the caller's reader or writer.
-func (m *Machine) exchange(ctx context.Context, request wire.Request, talk func(*wire.Stream) error) error {
+func (m *Machine) exchange(ctx context.Context, request agentproto.Request, talk func(*agentproto.Stream) error) error {
 	if err := errors.Join(context.Cause(ctx), m.Err()); err != nil {
 		return err
 	}
@@ -184,7 +184,7 @@ func (m *Machine) exchange(ctx context.Context, request wire.Request, talk func(
 		defer io.Copy(io.Discard, conn) //nolint:errcheck // the result is known by then
 		defer conn.Close()
 		defer context.AfterFunc(ctx, func() { conn.Close() })()
-		stream := wire.NewStream(conn)
+		stream := agentproto.NewStream(conn)
 		if err = stream.SendRequest(request); err == nil {
 			err = talk(stream)
 		}

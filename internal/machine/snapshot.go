@@ -11,7 +11,7 @@ import (
 	"path/filepath"
 	"time"
 
-	"postern/internal/guest/wire"
+	"postern/internal/guest/agentproto"
 	"postern/internal/machine/image"
 	"postern/vmm"
 )
@@ -44,7 +44,7 @@ func readSnapshot(dir string) (s snapshot, err error) {
 	if err == nil {
 		err = json.Unmarshal(content, &s)
 	}
-	if err == nil && (s.Version != snapshotVersion || s.Agent != wire.Version) {
+	if err == nil && (s.Version != snapshotVersion || s.Agent != agentproto.Version) {
 		err = fmt.Errorf("it has format %d and agent %s, which a newer Postern wrote: upgrade this one", s.Version, s.Agent)
 	}
 	if err != nil {
@@ -75,7 +75,7 @@ func (m *Machine) save(dir string, still func()) error {
 	ctx, cancel := context.WithTimeout(m.life, snapshotTimeout)
 	defer cancel()
 	// Frozen processes stay so in each copy until it has its own time and randomness.
-	if err := m.call(ctx, wire.Request{Op: wire.Freeze}, nil); err != nil {
+	if err := m.call(ctx, agentproto.Request{Op: agentproto.Freeze}, nil); err != nil {
 		return err
 	}
 	if err := m.Pause(); err != nil {
@@ -86,7 +86,7 @@ func (m *Machine) save(dir string, still func()) error {
 		return fmt.Errorf("store the snapshot: %w", err)
 	}
 	i := m.info
-	content, err := json.MarshalIndent(snapshot{snapshotVersion, wire.Version, i.VMM, i.Accel, i.CPUs, i.MemoryBytes, i.DiskBytes, i.Image, i.Defaults}, "", "  ")
+	content, err := json.MarshalIndent(snapshot{snapshotVersion, agentproto.Version, i.VMM, i.Accel, i.CPUs, i.MemoryBytes, i.DiskBytes, i.Image, i.Defaults}, "", "  ")
 	if err != nil {
 		return err
 	}

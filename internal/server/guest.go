@@ -18,7 +18,7 @@ import (
 	"slices"
 	"strings"
 
-	"postern/internal/guest/wire"
+	"postern/internal/guest/agentproto"
 	"postern/internal/server/e2b"
 )
 
@@ -132,8 +132,8 @@ func addressAgent(r *httputil.ProxyRequest, l *live) {
 	if user = cmp.Or(r.In.URL.Query().Get("username"), user); user == "" || user == e2bUser {
 		user = l.Defaults().User
 	}
-	r.Out.Header.Set(wire.UserHeader, user)
-	r.Out.Header.Set(wire.DirHeader, l.Defaults().Dir)
+	r.Out.Header.Set(agentproto.UserHeader, user)
+	r.Out.Header.Set(agentproto.DirHeader, l.Defaults().Dir)
 }
 
 // distrust keeps a guest from redirecting a caller, or serving it a page.

@@ -13,7 +13,7 @@ import (
 	"time"
 
 	"postern/dns/hostname"
-	"postern/gateway/internal/wire"
+	"postern/gateway/internal/netconn"
 )
 
 const (
@@ -25,7 +25,7 @@ const (
 
 // A Conn is a connection that knows which address it was dialled to.
 type Conn struct {
-	*wire.Conn
+	*netconn.Conn
 	Address string
 }
 
@@ -83,7 +83,7 @@ func (n *Network) connect(ctx context.Context, target string, viaProxy bool) (*C
 		if err != nil {
 			return nil, Cause(err)
 		}
-		return &Conn{wire.New(conn, nil), target}, nil
+		return &Conn{netconn.New(conn, nil), target}, nil
 	}
 	port := n.Proxy.Port()
 	if port == "" {
@@ -102,7 +102,7 @@ func (n *Network) connect(ctx context.Context, target string, viaProxy bool) (*C
 		conn.Close()
 		return nil, err
 	}
-	return &Conn{wire.New(conn, ahead), target}, nil
+	return &Conn{netconn.New(conn, ahead), target}, nil
 }
 
 // askProxy sends CONNECT, and returns what arrived behind the answer.

@@ -6,7 +6,7 @@ import (
 	"sync/atomic"
 	"syscall"
 
-	"postern/gateway/internal/wire"
+	"postern/gateway/internal/netconn"
 )
 
 // A read of bulkRead bytes shows that more are likely to wait.
@@ -26,7 +26,7 @@ type socket struct {
 
 	// crypto/tls reads one record at a time, so in bulk a socket reads ahead.
 	inBulk atomic.Bool
-	buffer *wire.Bulk
+	buffer *netconn.Bulk
 	ahead  []byte
 }
 
@@ -50,7 +50,7 @@ func (s *socket) Read(p []byte) (n int, err error) {
 		}
 		return n, err
 	case len(s.ahead) == 0:
-		s.buffer = wire.NewBulk()
+		s.buffer = netconn.NewBulk()
 		n, err = s.Conn.Read(s.buffer[:])
 		if s.ahead = s.buffer[:n]; n < bulkRead {
 			s.leaveBulk()
@@ -66,7 +66,7 @@ func (s *socket) Read(p []byte) (n int, err error) {
 }
 
 func (s *socket) enterBulk() {
-	if s.pools.inBulk.Add(1) > wire.MaxBulkFlows || s.inBulk.Swap(true) {
+	if s.pools.inBulk.Add(1) > netconn.MaxBulkFlows || s.inBulk.Swap(true) {
 		s.pools.inBulk.Add(-1)
 	}
 }

@@ -20,9 +20,9 @@ import (
 	"github.com/hashicorp/yamux"
 	"golang.org/x/sys/unix"
 
+	"postern/internal/guest/agentproto"
 	"postern/internal/guest/envd"
 	"postern/internal/guest/trust"
-	"postern/internal/guest/wire"
 	"postern/tap"
 )
 
@@ -78,11 +78,11 @@ func (a *Agent) Serve() error {
 		return err
 	}
 	for {
-		conn, err := net.DialTCP("tcp4", nil, net.TCPAddrFromAddrPort(netip.AddrPortFrom(tap.GatewayAddr, wire.Port)))
+		conn, err := net.DialTCP("tcp4", nil, net.TCPAddrFromAddrPort(netip.AddrPortFrom(tap.GatewayAddr, agentproto.Port)))
 		if err != nil {
 			return fmt.Errorf("dial the host: %w", err)
 		}
-		session, err := yamux.Server(conn, wire.Multiplexing())
+		session, err := yamux.Server(conn, agentproto.Multiplexing())
 		if err != nil {
 			return err
 		}
@@ -107,19 +107,19 @@ func (a *Agent) Serve() error {
 }
 
 func (a *Agent) serveStream(conn net.Conn) {
-	stream := wire.NewStream(conn)
+	stream := agentproto.NewStream(conn)
 	request, err := stream.ReceiveRequest()
-	if err == nil && request.Op == wire.Serve {
+	if err == nil && request.Op == agentproto.Serve {
 		finish(stream, nil, nil)
 		a.server().Serve(conn)
 		return
 	}
 	defer conn.Close()
 	switch {
-	case err == nil && request.Op == wire.Run:
+	case err == nil && request.Op == agentproto.Run:
 		a.run(stream, request)
 		return
-	case err == nil && request.Op == wire.Dial:
+	case err == nil && request.Op == agentproto.Dial:
 		relay(conn, stream, request.Port)
 		return
 	}
@@ -130,33 +130,33 @@ func (a *Agent) serveStream(conn net.Conn) {
 	_, _ = io.Copy(io.Discard, conn) // the host may still be sending
 }
 
-func (a *Agent) perform(stream *wire.Stream, request wire.Request) error {
+func (a *Agent) perform(stream *agentproto.Stream, request agentproto.Request) error {
 	switch request.Op {
-	case wire.Hello:
+	case agentproto.Hello:
 		return a.greet(request)
-	case wire.Freeze:
+	case agentproto.Freeze:
 		return a.freeze()
-	case wire.Rehearse:
+	case agentproto.Rehearse:
 		trust.Rehearse(os.DirFS("/"))
 		runtime.GC()
 		return nil
-	case wire.Export:
+	case agentproto.Export:
 		return a.export(stream)
-	case wire.Prepare:
+	case agentproto.Prepare:
 		return a.prepare(request)
-	case wire.CopyIn:
+	case agentproto.CopyIn:
 		return a.copyIn(stream, request.User)
-	case wire.CopyOut:
+	case agentproto.CopyOut:
 		return a.copyOut(stream)
 	}
 	return fmt.Errorf("request %d is unknown", request.Op)
 }
 
 // finish sends the last frame. If that fails, nobody is left to tell.
-func finish(stream *wire.Stream, result []byte, err error) {
-	kind := wire.Done
+func finish(stream *agentproto.Stream, result []byte, err error) {
+	kind := agentproto.Done
 	if err != nil {
-		kind, result = wire.Failed, []byte(err.Error())
+		kind, result = agentproto.Failed, []byte(err.Error())
 	}
-	_ = stream.Send(kind, result[:min(len(result), wire.MaxData)])
+	_ = stream.Send(kind, result[:min(len(result), agentproto.MaxData)])
 }

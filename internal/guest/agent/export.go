@@ -16,7 +16,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"postern/internal/guest/wire"
+	"postern/internal/guest/agentproto"
 )
 
 // A change is a file that the agent wrote for this sandbox alone. before is nil if it was new.
@@ -34,7 +34,7 @@ func (a *Agent) noteChange(path string, data []byte) {
 }
 
 // export sends the root file system as a tar, after taking back what the task has left of the agent's changes.
-func (a *Agent) export(stream *wire.Stream) error {
+func (a *Agent) export(stream *agentproto.Stream) error {
 	if a.system.Shared {
 		return errors.New("--vmm none has no disk to save")
 	}
@@ -47,7 +47,7 @@ func (a *Agent) export(stream *wire.Stream) error {
 			_ = os.WriteFile(c.path, c.before, 0o644) // The host takes the CA out too.
 		}
 	}
-	out := bufio.NewWriterSize(stream, wire.MaxData)
+	out := bufio.NewWriterSize(stream, agentproto.MaxData)
 	e := exporter{archive: tar.NewWriter(out), links: map[[2]uint64]string{}}
 	if err := errors.Join(a.freeze(), filepath.WalkDir("/", e.add), e.archive.Close()); err != nil {
 		return fmt.Errorf("export the disk: %w", err)

@@ -6,7 +6,7 @@ import (
 	"fmt"
 	"strings"
 
-	"postern/internal/guest/wire"
+	"postern/internal/guest/agentproto"
 )
 
 const (
@@ -17,18 +17,18 @@ const (
 
 // gitFiles returns the system's git config with a credential helper for each
 // login. A helper prints a file, so no login's text ever meets a shell.
-func gitFiles(config []byte, logins []wire.GitLogin) ([]wire.File, error) {
+func gitFiles(config []byte, logins []agentproto.GitLogin) ([]agentproto.File, error) {
 	if len(logins) == 0 {
 		return nil, nil
 	}
-	var files []wire.File
+	var files []agentproto.File
 	for _, login := range logins {
 		if strings.ContainsAny(login.Origin, "\"\\\r\n\x00") || strings.ContainsAny(login.Username+login.Password, "\r\n\x00") {
 			return nil, fmt.Errorf("the git login for %q holds a character that git cannot take", login.Origin)
 		}
 		// The length of the config so far is a name that no earlier login has.
 		answer := fmt.Sprintf("/run/postern/git/%d", len(config))
-		files = append(files, wire.File{Path: answer, Data: fmt.Appendf(nil, "username=%s\npassword=%s\n", login.Username, login.Password)})
+		files = append(files, agentproto.File{Path: answer, Data: fmt.Appendf(nil, "username=%s\npassword=%s\n", login.Username, login.Password)})
 		origin := login.Origin
 		for range wildcardDepth {
 			config = fmt.Appendf(config, "\n[credential \"%s\"]\n\thelper =\n\thelper = \"!cat %s; :\"\n", origin, answer)
@@ -38,5 +38,5 @@ func gitFiles(config []byte, logins []wire.GitLogin) ([]wire.File, error) {
 			origin = strings.Replace(origin, "://*.", "://*.*.", 1)
 		}
 	}
-	return append(files, wire.File{Path: gitConfig, Data: config}), nil
+	return append(files, agentproto.File{Path: gitConfig, Data: config}), nil
 }

@@ -12,8 +12,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"postern/internal/guest/agentproto"
 	"postern/internal/guest/trust"
-	"postern/internal/guest/wire"
 	"postern/tap"
 )
 
@@ -47,7 +47,7 @@ func withPlainHosts(services string) string {
 	return out.String()
 }
 
-func (a *Agent) prepare(request wire.Request) error {
+func (a *Agent) prepare(request agentproto.Request) error {
 	owner, err := a.findAccount(request.User)
 	if err != nil {
 		return err
@@ -83,7 +83,7 @@ func (a *Agent) prepare(request wire.Request) error {
 }
 
 // withCodename fills in the name of the guest's release, which apt's sources need.
-func withCodename(files []wire.File) []wire.File {
+func withCodename(files []agentproto.File) []agentproto.File {
 	release, _ := os.ReadFile("/etc/os-release") // An image without it has no apt.
 	_, codename, _ := bytes.Cut(release, []byte("VERSION_CODENAME="))
 	codename, _, _ = bytes.Cut(codename, []byte("\n"))
@@ -93,7 +93,7 @@ func withCodename(files []wire.File) []wire.File {
 	return files
 }
 
-func (a *Agent) putAll(owner account, files []wire.File) error {
+func (a *Agent) putAll(owner account, files []agentproto.File) error {
 	for _, file := range files {
 		var err error
 		if name, atHome := strings.CutPrefix(file.Path, "~/"); atHome {

@@ -16,7 +16,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"postern/internal/guest/wire"
+	"postern/internal/guest/agentproto"
 	"postern/tap"
 )
 
@@ -36,7 +36,7 @@ func Seed(seed []byte) error {
 }
 
 // greet makes a guest that has booted or been restored one of its own, and only then lets its processes run.
-func (a *Agent) greet(hello wire.Request) error {
+func (a *Agent) greet(hello agentproto.Request) error {
 	if a.system.Shared {
 		return nil
 	}
@@ -60,13 +60,13 @@ func (a *Agent) freeze() error {
 
 // wakeCalls reports each new host. A restored guest learns in no other way that its connection is dead.
 func wakeCalls() (<-chan struct{}, error) {
-	socket, err := net.ListenUDP("udp4", net.UDPAddrFromAddrPort(netip.AddrPortFrom(tap.GuestAddr, wire.Port)))
+	socket, err := net.ListenUDP("udp4", net.UDPAddrFromAddrPort(netip.AddrPortFrom(tap.GuestAddr, agentproto.Port)))
 	if err != nil {
 		return nil, err
 	}
 	calls := make(chan struct{})
 	go func() {
-		var call, last [wire.WakeSize]byte
+		var call, last [agentproto.WakeSize]byte
 		for {
 			if _, from, err := socket.ReadFromUDPAddrPort(call[:]); err == nil && from.Addr() == tap.GatewayAddr && call != last {
 				last = call

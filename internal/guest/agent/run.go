@@ -13,7 +13,7 @@ import (
 	"strings"
 	"syscall"
 
-	"postern/internal/guest/wire"
+	"postern/internal/guest/agentproto"
 )
 
 const (
@@ -38,7 +38,7 @@ type notStarted struct {
 
 func (e notStarted) Error() string { return e.reason }
 
-func (a *Agent) run(stream *wire.Stream, request wire.Request) {
+func (a *Agent) run(stream *agentproto.Stream, request agentproto.Request) {
 	p, err := a.start(request)
 	if err != nil {
 		reportNotStarted(stream, request, err)
@@ -61,23 +61,23 @@ func (a *Agent) run(stream *wire.Stream, request wire.Request) {
 	a.children.signal(p.pid, syscall.SIGKILL)
 }
 
-func reportNotStarted(stream *wire.Stream, request wire.Request, err error) {
+func reportNotStarted(stream *agentproto.Stream, request agentproto.Request, err error) {
 	failure, ok := errors.AsType[notStarted](err)
 	if !ok {
 		finish(stream, nil, err)
 		return
 	}
-	kind, end := wire.Stderr, "\n"
+	kind, end := agentproto.Stderr, "\n"
 	if request.Terminal {
-		kind, end = wire.Data, "\r\n"
+		kind, end = agentproto.Data, "\r\n"
 	}
 	finish(stream, []byte{failure.status}, stream.Send(kind, fmt.Appendf(nil, "postern: %.256q: %s%s", request.Args[0], failure.reason, end)))
 }
 
 // obey handles the host's frames until it closes the stream.
-func (a *Agent) obey(stream *wire.Stream, p *process) {
+func (a *Agent) obey(stream *agentproto.Stream, p *process) {
 	// An empty entry is the end of the input.
-	input := make(chan []byte, wire.InputWindow+1)
+	input := make(chan []byte, agentproto.InputWindow+1)
 	defer close(input)
 	defer p.abandonInput()
 	go p.forwardInput(stream, input)
@@ -86,19 +86,19 @@ func (a *Agent) obey(stream *wire.Stream, p *process) {
 		switch {
 		case err != nil:
 			return
-		case kind == wire.Data, kind == wire.End:
+		case kind == agentproto.Data, kind == agentproto.End:
 			input <- bytes.Clone(data)
-		case kind == wire.Signal && len(data) == 1:
+		case kind == agentproto.Signal && len(data) == 1:
 			a.children.signal(p.pid, syscall.Signal(data[0]))
-		case kind == wire.Resize && len(data) == 4:
-			p.resize(wire.ParseSize([4]byte(data)))
-		case kind == wire.CloseOutput && len(data) == 1:
-			p.outputs[wire.Kind(data[0])].Close()
+		case kind == agentproto.Resize && len(data) == 4:
+			p.resize(agentproto.ParseSize([4]byte(data)))
+		case kind == agentproto.CloseOutput && len(data) == 1:
+			p.outputs[agentproto.Kind(data[0])].Close()
 		}
 	}
 }
 
-func (a *Agent) start(request wire.Request) (*process, error) {
+func (a *Agent) start(request agentproto.Request) (*process, error) {
 	user, err := a.findAccount(request.User)
 	if err != nil {
 		return nil, err
@@ -145,7 +145,7 @@ func explainExec(err error, path, dir string) error {
 }
 
 // environment returns a command's variables, and its PATH.
-func (a *Agent) environment(user account, request wire.Request) ([]string, string) {
+func (a *Agent) environment(user account, request agentproto.Request) ([]string, string) {
 	defaults := []string{"PATH=" + cmp.Or(a.system.Path, usualPath), "HOME=" + user.home, "USER=" + user.name, "LOGNAME=" + user.name, "LANG=C.UTF-8"}
 	if request.Terminal {
 		defaults = append(defaults, "TERM=xterm-256color")

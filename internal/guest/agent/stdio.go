@@ -13,7 +13,7 @@ import (
 	"github.com/creack/pty"
 	"golang.org/x/sys/unix"
 
-	"postern/internal/guest/wire"
+	"postern/internal/guest/agentproto"
 )
 
 const (
@@ -28,12 +28,12 @@ const (
 type stdio struct {
 	terminal bool
 	input    *os.File
-	outputs  map[wire.Kind]*os.File
+	outputs  map[agentproto.Kind]*os.File
 	theirs   [3]*os.File
 }
 
-func openStdio(request wire.Request, user account) (*stdio, error) {
-	s := &stdio{terminal: request.Terminal, outputs: map[wire.Kind]*os.File{}}
+func openStdio(request agentproto.Request, user account) (*stdio, error) {
+	s := &stdio{terminal: request.Terminal, outputs: map[agentproto.Kind]*os.File{}}
 	var err error
 	if s.terminal {
 		err = s.openTerminal()
@@ -59,8 +59,8 @@ func openStdio(request wire.Request, user account) (*stdio, error) {
 func (s *stdio) openPipes() error {
 	var inErr, outErr, errErr error
 	s.theirs[0], s.input, inErr = os.Pipe()
-	s.outputs[wire.Data], s.theirs[1], outErr = os.Pipe()
-	s.outputs[wire.Stderr], s.theirs[2], errErr = os.Pipe()
+	s.outputs[agentproto.Data], s.theirs[1], outErr = os.Pipe()
+	s.outputs[agentproto.Stderr], s.theirs[2], errErr = os.Pipe()
 	return errors.Join(inErr, outErr, errErr)
 }
 
@@ -78,7 +78,7 @@ func (s *stdio) openTerminal() error {
 	}
 	err = unix.SetNonblock(fd, true)
 	s.input = os.NewFile(uintptr(fd), "terminal")
-	s.outputs[wire.Data] = s.input
+	s.outputs[agentproto.Data] = s.input
 	return err
 }
 
@@ -99,9 +99,9 @@ func (s *stdio) closeOurs() {
 	}
 }
 
-func (s *stdio) resize(size wire.Size) {
+func (s *stdio) resize(size agentproto.Size) {
 	if size.Rows == 0 || size.Cols == 0 {
-		size = wire.Size{Rows: 24, Cols: 80}
+		size = agentproto.Size{Rows: 24, Cols: 80}
 	}
 	withDescriptor(s.input, func(fd int) {
 		_ = unix.IoctlSetWinsize(fd, unix.TIOCSWINSZ, &unix.Winsize{Row: size.Rows, Col: size.Cols}) // a pipe has no size
@@ -116,14 +116,14 @@ func withDescriptor(file *os.File, use func(fd int)) {
 }
 
 // forwardInput stops asking for more once the command has closed its input.
-func (s *stdio) forwardInput(stream *wire.Stream, input <-chan []byte) {
+func (s *stdio) forwardInput(stream *agentproto.Stream, input <-chan []byte) {
 	midLine := false
 	for data := range input {
 		if len(data) == 0 {
 			s.endInput(midLine)
 		} else if _, err := s.input.Write(data); err == nil {
 			midLine = data[len(data)-1] != '\n'
-			_ = stream.Send(wire.Taken, nil) // the reader sees a broken stream too
+			_ = stream.Send(agentproto.Taken, nil) // the reader sees a broken stream too
 		}
 	}
 }
@@ -151,7 +151,7 @@ func (s *stdio) abandonInput() {
 
 // forwardOutput returns a function to call after the command's exit, which
 // returns when all that the command wrote has been sent.
-func (s *stdio) forwardOutput(send func(wire.Kind, []byte) error) (drain func()) {
+func (s *stdio) forwardOutput(send func(agentproto.Kind, []byte) error) (drain func()) {
 	var pumps sync.WaitGroup
 	for kind, file := range s.outputs {
 		pumps.Add(1)
@@ -172,8 +172,8 @@ func (s *stdio) forwardOutput(send func(wire.Kind, []byte) error) (drain func())
 	}
 }
 
-func pump(send func(wire.Kind, []byte) error, kind wire.Kind, file *os.File) {
-	buffer := make([]byte, wire.MaxData)
+func pump(send func(agentproto.Kind, []byte) error, kind agentproto.Kind, file *os.File) {
+	buffer := make([]byte, agentproto.MaxData)
 	for {
 		n, err := file.Read(buffer)
 		if errors.Is(err, os.ErrDeadlineExceeded) {

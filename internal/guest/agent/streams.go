@@ -9,12 +9,12 @@ import (
 	"strconv"
 	"syscall"
 
+	"postern/internal/guest/agentproto"
 	"postern/internal/guest/envd"
-	"postern/internal/guest/wire"
 )
 
 // relay joins the host's stream to a port of this guest.
-func relay(host net.Conn, stream *wire.Stream, port uint16) {
+func relay(host net.Conn, stream *agentproto.Stream, port uint16) {
 	service, err := net.Dial("tcp", "localhost:"+strconv.Itoa(int(port)))
 	if finish(stream, nil, err); err != nil {
 		return
@@ -40,7 +40,7 @@ func (g guest) User(name string) (envd.User, error) {
 	return envd.User{Home: found.home, UID: uid, GID: gid, Groups: found.groups}, err
 }
 
-func (g guest) Start(request wire.Request, output func(wire.Kind, []byte) error) (*envd.Process, error) {
+func (g guest) Start(request agentproto.Request, output func(agentproto.Kind, []byte) error) (*envd.Process, error) {
 	p, err := g.start(request)
 	if err != nil {
 		return nil, err

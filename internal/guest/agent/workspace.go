@@ -14,10 +14,10 @@ import (
 	"slices"
 	"syscall"
 
-	"postern/internal/guest/wire"
+	"postern/internal/guest/agentproto"
 )
 
-func (a *Agent) copyIn(stream *wire.Stream, user string) error {
+func (a *Agent) copyIn(stream *agentproto.Stream, user string) error {
 	owner, err := a.findAccount(user)
 	if err != nil {
 		return err
@@ -38,7 +38,7 @@ func (a *Agent) copyIn(stream *wire.Stream, user string) error {
 
 // upload reads Data frames up to End.
 type upload struct {
-	stream *wire.Stream
+	stream *agentproto.Stream
 	rest   []byte
 	ended  bool
 }
@@ -52,7 +52,7 @@ func (u *upload) Read(p []byte) (int, error) {
 		if err != nil {
 			return 0, io.ErrUnexpectedEOF
 		}
-		u.rest, u.ended = data, kind == wire.End
+		u.rest, u.ended = data, kind == agentproto.End
 	}
 	n := copy(p, u.rest)
 	u.rest = u.rest[n:]
@@ -61,7 +61,7 @@ func (u *upload) Read(p []byte) (int, error) {
 
 func unpack(root *os.Root, owner account, archive *tar.Reader) error {
 	var folders []*tar.Header
-	buffer := make([]byte, wire.MaxData)
+	buffer := make([]byte, agentproto.MaxData)
 	for {
 		header, err := archive.Next()
 		if errors.Is(err, io.EOF) {
@@ -125,8 +125,8 @@ func restore(root *os.Root, header *tar.Header) error {
 	return errors.Join(root.Chmod(header.Name, header.FileInfo().Mode()), root.Chtimes(header.Name, header.ModTime, header.ModTime))
 }
 
-func (a *Agent) copyOut(stream *wire.Stream) error {
-	out := bufio.NewWriterSize(stream, wire.MaxData)
+func (a *Agent) copyOut(stream *agentproto.Stream) error {
+	out := bufio.NewWriterSize(stream, agentproto.MaxData)
 	archive := tar.NewWriter(out)
 	// The slash makes a missing workspace, or a file in its place, an error.
 	top := a.system.Workspace + "/"

@@ -12,14 +12,14 @@ import (
 	"sync"
 	"syscall"
 
-	"postern/internal/guest/wire"
+	"postern/internal/guest/agentproto"
 	"postern/internal/server/e2b"
 )
 
 // A Guest finds users and starts processes.
 type Guest interface {
 	User(name string) (User, error)
-	Start(request wire.Request, output func(wire.Kind, []byte) error) (*Process, error)
+	Start(request agentproto.Request, output func(agentproto.Kind, []byte) error) (*Process, error)
 }
 
 // A User is who a call acts as.
@@ -33,7 +33,7 @@ type User struct {
 type Process struct {
 	PID    int
 	Input  io.WriteCloser
-	Resize func(wire.Size)
+	Resize func(agentproto.Size)
 	Signal func(syscall.Signal)
 	Wait   func() syscall.WaitStatus
 }
@@ -101,4 +101,4 @@ func streaming[Request any](call func(http.ResponseWriter, *http.Request, Reques
 }
 
 // userName is the one that the host has settled on.
-func userName(r *http.Request) string { return r.Header.Get(wire.UserHeader) }
+func userName(r *http.Request) string { return r.Header.Get(agentproto.UserHeader) }

@@ -17,7 +17,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"postern/internal/guest/wire"
+	"postern/internal/guest/agentproto"
 	"postern/internal/server/e2b"
 )
 
@@ -34,7 +34,7 @@ func (s *Server) asUser(r *http.Request, work func(resolve func(string) string) 
 			return filepath.Join(u.Home, rest)
 		} else if filepath.IsAbs(path) {
 			return filepath.Clean(path)
-		} else if dir := r.Header.Get(wire.DirHeader); dir != "" {
+		} else if dir := r.Header.Get(agentproto.DirHeader); dir != "" {
 			return filepath.Join(dir, path)
 		}
 		return filepath.Join(u.Home, path)

@@ -16,7 +16,7 @@ import (
 	"syscall"
 	"time"
 
-	"postern/internal/guest/wire"
+	"postern/internal/guest/agentproto"
 	"postern/internal/server/e2b"
 )
 
@@ -47,12 +47,12 @@ func (t *task) watch() *watcher {
 	return w
 }
 
-func (t *task) publish(kind wire.Kind, data []byte) error {
+func (t *task) publish(kind agentproto.Kind, data []byte) error {
 	output := &e2b.Output{}
 	switch data = bytes.Clone(data); {
 	case t.request.PTY != nil:
 		output.PTY = data
-	case kind == wire.Stderr:
+	case kind == agentproto.Stderr:
 		output.Stderr = data
 	default:
 		output.Stdout = data
@@ -71,12 +71,12 @@ func (t *task) publish(kind wire.Kind, data []byte) error {
 
 func (s *Server) start(w http.ResponseWriter, r *http.Request, start e2b.Start) error {
 	config := start.Process
-	request := wire.Request{Args: append([]string{config.Cmd}, config.Args...), Env: start.Env, Dir: config.Cwd, User: userName(r), Terminal: start.PTY != nil}
+	request := agentproto.Request{Args: append([]string{config.Cmd}, config.Args...), Env: start.Env, Dir: config.Cwd, User: userName(r), Terminal: start.PTY != nil}
 	for name, value := range config.Envs {
 		request.Env = append(request.Env, name+"="+value)
 	}
 	if start.PTY != nil {
-		request.Size = wire.Size{Rows: start.PTY.Size.Rows, Cols: start.PTY.Size.Cols}
+		request.Size = agentproto.Size{Rows: start.PTY.Size.Rows, Cols: start.PTY.Size.Cols}
 	}
 	t := &task{request: start, ended: make(chan struct{})}
 	first := t.watch()
@@ -218,7 +218,7 @@ func (t *task) resize(call e2b.Call) error {
 	if call.PTY == nil || t.request.PTY == nil {
 		return &e2b.Error{Code: e2b.InvalidArgument, Message: "only the size of a terminal can be updated"}
 	}
-	t.Resize(wire.Size{Rows: call.PTY.Size.Rows, Cols: call.PTY.Size.Cols})
+	t.Resize(agentproto.Size{Rows: call.PTY.Size.Rows, Cols: call.PTY.Size.Cols})
 	return nil
 }
 

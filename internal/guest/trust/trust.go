@@ -14,7 +14,7 @@ import (
 	"strings"
 	"sync"
 
-	"postern/internal/guest/wire"
+	"postern/internal/guest/agentproto"
 )
 
 const (
@@ -45,7 +45,7 @@ var browsers = []string{"/etc/chromium", "/etc/chromium-browser", "/etc/opt/chro
 // Plan returns what to write and to set so that the system in root trusts ca
 // as well as its own roots. With future set, it also provides for programs
 // that are not installed yet.
-func Plan(root fs.FS, ca []byte, future bool) (files []wire.File, env []string, err error) {
+func Plan(root fs.FS, ca []byte, future bool) (files []agentproto.File, env []string, err error) {
 	added := certificates(ca)
 	if len(added) == 0 {
 		return nil, nil, errors.New("it holds no certificate in PEM")
@@ -64,28 +64,28 @@ func Plan(root fs.FS, ca []byte, future bool) (files []wire.File, env []string, 
 			if len(files) == 0 {
 				trusted = parsedRoots(roots)
 			}
-			files = append(files, wire.File{Path: bundle, Data: slices.Concat(roots, []byte("\n"), ca)})
+			files = append(files, agentproto.File{Path: bundle, Data: slices.Concat(roots, []byte("\n"), ca)})
 		}
 	}
 	if len(files) == 0 {
-		files = append(files, wire.File{Path: bundles[0], Data: ca})
+		files = append(files, agentproto.File{Path: bundles[0], Data: ca})
 	}
 	bundle := files[0]
 	for _, name := range bundleVariables {
 		env = append(env, name+"="+bundle.Path)
 	}
 	env = append(env, "NODE_EXTRA_CA_CERTS="+caFile, "DENO_CERT="+caFile, "JAVA_TOOL_OPTIONS=-Djavax.net.ssl.trustStore="+javaStore)
-	files = append(files, wire.File{Path: caFile, Data: ca}, wire.File{Path: javaStore, Data: javaKeyStore(slices.Concat(trusted, added))})
+	files = append(files, agentproto.File{Path: caFile, Data: ca}, agentproto.File{Path: javaStore, Data: javaKeyStore(slices.Concat(trusted, added))})
 
 	policy := fmt.Appendf(nil, "{\"CACertificates\": [%s]}\n", strings.Join(quoted, ", "))
 	for _, browser := range browsers {
 		if _, err := fs.Stat(root, browser[1:]); err == nil || future {
-			files = append(files, wire.File{Path: path.Join(browser, "policies/managed/postern.json"), Data: policy})
+			files = append(files, agentproto.File{Path: path.Join(browser, "policies/managed/postern.json"), Data: policy})
 		}
 	}
 	if future {
 		for _, folder := range anchors {
-			files = append(files, wire.File{Path: path.Join(folder, "postern.crt"), Data: ca})
+			files = append(files, agentproto.File{Path: path.Join(folder, "postern.crt"), Data: ca})
 		}
 	}
 	return files, env, nil

@@ -22,7 +22,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"postern/internal/guest/wire"
+	"postern/internal/guest/agentproto"
 	"postern/tap"
 )
 
@@ -80,7 +80,7 @@ func Start(program, id string, cgroup *os.File, console io.Writer) (*Keeper, err
 	if err != nil {
 		return nil, err
 	}
-	cmd := exec.Command(program, Subcommand, wire.Version, id)
+	cmd := exec.Command(program, Subcommand, agentproto.Version, id)
 	cmd.Env = []string{"GOMAXPROCS=1"} // Postern's own environment holds secrets.
 	cmd.Dir, cmd.Stdout, cmd.Stderr, cmd.ExtraFiles = "/", console, console, []*os.File{theirs}
 	// In a session of its own, it is out of reach of the terminal's Ctrl-C.

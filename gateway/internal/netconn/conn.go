@@ -1,6 +1,6 @@
-// Package wire looks at the first bytes of a guest's connection without using
+// Package netconn looks at the first bytes of a guest's connection without using
 // them up, and joins two connections.
-package wire
+package netconn
 
 import (
 	"errors"

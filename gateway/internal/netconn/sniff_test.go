@@ -1,4 +1,4 @@
-package wire_test
+package netconn_test
 
 import (
 	"bytes"
@@ -10,7 +10,7 @@ import (
 
 	"pgregory.net/rapid"
 
-	"postern/gateway/internal/wire"
+	"postern/gateway/internal/netconn"
 	"postern/test/want"
 )
 
@@ -33,8 +33,8 @@ func clientHello(name string) []byte {
 // look returns the name, and whether the connection is as if nobody had looked.
 func look(sent []byte) (name string, untouched bool) {
 	guest := &tape{played: iotest.HalfReader(bytes.NewReader(sent))}
-	conn := wire.New(guest, nil)
-	if protocol, _ := conn.Sniff(); protocol == wire.TLS {
+	conn := netconn.New(guest, nil)
+	if protocol, _ := conn.Sniff(); protocol == netconn.TLS {
 		name, _ = conn.ServerName()
 	}
 	rest, _ := io.ReadAll(conn)

@@ -1,11 +1,11 @@
-// Package wire is the protocol between Postern and the agent in a guest.
+// Package agentproto is the protocol between Postern and the agent in a guest.
 //
 // The agent dials the gateway once, and yamux runs over that connection. The
 // host opens a stream for each request, sends the request as a frame, and
 // closes the stream when it has its answer. The agent's last frame is Done or
 // Failed. Only the agent decodes anything richer than a frame: what a guest
 // sends is bytes of a bounded size.
-package wire
+package agentproto
 
 import (
 	"bytes"

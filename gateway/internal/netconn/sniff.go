@@ -1,4 +1,4 @@
-package wire
+package netconn
 
 import (
 	"crypto/tls"
