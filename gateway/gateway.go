@@ -60,6 +60,8 @@ type Config struct {
 	Redact   []string
 	Upstream Upstream
 	Limits   Limits
+	// Memory is shared with the other gateways of the process. It may be nil.
+	Memory *MemoryPool
 	// Notice gets one line for the operator about each refusal. The line holds
 	// text that the guest chose.
 	Notice func(string)

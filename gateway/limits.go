@@ -27,6 +27,9 @@ type Limits struct {
 	LogBytes int64
 	// CaptureBytes is how much of a captured body is kept. The default is 1 MiB.
 	CaptureBytes int64
+	// MemoryBytes bounds all that the guest makes the gateway hold. The default
+	// is 128 MiB.
+	MemoryBytes int64
 }
 
 // maxJudgedBodies is how many bodies are held in memory at once. Others wait.
@@ -42,11 +45,12 @@ func (l Limits) withDefaults() Limits {
 		BodyBytes:    cmp.Or(l.BodyBytes, 32<<20),
 		LogBytes:     cmp.Or(l.LogBytes, 1<<30),
 		CaptureBytes: cmp.Or(l.CaptureBytes, 1<<20),
+		MemoryBytes:  cmp.Or(l.MemoryBytes, 128<<20),
 	}
 }
 
 func (l Limits) check() error {
-	if min(int64(min(l.Connections, l.Requests, l.Names, l.Handshakes)), l.HeaderBytes, l.BodyBytes, l.LogBytes, l.CaptureBytes) < 0 {
+	if min(int64(min(l.Connections, l.Requests, l.Names, l.Handshakes)), l.HeaderBytes, l.BodyBytes, l.LogBytes, l.CaptureBytes, l.MemoryBytes) < 0 {
 		return fmt.Errorf("a limit cannot be negative: %+v", l)
 	}
 	if l.Names > dns.MaxNames {

@@ -1,0 +1,152 @@
+package memory
+
+import (
+	"math"
+	"slices"
+)
+
+// A Budget is what one sandbox may hold.
+type Budget struct {
+	pool  *Pool
+	limit int64
+
+	total int64
+	held  [uses]int64
+	// overdrawn is the one lease that may pass a use's share, so that leases
+	// which grow side by side cannot all wait for each other.
+	overdrawn [uses]*Lease
+	// queues has one for each use's large claims, and one for its small ones.
+	queues [2 * uses][]*claim
+}
+
+// A claim is a wish for bytes.
+type claim struct {
+	lease   *Lease
+	use     Use
+	size    int64
+	granted chan struct{}
+}
+
+// NewBudget returns a budget of limit bytes. pool may be nil.
+func NewBudget(limit int64, pool *Pool) *Budget {
+	if pool == nil {
+		pool = NewPool(math.MaxInt64 / 2)
+	}
+	pool.mu.Lock()
+	defer pool.mu.Unlock()
+	pool.members++
+	return &Budget{pool: pool, limit: limit}
+}
+
+// Close gives up the budget's part of its pool. Call it once.
+func (b *Budget) Close() {
+	b.pool.mu.Lock()
+	defer b.pool.mu.Unlock()
+	b.pool.members--
+	b.pool.wake()
+}
+
+// Held returns how many bytes are leased now.
+func (b *Budget) Held() int64 {
+	b.pool.mu.Lock()
+	defer b.pool.mu.Unlock()
+	return b.total
+}
+
+// largeCeiling leaves the last eighth to ordinary requests.
+func (b *Budget) largeCeiling() int64 { return b.limit / 8 * 7 }
+
+// most is the largest lease that can fit, beside a few connections.
+func (b *Budget) most() int64 { return min(b.limit/16*13, b.pool.total/16*9) }
+
+func (b *Budget) share(use Use) int64 { return b.limit / 16 * sixteenths[use] }
+
+func (c *claim) isSmall() bool { return c.use.isElastic() && c.lease.held[c.use]+c.size <= small }
+
+func (c *claim) queue() *[]*claim {
+	if c.isSmall() {
+		return &c.lease.budget.queues[uses+c.use]
+	}
+	return &c.lease.budget.queues[c.use]
+}
+
+// grant takes the claim's bytes if they fit.
+func (b *Budget) grant(c *claim) bool {
+	ceiling := b.limit
+	isLarge := c.use >= Header && !c.isSmall()
+	if isLarge {
+		ceiling = b.largeCeiling()
+	}
+	if b.total+c.size > ceiling || !b.pool.hasRoom(b, c.use, c.size) {
+		return false
+	}
+	if !c.isSmall() && b.held[c.use]+c.size > b.share(c.use) {
+		if !b.mayOverdraw(c) {
+			return false
+		}
+		b.overdrawn[c.use] = c.lease
+	}
+	b.charge(c.lease, c.use, c.size)
+	return true
+}
+
+func (b *Budget) mayOverdraw(c *claim) bool {
+	if holder := b.overdrawn[c.use]; holder != nil {
+		return holder == c.lease
+	}
+	// A body that has not begun can wait until it is all but alone.
+	isNewBody := c.use == Body && c.lease.held[Body] == 0
+	return c.use.isElastic() && (!isNewBody || b.held[Body] <= b.share(Body)/4)
+}
+
+// charge adds n, which may be negative.
+func (b *Budget) charge(l *Lease, use Use, n int64) {
+	l.held[use] += n
+	l.total += n
+	b.held[use] += n
+	b.total += n
+	b.pool.held += n
+	if b.overdrawn[use] == l && (l.held[use] == 0 || b.held[use] <= b.share(use)) {
+		b.overdrawn[use] = nil
+	}
+}
+
+// enqueue puts a lease that is growing ahead of those that have not begun.
+func (b *Budget) enqueue(c *claim, queue *[]*claim) {
+	if c.lease.held[c.use] > 0 {
+		*queue = slices.Insert(*queue, 0, c)
+	} else {
+		*queue = append(*queue, c)
+	}
+	b.pool.waiting[b] = struct{}{}
+}
+
+// wake serves each queue in order, the later uses first.
+func (b *Budget) wake() {
+	isWaiting := false
+	for i := range slices.Backward(b.queues[:]) {
+		b.queues[i] = b.serve(b.queues[i])
+		isWaiting = isWaiting || len(b.queues[i]) > 0
+	}
+	if !isWaiting {
+		delete(b.pool.waiting, b)
+	}
+}
+
+func (b *Budget) serve(queue []*claim) []*claim {
+	if len(queue) == 0 {
+		return nil
+	}
+	// All others may be waiting for the overdrawn lease to finish.
+	if holder := b.overdrawn[queue[0].use]; holder != nil && holder.waits > 0 {
+		if at := slices.IndexFunc(queue, func(c *claim) bool { return c.lease == holder }); at > 0 {
+			queue[0], queue[at] = queue[at], queue[0]
+		}
+	}
+	for len(queue) > 0 && b.grant(queue[0]) {
+		close(queue[0].granted)
+		queue[0] = nil
+		queue = queue[1:]
+	}
+	return queue
+}
