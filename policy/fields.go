@@ -58,6 +58,7 @@ var fieldsOf = map[Kind][]field{
 		listField("credentials", func(in *Input) []string { return in.Credentials }),
 		factField("git", gitTerm), factField("registry", registryTerm),
 		factField("json", jsonTerm), factField("graphql", graphQLTerm), factField("mcp", mcpTerm),
+		factField("model", modelTerm),
 	}, commonFields...),
 }
 

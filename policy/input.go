@@ -42,6 +42,7 @@ type Input struct {
 	JSON     json.RawMessage `json:"json,omitempty"`
 	GraphQL  *GraphQL        `json:"graphql,omitempty"`
 	MCP      *MCP            `json:"mcp,omitempty"`
+	Model    *Model          `json:"model,omitempty"`
 
 	Sandbox Sandbox   `json:"sandbox"`
 	Usage   Usage     `json:"usage"`

@@ -37,7 +37,7 @@ func branchesOf(guarded []reads.Read) (branches []*branch) {
 
 // appendKey appends all that the decision on in depends on. It returns nil for an input that is not worth remembering.
 func (r *ruleset) appendKey(key []byte, kind Kind, in *Input, allowedByFlags bool) []byte {
-	if len(in.JSON) > 0 || in.GraphQL != nil || in.MCP != nil {
+	if len(in.JSON) > 0 || in.GraphQL != nil || in.MCP != nil || in.Model != nil {
 		return nil
 	}
 	if key = append(key, kind...); allowedByFlags {

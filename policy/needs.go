@@ -15,16 +15,17 @@ import (
 // BodyFacts is a set of the facts that come from a request's body.
 type BodyFacts uint8
 
-// The body facts: input.git.refs, input.json, input.graphql and input.mcp.
+// The body facts: input.git.refs, input.json, input.graphql, input.mcp and input.model.
 const (
 	BodyGitRefs BodyFacts = 1 << iota
 	BodyJSON
 	BodyGraphQL
 	BodyMCP
+	BodyModel
 )
 
 // bodyPaths is in the order of the bits.
-var bodyPaths = []reads.Path{{"git", "refs"}, {"json"}, {"graphql"}, {"mcp"}}
+var bodyPaths = []reads.Path{{"git", "refs"}, {"json"}, {"graphql"}, {"mcp"}, {"model"}}
 
 // A plan is a package's rules, prepared for some unknowns.
 type plan struct {
