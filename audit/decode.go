@@ -61,6 +61,8 @@ func (r *Record) setCommon(name, value []byte) bool {
 		return value[0] == '{'
 	case "credentials":
 		return compact.Strings(value, &r.Credentials)
+	case "socket":
+		return compact.String(value, &r.Socket)
 	case "status":
 		return compact.Whole(value, &r.Status)
 	case "address":
@@ -85,6 +87,12 @@ func (r *Record) setCommon(name, value []byte) bool {
 		return compact.Whole(value, &r.TokensIn)
 	case "tokens_out":
 		return compact.Whole(value, &r.TokensOut)
+	case "tokens_fresh":
+		return compact.Whole(value, &r.TokensFresh)
+	case "tokens_cache_read":
+		return compact.Whole(value, &r.TokensCacheRead)
+	case "tokens_cache_write":
+		return compact.Whole(value, &r.TokensCacheWrite)
 	case "tools":
 		return compact.Strings(value, &r.Tools)
 	}

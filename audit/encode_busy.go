@@ -46,6 +46,7 @@ func appendBusyFields(b []byte, r *Record) ([]byte, bool) {
 		}
 	}
 	texts(`,"credentials":[`, &rest.Credentials)
+	text(`,"socket":`, &rest.Socket)
 	number(`,"status":`, int64(r.Status))
 	text(`,"address":`, &rest.Address)
 	number(`,"bytes_out":`, r.BytesOut)
@@ -56,7 +57,17 @@ func appendBusyFields(b []byte, r *Record) ([]byte, bool) {
 	}
 	text(`,"request_sha256":`, &rest.RequestSHA256)
 	text(`,"response_sha256":`, &rest.ResponseSHA256)
+	text(`,"response_content_sha256":`, &rest.ResponseContentSHA256)
+	text(`,"model":`, &rest.Model)
+	number(`,"tokens_in":`, r.TokensIn)
+	number(`,"tokens_out":`, r.TokensOut)
+	texts(`,"tools":[`, &rest.Tools)
+	number(`,"tokens_fresh":`, r.TokensFresh)
+	number(`,"tokens_cache_read":`, r.TokensCacheRead)
+	number(`,"tokens_cache_write":`, r.TokensCacheWrite)
 	rest.Kind, rest.Input, rest.Status, rest.BytesOut, rest.BytesIn = "", nil, 0, 0, 0
+	rest.TokensIn, rest.TokensOut = 0, 0
+	rest.TokensFresh, rest.TokensCacheRead, rest.TokensCacheWrite = 0, 0, 0
 	return append(b, '}'), isZero(&rest)
 }
 

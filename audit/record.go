@@ -183,6 +183,9 @@ type Record struct {
 	Credentials []string `json:"credentials,omitempty"`
 	// Grant is the ID of the grant that allowed the request.
 	Grant string `json:"grant,omitempty"`
+	// Socket marks the decision on one message of a WebSocket. It is the ID of
+	// the decision on that connection's upgrade.
+	Socket string `json:"socket,omitempty"`
 
 	// A result record. The sizes and digests are of the bodies. Digests are in
 	// lower-case hex.
@@ -204,6 +207,17 @@ type Record struct {
 	TokensIn  int64    `json:"tokens_in,omitempty"`
 	TokensOut int64    `json:"tokens_out,omitempty"`
 	Tools     []string `json:"tools,omitempty"`
+	// These three add up to TokensIn. Older logs have only that total.
+	TokensFresh      int64 `json:"tokens_fresh,omitempty"`
+	TokensCacheRead  int64 `json:"tokens_cache_read,omitempty"`
+	TokensCacheWrite int64 `json:"tokens_cache_write,omitempty"`
+	// TokensEstimated means that the provider did not report all of the counts,
+	// and the rest was estimated from sizes.
+	TokensEstimated bool `json:"tokens_estimated,omitempty"`
+	// Missing names the fields that were left out because memory was short:
+	// "request_content_sha256", "response_content_sha256", "request_body" or
+	// "response_body".
+	Missing []string `json:"missing,omitempty"`
 
 	// A packet record stands for Count dropped packets. A limit record stands
 	// for Count refusals by Limit that have no record of their own.
