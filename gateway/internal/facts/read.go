@@ -5,12 +5,13 @@
 package facts
 
 import (
-	"bytes"
+	"context"
 	"errors"
 	"fmt"
 	"io"
 	"net/http"
 
+	"postern/gateway/internal/memory"
 	"postern/policy"
 )
 
@@ -20,43 +21,72 @@ var ErrTooLarge = errors.New("the request is too large to judge")
 const (
 	messageFacts = policy.BodyJSON | policy.BodyGraphQL | policy.BodyMCP
 	maxBatch     = 100
+	// maxJudged bounds the readings of a request times the members of its batch.
+	maxJudged = 1024
 )
 
-// Read returns copies of in with the needed facts set: one for each member of a
-// batch, else one. Policy must allow them all. At most limit bytes are read,
-// before and after decompression. replay yields the whole original body, also
-// when err is not nil.
+var errTooManyReadings = fmt.Errorf("the request has more than %d members and readings: send smaller batches", maxJudged)
+
+// Read is [Body.Facts] for one reading, with no lease.
 func Read(in *policy.Input, header http.Header, body io.Reader, need policy.BodyFacts, limit int64) (readings []*policy.Input, replay io.Reader, err error) {
-	if body == nil {
-		body = http.NoBody
-	}
-	var seen bytes.Buffer
-	raw := &cappedReader{io.TeeReader(body, &seen), limit, limit}
-	reading := *in
-	readings = []*policy.Input{&reading}
-	isGit := in.Git != nil && in.Method != http.MethodGet
-	switch {
-	case isGit && (need&policy.BodyGitRefs != 0 && in.Git.Operation == push || need&messageFacts != 0):
-		err = readGit(&reading, header, raw)
-	case need&messageFacts == 0:
-	case in.ContentLength > limit:
-		err = tooLarge(limit)
-	default:
-		if _, err = io.Copy(io.Discard, raw); err == nil && seen.Len() > 0 {
-			readings, err = readMessages(in, header, seen.Bytes(), need, limit)
-		}
-	}
-	if err != nil {
-		readings = nil
-	}
-	return readings, io.MultiReader(bytes.NewReader(seen.Bytes()), body), err
+	b := NewBody(body, in.ContentLength, limit, nil)
+	readings, err = b.Facts(context.Background(), []*policy.Input{in}, header, need)
+	return readings, b.Replay(), err
 }
 
-func readMessages(in *policy.Input, header http.Header, raw []byte, need policy.BodyFacts, limit int64) ([]*policy.Input, error) {
-	body, err := plainText(header, raw, limit)
-	if err != nil {
-		return nil, err
+// Facts returns a copy of each reading for each member of the body's batch, with
+// the needed facts set. Policy must allow them all. The results point into the
+// body's buffers, and are valid until DropDecoded or Release.
+func (b *Body) Facts(ctx context.Context, readings []*policy.Input, header http.Header, need policy.BodyFacts) ([]*policy.Input, error) {
+	if !b.acquire() {
+		return nil, errReleased
 	}
+	defer b.finish()
+	var all []*policy.Input
+	var text []byte
+	for _, in := range readings {
+		reading := *in
+		members := []*policy.Input{&reading}
+		var err error
+		isGit := in.Git != nil && in.Method != http.MethodGet
+		switch {
+		case isGit && (need&policy.BodyGitRefs != 0 && in.Git.Operation == push || need&messageFacts != 0):
+			err = readGit(&reading, header, &cappedReader{&prefixReader{ctx: ctx, body: b}, b.limit, b.limit})
+		case need&messageFacts != 0:
+			if err := b.readAll(ctx); err != nil {
+				return nil, err
+			}
+			if len(b.raw) == 0 {
+				break
+			}
+			if text == nil {
+				text, err = plainText(header, b.raw, b.limit)
+			}
+			if err == nil {
+				members, err = readMessages(in, text, need)
+			}
+		}
+		if err != nil {
+			return nil, err
+		}
+		all = append(all, members...)
+		if len(all) > maxJudged {
+			return nil, errTooManyReadings
+		}
+	}
+	return all, nil
+}
+
+// FromMessage is [Body.Facts] for one WebSocket message, as the body of its
+// upgrade request. The results point into message. What they hold besides stays
+// on the lease as memory.Work, for the caller to give back.
+func FromMessage(ctx context.Context, lease *memory.Lease, readings []*policy.Input, message []byte, need policy.BodyFacts) ([]*policy.Input, error) {
+	b := NewBody(nil, int64(len(message)), int64(len(message)), lease)
+	b.raw, b.sourceErr = message, io.EOF
+	return b.Facts(ctx, readings, http.Header{"Content-Type": {"application/json"}}, need)
+}
+
+func readMessages(in *policy.Input, body []byte, need policy.BodyFacts) ([]*policy.Input, error) {
 	base := *in
 	if need&policy.BodyGraphQL != 0 && (in.GraphQL != nil || hasGraphQLParameter(in.Query)) {
 		return nil, errURLAndBody
