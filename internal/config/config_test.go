@@ -56,15 +56,18 @@ func TestAFileAddsToListsAndYieldsToFlags(t *testing.T) {
 
 func TestAFaultInAFileNamesItsLine(t *testing.T) {
 	for content, message := range map[string]string{
-		"\nalow: [a.example]":                     `c.yaml:2: there is no key "alow": did you mean allow?`,
-		"limits:\n  conections: 1":                "c.yaml:2:",
-		"memory: 512":                             "c.yaml:1:",
-		"allow: a.example\nallow: b.example":      "c.yaml:2: allow is set twice",
-		"mode: [observe]":                         "c.yaml:1:",
-		"allow: a.example\n---\nmode: observe":    "second document",
-		"credentials:\n  a:\n    hots: [a]":       "c.yaml:3: field hots",
-		"credentials:\n  a: pasted-secret":        "c.yaml:2:",
-		"upstream_proxy: http://u:pasted-secret@": "c.yaml:1:",
+		"\nalow: [a.example]":                             `c.yaml:2: there is no key "alow": did you mean allow?`,
+		"limits:\n  conections: 1":                        "c.yaml:2:",
+		"limits:\n  memory: 7M":                           "c.yaml:2: \"7M\" is too little memory for a gateway to serve requests: use 8M or more",
+		"limits:\n  total_memory: 512K":                   "use 8M or more",
+		"profiles:\n  a:\n    limits: {total_memory: 1G}": "c.yaml:3: limits.total_memory is for the whole server",
+		"memory: 512":                                     "c.yaml:1:",
+		"allow: a.example\nallow: b.example":              "c.yaml:2: allow is set twice",
+		"mode: [observe]":                                 "c.yaml:1:",
+		"allow: a.example\n---\nmode: observe":            "second document",
+		"credentials:\n  a:\n    hots: [a]":               "c.yaml:3: field hots",
+		"credentials:\n  a: pasted-secret":                "c.yaml:2:",
+		"upstream_proxy: http://u:pasted-secret@":         "c.yaml:1:",
 	} {
 		_, err := parse("--config", fixture.File(t, "c.yaml", content))
 		want.Error(t, err, message)
@@ -78,6 +81,16 @@ func TestABadFlagNeverRepeatsWhatMayBeASecret(t *testing.T) {
 		want.Error(t, err, strings.Split(flag, "=")[0])
 		want.Lacks(t, fmt.Sprint(err), "pasted")
 	}
+}
+
+func TestAProfileInheritsItsMemoryLimitOrSetsItsOwn(t *testing.T) {
+	const file = "limits: {memory: 8M, total_memory: 1G}\nprofiles: {same: {}, large: {limits: {memory: 512M}}}"
+	o := fixture.Must(parse("--config", fixture.File(t, "c.yaml", file), "--memory", "2G"))
+	want.Equal(t, o.GatewayMemory(), 8<<20)
+	want.Equal(t, o.TotalMemory(), 1<<30)
+	want.Equal(t, o.Serve.Profiles["same"].GatewayMemory(), 8<<20)
+	want.Equal(t, o.Serve.Profiles["large"].GatewayMemory(), 512<<20)
+	want.Equal(t, new(config.Options).GatewayMemory(), 128<<20)
 }
 
 func TestOneSecretCanGoToTwoHosts(t *testing.T) {

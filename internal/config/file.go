@@ -225,6 +225,8 @@ func (o *Options) limitKeys() keys {
 		"body-size":    scalars(one(&l.BodyBytes, parseSize)),
 		"capture-size": scalars(one(&l.CaptureBytes, parseSize)),
 		"log-size":     scalars(one(&l.LogBytes, parseSize)),
+		"memory":       scalars(one(&l.MemoryBytes, parseMemory)),
+		"total-memory": scalars(one(&o.Serve.TotalMemory, parseMemory)),
 	}
 }
 

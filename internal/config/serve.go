@@ -20,6 +20,8 @@ type Serve struct {
 	Name, TLSCert, TLSKey   string
 	MaxSandboxes, MaxStored int
 	Drain                   time.Duration
+	// TotalMemory is limits.total_memory. [Options.TotalMemory] knows its default.
+	TotalMemory int64
 	// Profiles are those besides BaseProfile.
 	Profiles map[string]*Options
 	Keys     map[string]*Key
@@ -93,6 +95,12 @@ func (o *Options) readProfiles(node *yaml.Node, file credentialFile) error {
 		for _, shared := range []string{"audit", "listen", "name", "tls-cert", "tls-key", "max-sandboxes", "max-stored", "drain"} {
 			delete(own, shared)
 		}
-		return own.read(value)
+		if err := own.read(value); err != nil {
+			return err
+		}
+		if p.Serve.TotalMemory != 0 {
+			return at(value, errors.New("limits.total_memory is for the whole server: move it to the limits at the top of this file"))
+		}
+		return nil
 	})
 }

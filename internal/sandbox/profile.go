@@ -32,6 +32,8 @@ type Host struct {
 	// Folder and Cgroups are as in [machine.Config].
 	Folder  string
 	Cgroups host.Cgroups
+	// Memory, if set, bounds what all gateways hold together.
+	Memory *gateway.MemoryPool
 	// Observer, if set, returns what sees each record of a sandbox.
 	Observer func(*Sandbox) func(audit.Record)
 }

@@ -128,7 +128,7 @@ func (s *Sandbox) Open(ctx context.Context, order Order) error {
 	s.Gateway, err = gateway.New(gateway.Config{
 		Sandbox: identity, State: s.inherited.Gateway, Policy: p.policy(), Guardrails: guardrails, Observe: o.Policy.Mode == config.Observe,
 		Log: s.log, Credentials: s.credentials, Registries: registries, Redact: o.Audit.Redact,
-		Upstream: p.upstream, Limits: o.Limits, Capture: o.Audit.Capture, Canaries: s.inherited.Canaries,
+		Upstream: p.upstream, Limits: o.Limits, Memory: p.Memory, Capture: o.Audit.Capture, Canaries: s.inherited.Canaries,
 		Notice: s.voice.Print, OnAlert: s.onAlert, GiveUp: s.giveUp, OnFault: func(err error) { s.Stop(Failure(err)) },
 	})
 	if err != nil {

@@ -36,6 +36,8 @@ func newMetrics(s *Server) *metrics {
 	m.starts = factory.NewHistogram(prometheus.HistogramOpts{Name: "postern_start_seconds", Help: "The time to create or resume a sandbox."})
 	gauge("postern_sandboxes_running", "Sandboxes that count against --max-sandboxes.", s.running.used.Load)
 	gauge("postern_sandboxes_stored", "Paused sandboxes and snapshots on disk.", s.stored.used.Load)
+	gauge("postern_memory_held_bytes", "Bytes that count against limits.total_memory.", s.memory.Held)
+	gauge("postern_memory_total_bytes", "The value of limits.total_memory.", s.TotalMemory)
 	gauge("postern_sandboxes_warm", "Guests that wait in pools.", func() (n int64) {
 		for _, p := range s.profiles {
 			n += int64(len(p.warm))

@@ -18,6 +18,7 @@ import (
 	"time"
 
 	"postern/audit"
+	"postern/gateway"
 	"postern/internal/auditlog/board"
 	"postern/internal/config"
 	"postern/internal/dirs"
@@ -44,6 +45,10 @@ type Server struct {
 	metrics  *metrics
 	lock     *os.File
 
+	// memory is shared by the gateways of all profiles, and has totalMemory bytes.
+	memory      *gateway.MemoryPool
+	totalMemory int64
+
 	// running and stored count against the caps.
 	running, stored slots
 	draining        atomic.Bool
@@ -65,6 +70,8 @@ func New(options config.Options, voice sandbox.Voice) (*Server, error) {
 		profiles: map[string]*profile{}, boxes: map[string]*box{}, snapshots: map[string]*record{},
 	}
 	s.running.limit, s.stored.limit = int64(cmp.Or(options.Serve.MaxSandboxes, defaultMaxSandboxes)), int64(cmp.Or(options.Serve.MaxStored, defaultMaxStored))
+	s.totalMemory = options.TotalMemory()
+	s.memory = gateway.NewMemoryPool(s.totalMemory)
 	s.metrics = newMetrics(s)
 	all := map[string]*config.Options{config.BaseProfile: &options}
 	maps.Copy(all, options.Serve.Profiles)
@@ -75,7 +82,7 @@ func New(options config.Options, voice sandbox.Voice) (*Server, error) {
 	if err := s.claimFolder(); err != nil {
 		return nil, err
 	}
-	shared := sandbox.Host{Voice: voice, Folder: string(s.store), Observer: s.observer}
+	shared := sandbox.Host{Voice: voice, Folder: string(s.store), Memory: s.memory, Observer: s.observer}
 	if shared.Cgroups, err = host.ClaimCgroups(); err != nil {
 		voice.Always("machines get no cgroup of their own: " + err.Error())
 	}
@@ -114,6 +121,9 @@ func (s *Server) claimFolder() error {
 	}
 	return nil
 }
+
+// TotalMemory returns the most that the gateways of all sandboxes hold together.
+func (s *Server) TotalMemory() int64 { return s.totalMemory }
 
 func (s *Server) newID() string { return s.name + "-" + sandbox.NewID() }
 

@@ -103,6 +103,8 @@ func prepare(ctx context.Context, options config.Options, voice *notice.Printer)
 	if err != nil {
 		return nil, nil, err
 	}
+	// A sandbox can use all of its limit, so garbage gets half as much again.
+	limitGrowth(options.GatewayMemory() / 2 * 3)
 	go profile.Follow(ctx)
 	s, err := profile.New(ctx, sandbox.NewID(), nil)
 	return profile, s, err

@@ -78,6 +78,8 @@ func runServer(options config.Options, voice *notice.Printer) error {
 	if err != nil {
 		return err
 	}
+	// Busy sandboxes get three quarters of the total, which leaves room for their garbage.
+	limitGrowth(s.TotalMemory())
 	web.Handler = s.Handler()
 	stopping, stop := context.WithCancelCause(context.Background())
 	hurried, hurry := context.WithCancel(context.Background())
