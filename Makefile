@@ -9,7 +9,7 @@ BUILD := env CGO_ENABLED=0 $(GO) build -trimpath -ldflags '-s -w -X postern/inte
 TEST_FLAGS ?= -count=1 -timeout 18m
 REPORT := $(GO) run ./test/report
 SDK := test/sdk
-RACED := ./gateway/... ./dns/...
+RACED := ./gateway/... ./dns/... ./audit/... ./internal/server/... ./internal/sandbox/...
 
 SHELL := bash
 .SHELLFLAGS := -eu -o pipefail -c
