@@ -59,9 +59,9 @@ func (s *Sandbox) onAlert(alert audit.Record) {
 		}
 		if err := s.SetPaused(true); err != nil {
 			s.cut()
-			s.voice.Print("the network is cut, because the sandbox cannot be paused: " + err.Error())
+			s.notifier.Print("the network is cut, because the sandbox cannot be paused: " + err.Error())
 		} else {
-			s.voice.Print("the sandbox is paused: `postern sandbox resume " + s.ID + "` lets it go on")
+			s.notifier.Print("the sandbox is paused: `postern sandbox resume " + s.ID + "` lets it go on")
 		}
 	}
 }

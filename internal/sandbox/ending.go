@@ -19,8 +19,8 @@ const (
 	ExitFailed  = 125
 )
 
-// lastWords is how long a task that gave up has to finish its output.
-const lastWords = time.Second
+// giveUpGrace is how long a task that gave up has to finish its output.
+const giveUpGrace = time.Second
 
 // An Ending says how a sandbox ended. As an error, it is why its work was cut short.
 type Ending struct {
@@ -68,6 +68,6 @@ func (s *Sandbox) giveUp(reason string) {
 	ending := Ending{Outcome: audit.GaveUp, Exit: ExitGaveUp, Reason: reason}
 	if s.gaveUp.CompareAndSwap(nil, &ending) {
 		s.cut()
-		time.AfterFunc(lastWords, func() { s.Stop(ending) })
+		time.AfterFunc(giveUpGrace, func() { s.Stop(ending) })
 	}
 }

@@ -15,11 +15,11 @@ import (
 // startExports starts what carries records elsewhere. None of it can delay a request.
 func (s *Sandbox) startExports(stream string) {
 	if url := s.options.Alarm.Webhook; url != "" {
-		s.webhook = webhook.Start(url, s.profile.webhookKey, s.profile.client, s.voice.Print)
+		s.webhook = webhook.Start(url, s.profile.webhookKey, s.profile.client, s.notifier.Print)
 		s.closers = append(s.closers, s.webhook.Close)
 	}
 	if url := s.options.Audit.OTLP; url != "" {
-		s.closers = append(s.closers, otlp.Follow(otlp.Config{Dir: s.options.Audit.Dir, Sandbox: stream, URL: url, Client: s.profile.client, Notice: s.voice.Print}))
+		s.closers = append(s.closers, otlp.Follow(otlp.Config{Dir: s.options.Audit.Dir, Sandbox: stream, URL: url, Client: s.profile.client, Notice: s.notifier.Print}))
 	}
 }
 

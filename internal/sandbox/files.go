@@ -112,7 +112,7 @@ func (f *files) copyOut(m *machine.Machine, ending Ending) Ending {
 	}
 	switch {
 	case err != nil && f.out == nil && len(s.options.Alarm.Protect) == 0:
-		s.voice.Always("the log does not list the files that the task changed: " + err.Error())
+		s.notifier.Always("the log does not list the files that the task changed: " + err.Error())
 		return ending
 	case err == nil:
 		err = f.account(report)
@@ -153,10 +153,10 @@ func (f *files) account(report workspace.Report) error {
 		}
 	}
 	for _, skipped := range report.Skipped {
-		s.voice.Print(fmt.Sprintf("not brought back: %s: %s", skipped.Path, skipped.Reason))
+		s.notifier.Print(fmt.Sprintf("not brought back: %s: %s", skipped.Path, skipped.Reason))
 	}
 	for _, moved := range report.SetAside {
-		s.voice.Print(fmt.Sprintf("the old %s is now %s", moved.Path, moved.As))
+		s.notifier.Print(fmt.Sprintf("the old %s is now %s", moved.Path, moved.As))
 	}
 	return f.record(changed)
 }

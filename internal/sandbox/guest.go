@@ -25,8 +25,8 @@ func (p *Profile) machineConfig() machine.Config {
 
 // notifyOnce spares a server's operator the same line for each sandbox.
 func (p *Profile) notifyOnce(line string) {
-	if _, said := p.said.LoadOrStore(line, true); !said {
-		p.Voice.Always(line)
+	if _, repeated := p.notified.LoadOrStore(line, true); !repeated {
+		p.Notifier.Always(line)
 	}
 }
 

@@ -37,7 +37,7 @@ func Protect(listener net.Listener) (release func()) {
 
 // ports are the guest's that are open on the host.
 type ports struct {
-	carrying sync.WaitGroup
+	relays   sync.WaitGroup
 	sessions atomic.Int64
 
 	mu     sync.Mutex // guards what follows
@@ -82,11 +82,11 @@ func (s *Sandbox) Publish(hostPort, guestPort uint16) (string, error) {
 	release := Protect(listener)
 	p.open[guestPort] = listener.Addr().String()
 	context.AfterFunc(p.ctx, func() { listener.Close() })
-	p.carrying.Go(func() {
+	p.relays.Go(func() {
 		defer release()
 		for p.ctx.Err() == nil {
 			if client, err := listener.AcceptTCP(); err == nil {
-				p.carrying.Go(func() { s.carry(client, guestPort) })
+				p.relays.Go(func() { s.relay(client, guestPort) })
 			} else if p.ctx.Err() == nil {
 				time.Sleep(50 * time.Millisecond) // Out of descriptors, most likely.
 			}
@@ -95,7 +95,7 @@ func (s *Sandbox) Publish(hostPort, guestPort uint16) (string, error) {
 	return p.open[guestPort], nil
 }
 
-func (s *Sandbox) carry(client *net.TCPConn, port uint16) {
+func (s *Sandbox) relay(client *net.TCPConn, port uint16) {
 	p := &s.ports
 	defer client.Close()
 	defer p.sessions.Add(-1)

@@ -28,7 +28,7 @@ const hostGuardrail = "/etc/postern/guardrail"
 
 // A Host is what the process gives all its sandboxes.
 type Host struct {
-	Voice Voice
+	Notifier Notifier
 	// Folder and Cgroups are as in [machine.Config].
 	Folder  string
 	Cgroups host.Cgroups
@@ -50,7 +50,7 @@ type Profile struct {
 	guardrails []*policy.Policy
 	webhookKey []byte
 	reload     chan struct{}
-	said       sync.Map
+	notified   sync.Map
 
 	mu      sync.Mutex // guards what follows
 	current *policy.Policy
@@ -84,7 +84,7 @@ func (p *Profile) loadNetwork(context.Context) (err error) {
 		return err
 	}
 	if p.upstream.ProxyResolves {
-		p.Voice.Always("the upstream proxy resolves names, so keeping internal addresses out of reach is now its job")
+		p.Notifier.Always("the upstream proxy resolves names, so keeping internal addresses out of reach is now its job")
 	}
 	p.registries, err = registry.Open(p.options.Policy.Registries, p.options.Policy.Locks)
 	return err
@@ -94,7 +94,7 @@ func (p *Profile) loadMachine(ctx context.Context) error {
 	if err := p.machineConfig().Validate(); err != nil || p.options.Machine.VMM == "none" {
 		return err
 	}
-	return oci.Ensure(ctx, p.options.Machine.Image, p.client.Transport, p.Voice.Always)
+	return oci.Ensure(ctx, p.options.Machine.Image, p.client.Transport, p.Notifier.Always)
 }
 
 func (p *Profile) loadPolicy(ctx context.Context) (err error) {
@@ -127,11 +127,11 @@ func (p *Profile) loadPolicy(ctx context.Context) (err error) {
 	}
 	for _, loaded := range append([]*policy.Policy{p.current}, p.guardrails...) {
 		for _, warning := range loaded.Warnings() {
-			p.Voice.Print("warning: " + warning.String())
+			p.Notifier.Print("warning: " + warning.String())
 		}
 	}
 	if o.Mode == config.Observe {
-		p.Voice.Always("observe mode is on: what policy would refuse is let through, and recorded")
+		p.Notifier.Always("observe mode is on: what policy would refuse is let through, and recorded")
 	}
 	return nil
 }
@@ -150,15 +150,15 @@ func (p *Profile) Follow(ctx context.Context) {
 		p.mu.Lock()
 		p.current = next
 		p.mu.Unlock()
-		p.eachMember(func(s *Sandbox) error { return s.catchUp() })
-		p.Voice.Always(fmt.Sprintf("the new policy is in force: %.19s", next.Digest()))
+		p.eachMember(func(s *Sandbox) error { return s.applyCurrentPolicy() })
+		p.Notifier.Always(fmt.Sprintf("the new policy is in force: %.19s", next.Digest()))
 		return nil
 	}, func(refusal error) {
 		p.eachMember(func(s *Sandbox) error {
 			inForce := s.Rules()
 			return s.log.Write(&audit.Record{Kind: audit.KindPolicy, Policy: inForce.Policy, Guardrails: inForce.Guardrails, Error: refusal.Error()})
 		})
-		p.Voice.Always("the old policy stays in force: " + refusal.Error())
+		p.Notifier.Always("the old policy stays in force: " + refusal.Error())
 	})
 }
 
@@ -192,8 +192,8 @@ func (p *Profile) setMember(s *Sandbox, is bool) {
 	}
 }
 
-// catchUp needs rulesMu.
-func (s *Sandbox) catchUp() error {
+// applyCurrentPolicy needs rulesMu.
+func (s *Sandbox) applyCurrentPolicy() error {
 	if current := s.profile.policy(); current.Digest() != s.Rules().Policy {
 		return s.SetPolicy(current)
 	}

@@ -32,8 +32,8 @@ const (
 	phaseTask  = "task"
 )
 
-// A Voice takes Postern's own lines. [*notice.Printer] is one.
-type Voice interface {
+// A Notifier takes Postern's own lines. [*notice.Printer] is one.
+type Notifier interface {
 	// Print is for lines that a guest can cause at any rate.
 	Print(string)
 	Always(string)
@@ -45,9 +45,9 @@ type Sandbox struct {
 	*gateway.Gateway
 	ID string
 
-	profile *Profile
-	options *config.Options
-	voice   Voice
+	profile  *Profile
+	options  *config.Options
+	notifier Notifier
 
 	inherited   State
 	credentials *credential.Set
@@ -82,7 +82,7 @@ func NewID() string { return strings.ToLower(rand.Text()[:12]) }
 
 // New reads the credentials, and leaves no trace. from is nil unless the guest comes from a snapshot.
 func (p *Profile) New(ctx context.Context, id string, from *State) (s *Sandbox, err error) {
-	s = &Sandbox{ID: id, profile: p, options: &p.options, voice: p.Voice}
+	s = &Sandbox{ID: id, profile: p, options: &p.options, notifier: p.Notifier}
 	s.life, s.stop = context.WithCancelCause(context.Background())
 	if from != nil {
 		s.inherited = *from
@@ -129,7 +129,7 @@ func (s *Sandbox) Open(ctx context.Context, order Order) error {
 		Sandbox: identity, State: s.inherited.Gateway, Policy: p.policy(), Guardrails: guardrails, Observe: o.Policy.Mode == config.Observe,
 		Log: s.log, Credentials: s.credentials, Registries: registries, Redact: o.Audit.Redact,
 		Upstream: p.upstream, Limits: o.Limits, Memory: p.Memory, Capture: o.Audit.Capture, Canaries: s.inherited.Canaries,
-		Notice: s.voice.Print, OnAlert: s.onAlert, GiveUp: s.giveUp, OnFault: func(err error) { s.Stop(Failure(err)) },
+		Notice: s.notifier.Print, OnAlert: s.onAlert, GiveUp: s.giveUp, OnFault: func(err error) { s.Stop(Failure(err)) },
 	})
 	if err != nil {
 		return err
@@ -173,7 +173,7 @@ func (s *Sandbox) begin() error {
 	s.rulesMu.Lock()
 	defer s.rulesMu.Unlock()
 	s.profile.setMember(s, true)
-	return s.catchUp()
+	return s.applyCurrentPolicy()
 }
 
 // serve runs one of the gateway's loops. The sandbox does not outlive its failure.
@@ -199,7 +199,7 @@ func (s *Sandbox) End(ending Ending) error {
 		m.Close()
 	}
 	s.work.Wait()
-	if s.ports.carrying.Wait(); s.log == nil {
+	if s.ports.relays.Wait(); s.log == nil {
 		return ending.Err
 	}
 	var err error

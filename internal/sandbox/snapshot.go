@@ -69,7 +69,7 @@ func (s *Sandbox) saveImage(name string) error {
 	if err != nil {
 		return err
 	}
-	s.voice.Always("saving the disk as the image " + name)
+	s.notifier.Always("saving the disk as the image " + name)
 	return withTar(s.Machine().Export, func(tar io.Reader) error {
 		ca := s.inherited.Gateway.Certificate
 		saved, err := image.Add(context.Background(), name, image.Tree{

@@ -69,7 +69,7 @@ func (t *Task) Run(streams machine.Command, starting func()) Ending {
 	}
 	ending = t.files.copyOut(m, ending)
 	if name := s.options.Task.SaveImage; name != "" && (ending.Outcome != audit.Exited || ending.Exit != 0) {
-		s.voice.Always("the image " + name + " is not saved, because the command did not succeed")
+		s.notifier.Always("the image " + name + " is not saved, because the command did not succeed")
 	} else if name != "" {
 		if err := s.saveImage(name); err != nil {
 			return Failure(err)
@@ -95,7 +95,7 @@ func (t *Task) prepare() error {
 		if err != nil {
 			return err
 		}
-		s.voice.Always(fmt.Sprintf("the guest's port %d is at %s", port.Guest, address))
+		s.notifier.Always(fmt.Sprintf("the guest's port %d is at %s", port.Guest, address))
 	}
 	return nil
 }

@@ -104,7 +104,7 @@ func (s *Server) start(ctx context.Context, who *caller, b *box, snapshot string
 	} else if err != nil {
 		return err
 	}
-	guest, err := s.bringUp(ctx, p, &r, snapshot)
+	guest, err := s.startSandbox(ctx, p, &r, snapshot)
 	if err != nil {
 		s.running.release()
 		return err
@@ -118,12 +118,12 @@ func (s *Server) start(ctx context.Context, who *caller, b *box, snapshot string
 	s.mu.Lock()
 	s.boxes[r.ID] = b
 	s.mu.Unlock()
-	go s.attend(b, l)
+	go s.cleanUpAfter(b, l)
 	s.metrics.starts.Observe(time.Since(began).Seconds())
 	return nil
 }
 
-func (s *Server) bringUp(ctx context.Context, p *profile, r *record, snapshot string) (guest *sandbox.Sandbox, err error) {
+func (s *Server) startSandbox(ctx context.Context, p *profile, r *record, snapshot string) (guest *sandbox.Sandbox, err error) {
 	if snapshot == "" {
 		guest, err = p.take(ctx, s.newID)
 	} else {
@@ -157,15 +157,15 @@ func (s *Server) nextStream(r *record) string {
 	return r.ID
 }
 
-// attend cleans up after a guest, however it ends.
-func (s *Server) attend(b *box, l *live) {
+// cleanUpAfter waits for a guest to end, however it does, and frees what it held.
+func (s *Server) cleanUpAfter(b *box, l *live) {
 	go func() {
 		<-l.Machine().Done()
 		l.Stop(sandbox.Failure(l.Machine().Err()))
 	}()
 	ending := l.Wait()
 	if err := l.End(ending); err != nil {
-		s.voice.Print(fmt.Sprintf("sandbox %s: %v", l.ID, err))
+		s.notifier.Print(fmt.Sprintf("sandbox %s: %v", l.ID, err))
 	}
 	if ending.Outcome != audit.Paused {
 		s.forget(b)

@@ -85,7 +85,7 @@ func (s *Server) toGuest(w http.ResponseWriter, r *http.Request) {
 		}
 	}
 	(&httputil.ReverseProxy{
-		Rewrite: func(r *httputil.ProxyRequest) { addressAgent(r, l) }, ModifyResponse: distrust, FlushInterval: -1, ErrorLog: log.New(io.Discard, "", 0),
+		Rewrite: func(r *httputil.ProxyRequest) { addressAgent(r, l) }, ModifyResponse: sanitizeResponse, FlushInterval: -1, ErrorLog: log.New(io.Discard, "", 0),
 		Transport: &http.Transport{
 			DialContext:       func(ctx context.Context, _, _ string) (net.Conn, error) { return l.Machine().DialAgent(ctx) },
 			DisableKeepAlives: true, DisableCompression: true, MaxResponseHeaderBytes: 16 << 10,
@@ -136,8 +136,8 @@ func addressAgent(r *httputil.ProxyRequest, l *live) {
 	r.Out.Header.Set(agentproto.DirHeader, l.Defaults().Dir)
 }
 
-// distrust keeps a guest from redirecting a caller, or serving it a page.
-func distrust(response *http.Response) error {
+// sanitizeResponse keeps a guest from redirecting a caller, or serving it a page.
+func sanitizeResponse(response *http.Response) error {
 	if class := response.StatusCode / 100; class != 2 && class != 4 && class != 5 {
 		return fmt.Errorf("its agent sent the status %d", response.StatusCode)
 	}

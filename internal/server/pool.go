@@ -91,7 +91,7 @@ func (p *profile) keepWarm(ctx context.Context, newID func() string) {
 			s.Machine().Rehearse()
 			p.warm <- s
 		} else if ctx.Err() == nil {
-			p.Voice.Print("the pool of profile " + p.name + " cannot be filled: " + err.Error())
+			p.Notifier.Print("the pool of profile " + p.name + " cannot be filled: " + err.Error())
 			sleep(ctx, retryPause)
 		}
 	}

@@ -38,7 +38,7 @@ type Server struct {
 	name     string
 	settings config.Serve
 	auditDir string
-	voice    sandbox.Voice
+	notifier sandbox.Notifier
 	keys     keyring
 	profiles map[string]*profile
 	store    store
@@ -64,9 +64,9 @@ type Server struct {
 }
 
 // New loads the profiles and keys, and takes up the sandboxes that were paused to disk.
-func New(options config.Options, voice sandbox.Voice) (*Server, error) {
+func New(options config.Options, notifier sandbox.Notifier) (*Server, error) {
 	s := &Server{
-		name: cmp.Or(options.Serve.Name, defaultName), settings: options.Serve, voice: voice, board: board.New(),
+		name: cmp.Or(options.Serve.Name, defaultName), settings: options.Serve, notifier: notifier, board: board.New(),
 		profiles: map[string]*profile{}, boxes: map[string]*box{}, snapshots: map[string]*record{},
 	}
 	s.running.limit, s.stored.limit = int64(cmp.Or(options.Serve.MaxSandboxes, defaultMaxSandboxes)), int64(cmp.Or(options.Serve.MaxStored, defaultMaxStored))
@@ -82,9 +82,9 @@ func New(options config.Options, voice sandbox.Voice) (*Server, error) {
 	if err := s.claimFolder(); err != nil {
 		return nil, err
 	}
-	shared := sandbox.Host{Voice: voice, Folder: string(s.store), Memory: s.memory, Observer: s.observer}
+	shared := sandbox.Host{Notifier: notifier, Folder: string(s.store), Memory: s.memory, Observer: s.observer}
 	if shared.Cgroups, err = host.ClaimCgroups(); err != nil {
-		voice.Always("machines get no cgroup of their own: " + err.Error())
+		notifier.Always("machines get no cgroup of their own: " + err.Error())
 	}
 	ctx, cancel := context.WithCancel(context.Background())
 	s.cancel = cancel
@@ -94,7 +94,7 @@ func New(options config.Options, voice sandbox.Voice) (*Server, error) {
 		}
 	}
 	s.auditDir = s.profiles[config.BaseProfile].Options().Audit.Dir
-	if err := s.takeUp(); err != nil {
+	if err := s.loadStored(); err != nil {
 		return nil, err
 	}
 	for _, p := range s.profiles {

@@ -104,8 +104,8 @@ func flushOne(path string) error {
 
 // remove takes the name away first, so that a crash leaves no half of it.
 func (s store) remove(folder, id string) error {
-	doomed := s.path(partialFolder, sandbox.NewID())
-	return errors.Join(os.MkdirAll(filepath.Dir(doomed), 0o700), os.Rename(s.path(folder, id), doomed), os.RemoveAll(doomed))
+	removed := s.path(partialFolder, sandbox.NewID())
+	return errors.Join(os.MkdirAll(filepath.Dir(removed), 0o700), os.Rename(s.path(folder, id), removed), os.RemoveAll(removed))
 }
 
 func readRecord(dir string) (*record, error) {
@@ -120,15 +120,15 @@ func readRecord(dir string) (*record, error) {
 	return &r, err
 }
 
-// takeUp clears away what a crash left, and lists what is stored.
-func (s *Server) takeUp() error {
+// loadStored clears away what a crash left, and lists what is stored.
+func (s *Server) loadStored() error {
 	for _, folder := range []string{pausedFolder, snapshotFolder} {
 		entries, _ := os.ReadDir(s.store.path(folder, "")) // There may be none yet.
 		for _, entry := range entries {
 			dir := s.store.path(folder, entry.Name())
 			r, err := readRecord(dir)
 			if err != nil {
-				s.voice.Always(fmt.Sprintf("%s is left as it is: %v", dir, err))
+				s.notifier.Always(fmt.Sprintf("%s is left as it is: %v", dir, err))
 				continue
 			}
 			if s.stored.used.Add(1); folder == pausedFolder {

@@ -47,9 +47,9 @@ can use its credentials.`,
 }
 
 func runProxy(cmd *cobra.Command, options config.Options) error {
-	voice := notice.New(cmd.ErrOrStderr())
-	defer voice.Close()
-	profile, s, err := prepare(cmd.Context(), options, voice)
+	notifier := notice.New(cmd.ErrOrStderr())
+	defer notifier.Close()
+	profile, s, err := prepare(cmd.Context(), options, notifier)
 	if err != nil {
 		return failed(err)
 	}
@@ -59,18 +59,18 @@ func runProxy(cmd *cobra.Command, options config.Options) error {
 	}
 	defer listener.Close()
 	if !listener.Addr().(*net.TCPAddr).IP.IsLoopback() {
-		voice.Always("warning: the proxy is open to the network, and whoever can connect can use its credentials")
+		notifier.Always("warning: the proxy is open to the network, and whoever can connect can use its credentials")
 	}
 	signals := catchSignals()
 	if err := s.Open(cmd.Context(), sandbox.Order{}); err != nil {
-		return finish(s, sandbox.Failure(err), voice)
+		return finish(s, sandbox.Failure(err), notifier)
 	}
 	if err := errors.Join(s.Proxy(listener), writeClientFiles(s, options.Proxy, listener.Addr())); err != nil {
-		return finish(s, sandbox.Failure(err), voice)
+		return finish(s, sandbox.Failure(err), notifier)
 	}
-	voice.Always(fmt.Sprintf("the proxy of sandbox %s listens at http://%s", s.ID, listener.Addr()))
+	notifier.Always(fmt.Sprintf("the proxy of sandbox %s listens at http://%s", s.ID, listener.Addr()))
 	go untilStopped(signals, profile.Reload, func() { s.Stop(sandbox.Ending{Outcome: audit.Exited}) })
-	return finish(s, s.Wait(), voice)
+	return finish(s, s.Wait(), notifier)
 }
 
 // listen takes a bare port, or an address with no host, to mean loopback.

@@ -68,9 +68,9 @@ func bind(cmd *cobra.Command, options *config.Options, which config.Command) {
 func failed(err error) error { return exit.Error{Code: sandbox.ExitFailed, Err: err} }
 
 func runTask(cmd *cobra.Command, options config.Options, args []string) error {
-	voice := notice.New(cmd.ErrOrStderr())
-	defer voice.Close()
-	profile, s, err := prepare(cmd.Context(), options, voice)
+	notifier := notice.New(cmd.ErrOrStderr())
+	defer notifier.Close()
+	profile, s, err := prepare(cmd.Context(), options, notifier)
 	if err != nil {
 		return failed(err)
 	}
@@ -80,10 +80,10 @@ func runTask(cmd *cobra.Command, options config.Options, args []string) error {
 	}
 	var running atomic.Bool
 	forwarded := make(chan os.Signal, 8)
-	go relaySignals(s, profile.Reload, catchSignals(), forwarded, &running, voice)
+	go relaySignals(s, profile.Reload, catchSignals(), forwarded, &running, notifier)
 
 	streams := machine.Command{Stdin: cmd.InOrStdin(), Stdout: cmd.OutOrStdout(), Stderr: cmd.ErrOrStderr(), Signals: forwarded}
-	tty := &terminal{voice: voice}
+	tty := &terminal{notifier: notifier}
 	if options.Task.Terminal {
 		streams.Terminal = tty.describe()
 	}
@@ -94,12 +94,12 @@ func runTask(cmd *cobra.Command, options config.Options, args []string) error {
 		}
 	})
 	tty.restore()
-	return finish(s, ending, voice)
+	return finish(s, ending, notifier)
 }
 
-func prepare(ctx context.Context, options config.Options, voice *notice.Printer) (*sandbox.Profile, *sandbox.Sandbox, error) {
+func prepare(ctx context.Context, options config.Options, notifier *notice.Printer) (*sandbox.Profile, *sandbox.Sandbox, error) {
 	options.Policy.Phase = "" // A config file may be shared with `postern serve`.
-	profile, err := sandbox.Load(ctx, options, sandbox.Host{Voice: voice})
+	profile, err := sandbox.Load(ctx, options, sandbox.Host{Notifier: notifier})
 	if err != nil {
 		return nil, nil, err
 	}
@@ -110,11 +110,11 @@ func prepare(ctx context.Context, options config.Options, voice *notice.Printer)
 	return profile, s, err
 }
 
-func finish(s *sandbox.Sandbox, ending sandbox.Ending, voice *notice.Printer) error {
+func finish(s *sandbox.Sandbox, ending sandbox.Ending, notifier *notice.Printer) error {
 	if headline := map[audit.Outcome]string{
 		audit.Timeout: "the task timed out: ", audit.GaveUp: "the task gave up: ", audit.Alerted: "an alert stopped the task: ",
 	}[ending.Outcome]; ending.Reason != "" {
-		voice.Always(headline + ending.Reason)
+		notifier.Always(headline + ending.Reason)
 	}
 	if err := s.End(ending); err != nil {
 		return failed(err)

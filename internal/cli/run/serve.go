@@ -36,11 +36,11 @@ config file can add profiles and keys. POSTERN_API_KEY is a key for every profil
   export E2B_API_KEY=$POSTERN_API_KEY E2B_API_URL=http://` + client.DefaultAddress + ` E2B_SANDBOX_URL=http://` + client.DefaultAddress,
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			voice := notice.New(cmd.ErrOrStderr())
-			defer voice.Close()
+			notifier := notice.New(cmd.ErrOrStderr())
+			defer notifier.Close()
 			err := options.ReadFile(cmd.Flags())
 			if err == nil {
-				err = runServer(options, voice)
+				err = runServer(options, notifier)
 			}
 			if err != nil {
 				return failed(err)
@@ -52,7 +52,7 @@ config file can add profiles and keys. POSTERN_API_KEY is a key for every profil
 	return cmd
 }
 
-func runServer(options config.Options, voice *notice.Printer) error {
+func runServer(options config.Options, notifier *notice.Printer) error {
 	listener, err := listen(cmp.Or(options.Proxy.Listen, client.DefaultAddress))
 	if err != nil {
 		return err
@@ -72,9 +72,9 @@ func runServer(options config.Options, voice *notice.Printer) error {
 		web.TLSConfig = &tls.Config{Certificates: []tls.Certificate{pair}}
 		scheme, serve = "https", func(l net.Listener) error { return web.ServeTLS(l, "", "") }
 	} else if !listener.Addr().(*net.TCPAddr).IP.IsLoopback() {
-		voice.Always("warning: the API is open to the network with no TLS, so keys travel in the clear: add --tls-cert and --tls-key")
+		notifier.Always("warning: the API is open to the network with no TLS, so keys travel in the clear: add --tls-cert and --tls-key")
 	}
-	s, err := server.New(options, voice)
+	s, err := server.New(options, notifier)
 	if err != nil {
 		return err
 	}
@@ -82,22 +82,22 @@ func runServer(options config.Options, voice *notice.Printer) error {
 	limitGrowth(s.TotalMemory())
 	web.Handler = s.Handler()
 	stopping, stop := context.WithCancelCause(context.Background())
-	hurried, hurry := context.WithCancel(context.Background())
-	defer hurry()
+	draining, skipDrain := context.WithCancel(context.Background())
+	defer skipDrain()
 	go func() { stop(serve(listener)) }()
 	go untilStopped(catchSignals(), s.Reload, func() {
 		if stopping.Err() != nil {
-			hurry()
+			skipDrain()
 		}
 		stop(nil)
 	})
-	voice.Always(fmt.Sprintf("the API listens at %s://%s", scheme, listener.Addr()))
+	notifier.Always(fmt.Sprintf("the API listens at %s://%s", scheme, listener.Addr()))
 	<-stopping.Done()
-	voice.Always("draining: what still runs after --drain, or a second signal, is paused to disk")
-	s.Drain(hurried)
-	lastAnswers, cancel := context.WithTimeout(context.Background(), time.Second)
+	notifier.Always("draining: what still runs after --drain, or a second signal, is paused to disk")
+	s.Drain(draining)
+	shutdown, cancel := context.WithTimeout(context.Background(), time.Second)
 	defer cancel()
-	_ = web.Shutdown(lastAnswers) // Close ends what is left.
+	_ = web.Shutdown(shutdown) // Close ends what is left.
 	if web.Close(); errors.Is(context.Cause(stopping), context.Canceled) {
 		return nil
 	}

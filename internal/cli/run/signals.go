@@ -18,15 +18,15 @@ import (
 const (
 	// termGrace is how long a command has to end after SIGTERM.
 	termGrace = 10 * time.Second
-	// A second Ctrl-C within impatience stops a command that ignored the first.
-	impatience = 3 * time.Second
-	// A signal that comes again within echo is one signal, sent to a process and to its group.
-	echo = 50 * time.Millisecond
+	// A second Ctrl-C within repeatWindow stops a command that ignored the first.
+	repeatWindow = 3 * time.Second
+	// A signal that comes again within duplicateWindow is one signal, sent to a process and to its group.
+	duplicateWindow = 50 * time.Millisecond
 )
 
 // relaySignals passes signals to the command once it runs. A guest cannot
 // keep itself alive by ignoring them.
-func relaySignals(s *sandbox.Sandbox, reload func(), signals <-chan os.Signal, command chan<- os.Signal, running *atomic.Bool, voice *notice.Printer) {
+func relaySignals(s *sandbox.Sandbox, reload func(), signals <-chan os.Signal, command chan<- os.Signal, running *atomic.Bool, notifier *notice.Printer) {
 	hadTerminal := hasTerminal()
 	var interrupted time.Time
 	for received := range signals {
@@ -36,17 +36,17 @@ func relaySignals(s *sandbox.Sandbox, reload func(), signals <-chan os.Signal, c
 		}
 		ends := number == syscall.SIGINT || number == syscall.SIGTERM || number == syscall.SIGQUIT
 		switch {
-		case number == syscall.SIGPIPE, ends && time.Since(interrupted) < echo:
+		case number == syscall.SIGPIPE, ends && time.Since(interrupted) < duplicateWindow:
 			continue
 		case number == syscall.SIGHUP && (!hadTerminal || hasTerminal()):
 			reload()
 			continue
-		case number == syscall.SIGHUP, ends && (!running.Load() || time.Since(interrupted) < impatience):
+		case number == syscall.SIGHUP, ends && (!running.Load() || time.Since(interrupted) < repeatWindow):
 			stop()
 		case number == syscall.SIGTERM:
 			time.AfterFunc(termGrace, stop)
 		case number == syscall.SIGINT:
-			time.AfterFunc(time.Second, func() { voice.Always("the command is still running: press Ctrl-C twice to stop the sandbox") })
+			time.AfterFunc(time.Second, func() { notifier.Always("the command is still running: press Ctrl-C twice to stop the sandbox") })
 		}
 		if ends {
 			interrupted = time.Now()

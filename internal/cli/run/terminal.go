@@ -15,8 +15,8 @@ import (
 
 // terminal lends the user's own terminal, if there is one, to the guest.
 type terminal struct {
-	voice *notice.Printer
-	saved *term.State
+	notifier *notice.Printer
+	saved    *term.State
 }
 
 func (t *terminal) describe() *machine.Terminal {
@@ -43,12 +43,12 @@ func terminalSize() machine.Size {
 
 func (t *terminal) makeRaw() {
 	t.saved, _ = term.MakeRaw(int(os.Stdin.Fd())) // Input from a pipe needs no mode.
-	t.voice.Raw.Store(t.saved != nil)
+	t.notifier.Raw.Store(t.saved != nil)
 }
 
 func (t *terminal) restore() {
 	if t.saved != nil {
 		_ = term.Restore(int(os.Stdin.Fd()), t.saved) // The terminal may be gone.
-		t.voice.Raw.Store(false)
+		t.notifier.Raw.Store(false)
 	}
 }

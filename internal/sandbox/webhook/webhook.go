@@ -27,9 +27,9 @@ const (
 	attempts    = 4
 	firstRetry  = 250 * time.Millisecond
 	postTimeout = 10 * time.Second
-	// closePatience is how long a dead receiver may hold up the end of a run.
-	closePatience = 5 * time.Second
-	shortestKey   = 16
+	// closeTimeout is how long a dead receiver may hold up the end of a run.
+	closeTimeout = 5 * time.Second
+	shortestKey  = 16
 )
 
 // ReadKey reads a secret: "whsec_" and base64, or else the text itself.
@@ -90,7 +90,7 @@ func (s *Sender) Send(alert audit.Record) {
 func (s *Sender) Close() {
 	close(s.queue)
 	defer s.cancel()
-	defer time.AfterFunc(closePatience, s.cancel).Stop()
+	defer time.AfterFunc(closeTimeout, s.cancel).Stop()
 	<-s.done
 }
 
