@@ -23,6 +23,8 @@ var (
 	chart    = flag.String("chart", "bin/performance.svg", "where to draw the comparison")
 	only     = flag.String("only", "", "measure only the gateways that match this regular expression")
 	onlyWork = flag.String("work", "", "measure only the works whose titles match this regular expression")
+	baseline = flag.String("baseline", "", "another build of postern, to measure side by side")
+	profiles = flag.String("profiles", "", "a folder for each gateway's profiles, if -postern is a build of test/profiled")
 )
 
 type bench struct{ *rig.Rig }

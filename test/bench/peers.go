@@ -9,6 +9,8 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"syscall"
+	"time"
 
 	"postern/test/rig"
 )
@@ -24,60 +26,123 @@ type work struct {
 func perSecond(r rig.Result) float64    { return r.PerSecond }
 func microseconds(r rig.Result) float64 { return r.Median.Seconds() * 1e6 }
 
+func downloadRate(r rig.Result) float64 { return largeSize / microseconds(r) }
+
 var works = []work{
-	{"1 KB requests a second, 32 connections", rig.Load{Path: smallPath, Size: smallSize, Connections: 32}, perSecond, false},
-	{"Median latency in µs, one connection", rig.Load{Path: smallPath, Size: smallSize, Connections: 1}, microseconds, true},
-	{"Requests a second, each with new TLS", rig.Load{Path: smallPath, Size: smallSize, Connections: 8, Reconnect: true}, perSecond, false},
-	{"MB a second, one 32 MB download", rig.Load{Path: largePath, Size: largeSize, Connections: 1}, func(r rig.Result) float64 { return largeSize / microseconds(r) }, false},
+	{"1 KB requests a second, 32 connections", rig.Load{Host: host, Path: smallPath, Size: smallSize, Connections: 32}, perSecond, false},
+	{"Median latency in µs, one connection", rig.Load{Host: host, Path: smallPath, Size: smallSize, Connections: 1}, microseconds, true},
+	{"Requests a second, each with new TLS", rig.Load{Host: host, Path: smallPath, Size: smallSize, Connections: 8, Reconnect: true}, perSecond, false},
+	{"MB a second, one 32 MB download", rig.Load{Host: host, Path: largePath, Size: largeSize, Connections: 1}, downloadRate, false},
+	{"A 540 KB model call in µs", modelCall, microseconds, true},
 }
+
+func (w work) isModelCall() bool { return w.load.BodyFile != "" }
 
 // An entrant is a running contender, with its figures for each work.
 type entrant struct {
-	name, address, caFile string
-	values                [4][]float64
+	contender
+	address, caFile string
+	values          [][]float64
+
+	// What follows is set only for Postern. cpu is in µs for one request.
+	daemon     rig.Daemon
+	cpu        [][]float64
+	modelCalls int
 }
 
-func isPeer(name string) bool { return !strings.HasPrefix(name, "Postern") && name != relay }
+func (b bench) startEntrants() (all []*entrant) {
+	for i, c := range b.contenders() {
+		if !regexp.MustCompile(*only).MatchString(c.name) {
+			continue
+		}
+		if _, err := exec.LookPath(c.program); err != nil {
+			fmt.Printf("%s is left out: %s is not on PATH\n\n", c.name, c.program)
+			continue
+		}
+		e := &entrant{contender: c, address: fmt.Sprint("127.0.0.1:", 4000+i), values: make([][]float64, len(works)), cpu: make([][]float64, len(works))}
+		if c.isPostern() {
+			e.daemon, e.caFile = b.startPostern(c, e.address)
+		} else {
+			e.caFile = c.start(b, e.address)
+		}
+		all = append(all, e)
+	}
+	return all
+}
 
 func (b bench) peers() {
-	var all []*entrant
-	for i, c := range contenders {
-		if _, err := exec.LookPath(c.program); err != nil && c.program != "" {
-			fmt.Printf("%s is left out: %s is not on PATH\n\n", c.name, c.program)
-		} else if address := fmt.Sprint("127.0.0.1:", 4000+i); regexp.MustCompile(*only).MatchString(c.name) {
-			all = append(all, &entrant{name: c.name, address: address, caFile: c.start(b, address)})
+	b.checkBudgetPolicy()
+	all := b.startEntrants()
+	for _, work := range works {
+		for _, e := range all {
+			b.send(e, work, *duration/4) // This only warms up.
 		}
 	}
-	// The first round only warms up.
-	for round := range *rounds + 1 {
-		for w, work := range works {
+	for round := range *rounds {
+		for w := range works {
 			for i := range all {
-				e, load := all[(i+round)%len(all)], work.load
-				load.Host, load.Via, load.Connect, load.CAFile, load.Duration = host, e.address, e.name != relay, e.caFile, *duration
-				if round == 0 {
-					load.Duration /= 4
-				}
-				if value := work.value(b.Valid(e.name, load.Run())); round > 0 {
-					e.values[w] = append(e.values[w], value)
-				}
+				b.measure(all[(i+round)%len(all)], w)
 			}
 		}
 	}
+	for _, e := range all {
+		if e.isPostern() {
+			e.daemon.Stop(syscall.SIGTERM)
+		}
+	}
 	printComparison(all)
+	printCPU(all)
+	if slices.ContainsFunc(works, work.isModelCall) {
+		b.printModelRecords(all)
+	}
 	b.Check(os.WriteFile(*chart, []byte(draw(all)), 0o644))
 }
 
-func printComparison(all []*entrant) {
-	titles := []string{""}
-	for _, work := range works {
+func (b bench) send(e *entrant, w work, duration time.Duration) rig.Result {
+	load := w.load
+	load.Via = e.address
+	load.Connect = e.name != relay
+	load.CAFile = e.caFile
+	load.Duration = duration
+	if w.isModelCall() {
+		load.BodyFile = b.Path(load.BodyFile)
+	}
+	result := b.Valid(e.name, load.Run())
+	if w.isModelCall() {
+		e.modelCalls += result.Requests
+	}
+	return result
+}
+
+func (b bench) measure(e *entrant, w int) {
+	before := e.cpuTime()
+	result := b.send(e, works[w], *duration)
+	e.values[w] = append(e.values[w], works[w].value(result))
+	e.cpu[w] = append(e.cpu[w], float64((e.cpuTime()-before).Microseconds())/float64(result.Requests))
+}
+
+func (e *entrant) cpuTime() time.Duration {
+	if !e.isPostern() {
+		return 0
+	}
+	return rig.CPUTime(e.daemon.Process.Pid)
+}
+
+func workHeader(corner string, all []work) {
+	titles := []string{corner}
+	for _, work := range all {
 		titles = append(titles, work.title)
 	}
 	header(titles...)
+}
+
+func printComparison(all []*entrant) {
+	workHeader("Gateway", works)
 	for _, e := range all {
 		cells := []string{e.name}
-		for w, values := range e.values[:len(works)] {
+		for w, values := range e.values {
 			cell := fmt.Sprintf("%s ±%.0f%%", figure(median(values)), 50*(slices.Max(values)-slices.Min(values))/median(values))
-			if best := bestPeer(all, w); best > 0 && strings.HasPrefix(e.name, "Postern") {
+			if best := bestPeer(all, w); best > 0 && e.isPostern() {
 				cell += fmt.Sprintf(" (**%.2f×**)", median(values)/best)
 			}
 			cells = append(cells, cell)
@@ -86,9 +151,25 @@ func printComparison(all []*entrant) {
 	}
 }
 
+// printCPU prints the figures that other work on the machine disturbs least.
+func printCPU(all []*entrant) {
+	fmt.Println()
+	workHeader("The gateway's processor time in µs, for one request of", works)
+	for _, e := range all {
+		if !e.isPostern() {
+			continue
+		}
+		cells := []string{e.name}
+		for _, values := range e.cpu {
+			cells = append(cells, figure(median(values)))
+		}
+		row(cells...)
+	}
+}
+
 func bestPeer(all []*entrant, w int) (best float64) {
 	for _, e := range all {
-		if value := median(e.values[w]); isPeer(e.name) && (best == 0 || value < best == works[w].lessIsBetter) {
+		if value := median(e.values[w]); e.isPeer() && (best == 0 || value < best == works[w].lessIsBetter) {
 			best = value
 		}
 	}
@@ -100,7 +181,7 @@ func draw(all []*entrant) string {
 	const width, label, bar, line = 460, 170, 220, 22
 	height := line * (len(all) + 2)
 	var svg strings.Builder
-	fmt.Fprintf(&svg, `<svg xmlns="http://www.w3.org/2000/svg" width="%d" height="%d" font-family="sans-serif" font-size="13">`+"\n", 2*width, 2*height)
+	fmt.Fprintf(&svg, `<svg xmlns="http://www.w3.org/2000/svg" width="%d" height="%d" font-family="sans-serif" font-size="13">`+"\n", 2*width, (len(works)+1)/2*height)
 	svg.WriteString(`<rect width="100%" height="100%" fill="white"/>` + "\n")
 	for w, work := range works {
 		x, y, longest := w%2*width, w/2*height+line, 0.0
@@ -110,7 +191,8 @@ func draw(all []*entrant) string {
 		fmt.Fprintf(&svg, `<text x="%d" y="%d" font-weight="bold">%s (%s is better)</text>`+"\n", x+10, y, work.title, map[bool]string{true: "less", false: "more"}[work.lessIsBetter])
 		for _, e := range all {
 			value, colour := median(e.values[w]), "#1f6feb"
-			if y += line; isPeer(e.name) {
+			y += line
+			if e.isPeer() {
 				colour = "#6e7781"
 			} else if e.name == relay {
 				colour = "#d0d7de"

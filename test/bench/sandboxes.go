@@ -33,13 +33,9 @@ func guest() (flags, name string) {
 
 func (b bench) fromASandbox() {
 	flags, name := guest()
-	lookups := rig.Load{DNS: tap.GatewayAddr.String() + ":53", Connections: 1}
-	all := append(slices.Clone(works), work{title: "Median DNS answer in µs", load: lookups, value: microseconds})
-	titles := []string{""}
-	for _, work := range all {
-		titles = append(titles, work.title)
-	}
-	header(titles...)
+	lookups := rig.Load{Host: host, DNS: tap.GatewayAddr.String() + ":53", Connections: 1}
+	all := append(slices.DeleteFunc(slices.Clone(works), work.isModelCall), work{title: "Median DNS answer in µs", load: lookups, value: microseconds})
+	workHeader("Machine", all)
 	for _, machine := range [][2]string{{noVMM, "`--vmm none`"}, {flags, name + ", through the tap"}} {
 		s := b.Serve(allowFlags + machine[0])
 		sandbox, cells := s.Create(), []string{machine[1]}
@@ -51,7 +47,7 @@ func (b bench) fromASandbox() {
 			rig.In(sandbox, "chmod", "+x", program)
 		}
 		for _, work := range all {
-			work.load.Host, work.load.Duration = host, *duration
+			work.load.Duration = *duration
 			var values []float64
 			for range *rounds {
 				values = append(values, work.value(b.Valid(machine[1], rig.ParseResult(rig.In(sandbox, work.load.Args(program)...)))))

@@ -30,8 +30,11 @@ type Load struct {
 	Connect   bool
 	// CAFile is by default the system's bundle.
 	CAFile string
-	// Path is followed by a new number in each request.
-	Path        string
+	// Path is followed by a new number in each GET.
+	Path string
+	// BodyFile makes each request a POST of this JSON.
+	BodyFile string
+	// Size is that of the right answer's body.
 	Size        int64
 	Connections int
 	// Reconnect takes a new connection for each request, with a full handshake.
@@ -54,6 +57,8 @@ type Result struct {
 
 var serial atomic.Int64
 
+const commonHeader = "Host: %s\r\nUser-Agent: load/1\r\nAccept: */*\r\n"
+
 // Run sends the load.
 func (l Load) Run() (r Result) {
 	// Every peer offers this key exchange, so each does the same work.
@@ -62,6 +67,12 @@ func (l Load) Run() (r Result) {
 		l.CAFile = os.Getenv("SSL_CERT_FILE")
 	}
 	config.RootCAs.AppendCertsFromPEM(fixture.Must(os.ReadFile(l.CAFile)))
+	var post []byte
+	if l.BodyFile != "" {
+		body := fixture.Must(os.ReadFile(l.BodyFile))
+		const format = "POST %s HTTP/1.1\r\n" + commonHeader + "Anthropic-Version: 2023-06-01\r\nContent-Type: application/json\r\nContent-Length: %d\r\n\r\n%s"
+		post = fmt.Appendf(nil, format, l.Path, l.Host, len(body), body)
+	}
 	var mu sync.Mutex
 	var all []time.Duration
 	var clients sync.WaitGroup
@@ -71,10 +82,11 @@ func (l Load) Run() (r Result) {
 	}
 	for range l.Connections {
 		clients.Go(func() {
-			times, err := l.client(config, began.Add(l.Duration))
+			times, err := l.client(config, post, began.Add(l.Duration))
 			mu.Lock()
 			defer mu.Unlock()
-			if all = append(all, times...); err != nil {
+			all = append(all, times...)
+			if err != nil {
 				r.Failure = err.Error()
 			}
 		})
@@ -98,18 +110,19 @@ type session struct {
 	answers *bufio.Reader
 }
 
-func (l Load) client(config *tls.Config, end time.Time) (times []time.Duration, err error) {
+func (l Load) client(config *tls.Config, post []byte, end time.Time) (times []time.Duration, err error) {
 	var s session
 	buffer := make([]byte, min(max(l.Size, 1), 256<<10))
 	for first := true; err == nil && (first || time.Now().Before(end)); first = false {
 		began := time.Now()
 		if first || l.Reconnect {
-			if s, err = l.open(config); err != nil {
+			s, err = l.open(config)
+			if err != nil {
 				return times, err
 			}
 			_ = s.SetDeadline(end.Add(2 * time.Minute))
 		}
-		err = l.exchange(s, buffer)
+		err = l.exchange(s, post, buffer)
 		if first && !l.Start.IsZero() && err == nil {
 			if time.Now().After(l.Start) {
 				return nil, errors.New("it was not ready at the start")
@@ -117,7 +130,8 @@ func (l Load) client(config *tls.Config, end time.Time) (times []time.Duration, 
 			time.Sleep(time.Until(l.Start))
 			continue
 		}
-		if times = append(times, time.Since(began)); l.Reconnect {
+		times = append(times, time.Since(began))
+		if l.Reconnect {
 			s.Close()
 		}
 		time.Sleep(l.Pause)
@@ -148,7 +162,7 @@ func (l Load) open(config *tls.Config) (session, error) {
 	return session{secured, answers}, err
 }
 
-func (l Load) exchange(s session, buffer []byte) error {
+func (l Load) exchange(s session, post, buffer []byte) error {
 	if l.DNS != "" {
 		reply, _, err := new(dns.Client).ExchangeWithConn(new(dns.Msg).SetQuestion(l.Host+".", dns.TypeA), &dns.Conn{Conn: s.Conn})
 		if err == nil && len(reply.Answer) == 0 {
@@ -156,8 +170,11 @@ func (l Load) exchange(s session, buffer []byte) error {
 		}
 		return err
 	}
-	const request = "GET %s%d HTTP/1.1\r\nHost: %s\r\nUser-Agent: load/1\r\nAccept: */*\r\n\r\n"
-	if _, err := fmt.Fprintf(s, request, l.Path, serial.Add(1), l.Host); err != nil {
+	request := post
+	if post == nil {
+		request = fmt.Appendf(nil, "GET %s%d HTTP/1.1\r\n"+commonHeader+"\r\n", l.Path, serial.Add(1), l.Host)
+	}
+	if _, err := s.Write(request); err != nil {
 		return err
 	}
 	response, err := http.ReadResponse(s.answers, nil)

@@ -18,6 +18,7 @@ import (
 	"strconv"
 	"strings"
 	"syscall"
+	"time"
 
 	"postern/internal/server/client"
 	"postern/internal/server/e2b"
@@ -134,6 +135,14 @@ func Megabytes(pid int, file, line string) float64 {
 	text, _ := os.ReadFile(fmt.Sprint("/proc/", pid, "/", file))
 	kibibytes, _ := strconv.ParseFloat(string(regexp.MustCompile(line + `:\s+(\d+)|$`).FindSubmatch(text)[1]), 64)
 	return kibibytes * 1024 / 1e6
+}
+
+// CPUTime is what a process has used, in user space and in the kernel, to the nearest 10 ms.
+func CPUTime(pid int) time.Duration {
+	stat := fixture.Must(os.ReadFile(fmt.Sprint("/proc/", pid, "/stat")))
+	fields := strings.Fields(string(stat[bytes.LastIndexByte(stat, ')')+1:]))
+	ticks := fixture.Must(strconv.Atoi(fields[11])) + fixture.Must(strconv.Atoi(fields[12]))
+	return time.Duration(ticks) * 10 * time.Millisecond
 }
 
 // A Server is `postern serve`.
