@@ -12,6 +12,7 @@ import (
 
 	"postern/audit/internal/disk"
 	"postern/audit/internal/line"
+	"postern/internal/text"
 )
 
 // A Position is a place between two records of a stream.
@@ -121,11 +122,11 @@ func (c *cursor) nextLineOfPart() ([]byte, error) {
 		c.file, c.scanner = file, line.NewScanner(file, c.at.Offset, MaxRecord)
 	}
 	for {
-		text, err := c.scanner.Next()
+		content, err := c.scanner.Next()
 		// An editor's marks do not stop a reader. They do stop Verify.
-		text = bytes.TrimSpace(bytes.TrimPrefix(text, []byte("\ufeff")))
-		if err != nil || len(text) > 0 {
-			return text, err
+		content = bytes.TrimSpace(text.Decode(content))
+		if err != nil || len(content) > 0 {
+			return content, err
 		}
 	}
 }

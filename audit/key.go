@@ -10,10 +10,8 @@ import (
 	"os"
 	"path/filepath"
 
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
-
 	"postern/audit/internal/disk"
+	"postern/internal/text"
 )
 
 const maxKeyFile = 64 << 10
@@ -64,8 +62,7 @@ func loadKey(file string) (ed25519.PrivateKey, error) {
 	if err != nil {
 		return nil, fmt.Errorf("cannot read the audit signing key: %w", err)
 	}
-	content, _, _ = transform.Bytes(unicode.BOMOverride(transform.Nop), content)
-	if block, _ := pem.Decode(content); block != nil {
+	if block, _ := pem.Decode(text.Decode(content)); block != nil {
 		parsed, _ := x509.ParsePKCS8PrivateKey(block.Bytes)
 		if key, ok := parsed.(ed25519.PrivateKey); ok {
 			return key, nil

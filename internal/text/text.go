@@ -2,15 +2,11 @@
 package text
 
 import (
-	"bytes"
 	"fmt"
 	"strconv"
 	"strings"
 	"unicode/utf16"
 	"unicode/utf8"
-
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
 )
 
 // Line returns s with everything that a terminal would act on, line breaks and
@@ -31,14 +27,6 @@ func Line(s string) string {
 		s = s[size:]
 	}
 	return out.String()
-}
-
-// Clean returns a saved file as UTF-8 with no byte order mark and LF line ends.
-func Clean(file []byte) []byte {
-	if decoded, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), file); err == nil {
-		file = decoded
-	}
-	return bytes.ReplaceAll(file, []byte("\r\n"), []byte("\n"))
 }
 
 // SafeJSON escapes the control and direction characters that JSON lets through.

@@ -1,13 +1,11 @@
-// Package repo tests the repository itself: its layering and its documentation.
+// Package repo tests the repository itself: its layering, its documentation and what it has released.
 package repo
 
 import (
-	"os/exec"
 	"slices"
 	"strings"
 	"testing"
 
-	"postern/test/fixture"
 	"postern/test/want"
 )
 
@@ -19,16 +17,23 @@ var mayImport = map[string][]string{
 	"policy":   {"rego", "dns"},
 }
 
+// leaf is the one package that any folder may import. It imports no other of ours.
+const leaf = "postern/internal/text"
+
 func TestImportsPointOneWay(t *testing.T) {
 	top := func(path string) string { return strings.Split(path, "/")[1] }
 	checked := 0
-	for line := range strings.Lines(string(fixture.Must(exec.Command("go", "list", "-f", `{{.ImportPath}} {{join .Imports " "}}`, "postern/...").Output()))) {
+	for _, line := range goList(t, "-f", `{{.ImportPath}} {{join .Imports " "}}`, "postern/...") {
 		paths := strings.Fields(line)
 		for _, imported := range paths[1:] {
-			if from := top(paths[0]); strings.HasPrefix(imported, "postern/") && from != "test" && from != top(imported) {
-				if checked++; !slices.Contains(mayImport[from], top(imported)) {
-					t.Errorf("%s imports %s", paths[0], imported)
-				}
+			from := top(paths[0])
+			if !strings.HasPrefix(imported, "postern/") || imported == leaf || from == "test" {
+				continue
+			}
+			checked++
+			allowed := from == top(imported) || slices.Contains(mayImport[from], top(imported))
+			if !allowed || paths[0] == leaf {
+				t.Errorf("%s imports %s", paths[0], imported)
 			}
 		}
 	}

@@ -6,6 +6,8 @@ import (
 	"os/user"
 	"path"
 	"strings"
+
+	"postern/internal/text"
 )
 
 // gitSetting is one line of a git config file.
@@ -63,7 +65,7 @@ func readSetting(name string) string {
 // parseGitConfig reads what git-config(1) describes, and passes over the rest.
 // Running git instead would need git, and its trust in the folder's owner.
 func parseGitConfig(content string) []gitSetting {
-	rest := strings.ReplaceAll(strings.TrimPrefix(content, "\ufeff"), "\r\n", "\n")
+	rest := string(text.Clean([]byte(content)))
 	var settings []gitSetting
 	section := ""
 	for {

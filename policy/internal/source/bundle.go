@@ -21,6 +21,8 @@ import (
 
 	"github.com/open-policy-agent/opa/v1/ast"
 	"github.com/open-policy-agent/opa/v1/bundle"
+
+	"postern/internal/text"
 )
 
 const (
@@ -90,7 +92,7 @@ func (t *Tree) IsBundle() bool {
 func (t *Tree) versions() (func(name string) bool, error) {
 	var manifest bundle.Manifest
 	if content, ok := t.Files[manifestFile]; ok {
-		if err := json.Unmarshal(clean(content), &manifest); err != nil {
+		if err := json.Unmarshal(text.Clean(content), &manifest); err != nil {
 			return nil, &Error{File: t.Path(manifestFile), Err: err}
 		}
 	}
@@ -157,7 +159,7 @@ func (t *Tree) rebase(listed map[string]bundle.FileInfo) map[string]bundle.FileI
 // keyConfig lets the token choose only among the algorithms of the key's own
 // family, so that a public key can never serve as an HMAC secret.
 func keyConfig(key []byte, token string) (*bundle.KeyConfig, error) {
-	block, _ := pem.Decode(bytes.TrimSpace(clean(key)))
+	block, _ := pem.Decode(bytes.TrimSpace(text.Clean(key)))
 	if block == nil || block.Type != "PUBLIC KEY" {
 		return nil, errors.New(`the key must be a PEM "PUBLIC KEY": make one with openssl pkey -in PRIVATE.pem -pubout`)
 	}

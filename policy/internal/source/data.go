@@ -13,6 +13,7 @@ import (
 	"github.com/open-policy-agent/opa/v1/ast"
 	"go.yaml.in/yaml/v3"
 
+	"postern/internal/text"
 	"postern/policy/internal/jsonterm"
 )
 
@@ -22,7 +23,7 @@ type Data map[string]any
 // Add merges a JSON or YAML file in, below the given keys. No file may replace
 // a value from another.
 func (d Data) Add(file string, below []string, content []byte) error {
-	content = clean(content)
+	content = text.Clean(content)
 	value, err := decode(file, content)
 	if err != nil {
 		fault := &Error{File: file, Err: err}

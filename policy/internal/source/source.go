@@ -15,8 +15,7 @@ import (
 	"slices"
 	"strings"
 
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
+	"postern/internal/text"
 )
 
 // Limits on one path or bundle, unpacked.
@@ -200,7 +199,7 @@ func (t *Tree) Contents(data Data) ([]Module, error) {
 		switch {
 		case isHidden(name):
 		case isRego(name):
-			modules = append(modules, Module{Name: name, Path: t.Path(name), Text: string(clean(t.Files[name])), V0: isV0(name)})
+			modules = append(modules, Module{Name: name, Path: t.Path(name), Text: string(text.Clean(t.Files[name])), V0: isV0(name)})
 		case isData(name):
 			below := strings.FieldsFunc(name[:len(name)-len(path.Base(name))], func(r rune) bool { return r == '/' })
 			if err := data.Add(t.Path(name), below, t.Files[name]); err != nil {
@@ -226,12 +225,4 @@ func isData(name string) bool {
 // isHidden covers editors' lock files, .git and the forks that macOS packs.
 func isHidden(name string) bool {
 	return strings.Contains("/"+name, "/.") && !isBundleFile(name)
-}
-
-// clean undoes what editors add: a byte order mark, UTF-16 and CRLF.
-func clean(saved []byte) []byte {
-	if plain, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), saved); err == nil {
-		saved = plain
-	}
-	return bytes.ReplaceAll(saved, []byte("\r\n"), []byte("\n"))
 }

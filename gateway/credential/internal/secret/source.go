@@ -10,8 +10,7 @@ import (
 	"strings"
 	"time"
 
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
+	"postern/internal/text"
 )
 
 // MaxSize limits what a source gives. It leaves room for a certificate chain.
@@ -90,13 +89,13 @@ func clean(raw []byte) (Value, error) {
 	if len(raw) > MaxSize {
 		return Value{}, fmt.Errorf("is larger than %d KiB: it should hold only the secret", MaxSize>>10)
 	}
-	text, _, err := transform.String(unicode.BOMOverride(transform.Nop), string(raw))
-	if err != nil || strings.ContainsRune(text, 0) {
+	plain := string(text.Clean(raw))
+	if strings.ContainsRune(plain, 0) {
 		return Value{}, errors.New("is not text: save it as UTF-8, and keys as PEM")
 	}
-	text = strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(text)
-	if text = strings.TrimSpace(strings.TrimLeft(text, "\ufeff")); text == "" {
+	plain = strings.TrimSpace(strings.ReplaceAll(plain, "\r", "\n"))
+	if plain == "" {
 		return Value{}, errors.New("is empty: it should hold the secret")
 	}
-	return New(text), nil
+	return New(plain), nil
 }

@@ -15,6 +15,8 @@ import (
 	"time"
 
 	"github.com/pelletier/go-toml/v2"
+
+	"postern/internal/text"
 )
 
 // HostURLs returns the registries that the host's client of a kind is set to.
@@ -77,7 +79,7 @@ func home(name string) string {
 
 func readFile(path string) []byte {
 	content, _ := os.ReadFile(path)
-	return []byte(strings.TrimPrefix(string(content), "\ufeff"))
+	return text.Decode(content)
 }
 
 var pipDefault = regexp.MustCompile(`(?s)--index-url <url>.*?\(default\s+(https?://[^\s)]+)`)

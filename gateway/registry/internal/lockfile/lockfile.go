@@ -2,7 +2,6 @@
 package lockfile
 
 import (
-	"bytes"
 	"crypto/sha256"
 	"encoding/base64"
 	"encoding/hex"
@@ -13,8 +12,7 @@ import (
 	"regexp"
 	"strings"
 
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
+	"postern/internal/text"
 )
 
 const maxSize = 64 << 20
@@ -73,10 +71,7 @@ func Read(path string) (Lock, error) {
 
 // Parse reads a lockfile's content.
 func Parse(content []byte) (lock Lock, err error) {
-	if content, _, err = transform.Bytes(unicode.BOMOverride(transform.Nop), content); err != nil {
-		return lock, errors.New("it is not text")
-	}
-	content = bytes.ReplaceAll(content, []byte("\r\n"), []byte("\n"))
+	content = text.Clean(content)
 	for _, format := range formats {
 		if format.mark.Match(content) {
 			lock.Digest = fmt.Sprintf("sha256:%x", sha256.Sum256(content))
