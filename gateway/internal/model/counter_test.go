@@ -36,6 +36,7 @@ func TestEveryFormatGivesTheSameUse(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			var counted int64
 			use := model.Read(iotest.OneByteReader(strings.NewReader(answer)), func(n int64) { counted += n })
+			use.CacheRead = 0
 			want.Equal(t, use, model.Use{Model: "m", TokensIn: 7, TokensOut: 3, Tools: []string{"ls"}})
 			want.Equal(t, counted, 10)
 		})
