@@ -15,17 +15,17 @@ import (
 	"postern/internal/sandbox/webhook"
 )
 
-func (s *Sandbox) prepareCanaries() error {
+func (g *Guest) prepareCanaries() error {
 	canaries := map[string]string{}
-	for _, name := range s.options.Alarm.Canaries {
-		for _, entry := range s.credentials.GuestEnv() {
+	for _, name := range g.options.Alarm.Canaries {
+		for _, entry := range g.credentials.GuestEnv() {
 			if strings.HasPrefix(entry, name+"=") {
 				return fmt.Errorf("--canary %s is also a credential's variable: give the canary another name", name)
 			}
 		}
-		canaries[name] = cmp.Or(s.inherited.Canaries[name], strings.ToLower(rand.Text() + rand.Text())[:40])
+		canaries[name] = cmp.Or(g.inherited.Canaries[name], strings.ToLower(rand.Text() + rand.Text())[:40])
 	}
-	s.inherited.Canaries = canaries
+	g.inherited.Canaries = canaries
 	return nil
 }
 
@@ -52,22 +52,22 @@ func (s *Sandbox) onAlert(alert audit.Record) {
 		s.cut()
 	case config.Kill:
 		s.cut()
-		s.Stop(Ending{Outcome: audit.Alerted, Exit: ExitAlert, Reason: alert.Reasons[0]})
+		s.Guest.Stop(Ending{Outcome: audit.Alerted, Exit: ExitAlert, Reason: alert.Reasons[0]})
 	case config.Pause:
-		if s.life.Err() != nil {
+		if s.Guest.life.Err() != nil {
 			return
 		}
 		if err := s.SetPaused(true); err != nil {
 			s.cut()
 			s.notifier.Print("the network is cut, because the sandbox cannot be paused: " + err.Error())
 		} else {
-			s.notifier.Print("the sandbox is paused: `postern sandbox resume " + s.ID + "` lets it go on")
+			s.notifier.Print("the sandbox is paused: `postern sandbox resume " + s.Guest.ID + "` lets it go on")
 		}
 	}
 }
 
 func (s *Sandbox) cut() {
-	s.Cut()
+	s.Gateway.Cut()
 	s.ports.close()
 }
 
@@ -84,7 +84,7 @@ func (s *Sandbox) SetPaused(paused bool) error {
 }
 
 func (s *Sandbox) setPaused(paused bool) error {
-	m := s.machine.Load()
+	m := s.Guest.Machine()
 	if m == nil {
 		return errors.New("it has no machine")
 	}

@@ -11,26 +11,26 @@ import (
 	"postern/gateway/credential"
 )
 
-func (s *Sandbox) prepareCredentials(ctx context.Context) error {
-	specs, err := s.options.Credentials.Specs()
+func (g *Guest) prepareCredentials(ctx context.Context) error {
+	specs, err := g.options.Credentials.Specs()
 	if err != nil {
 		return err
 	}
-	for _, secret := range s.options.Credentials.Secrets {
-		specs[secret.Name] = s.alwaysSentToRegistry(specs[secret.Name])
+	for _, secret := range g.options.Credentials.Secrets {
+		specs[secret.Name] = g.alwaysSentToRegistry(specs[secret.Name])
 	}
-	options := credential.Options{Dir: s.options.Credentials.Dir, Client: s.profile.client, Placeholders: s.inherited.Placeholders, Given: s.addRegistryLogins(specs)}
-	s.credentials, err = credential.Open(ctx, specs, options)
+	options := credential.Options{Dir: g.options.Credentials.Dir, Client: g.profile.client, Placeholders: g.inherited.Placeholders, Given: g.addRegistryLogins(specs)}
+	g.credentials, err = credential.Open(ctx, specs, options)
 	return err
 }
 
 // alwaysSentToRegistry has the gateway send a --secret that is only for
 // registries, since package managers do not know its variable.
-func (s *Sandbox) alwaysSentToRegistry(spec credential.Spec) credential.Spec {
-	if slices.ContainsFunc(spec.Hosts, func(p hostname.Pattern) bool { return s.profile.registries.KindAt(p) == "" }) {
+func (g *Guest) alwaysSentToRegistry(spec credential.Spec) credential.Spec {
+	if slices.ContainsFunc(spec.Hosts, func(p hostname.Pattern) bool { return g.profile.registries.KindAt(p) == "" }) {
 		return spec
 	}
-	switch s.profile.registries.KindAt(spec.Hosts[0]) {
+	switch g.profile.registries.KindAt(spec.Hosts[0]) {
 	case "pypi":
 		spec.Basic = &credential.Basic{Username: "__token__"}
 	case "cargo":
@@ -42,9 +42,9 @@ func (s *Sandbox) alwaysSentToRegistry(spec credential.Spec) credential.Spec {
 }
 
 // addRegistryLogins adds a spec for each registry that has a login and no other credential, and returns their secrets.
-func (s *Sandbox) addRegistryLogins(specs map[string]credential.Spec) map[string]string {
+func (g *Guest) addRegistryLogins(specs map[string]credential.Spec) map[string]string {
 	given := map[string]string{}
-	for _, login := range s.profile.registries.Logins() {
+	for _, login := range g.profile.registries.Logins() {
 		taken := false
 		for _, spec := range specs {
 			taken = taken || slices.ContainsFunc(spec.Hosts, func(p hostname.Pattern) bool { return p.Match(login.Host.Host, login.Host.Port) })

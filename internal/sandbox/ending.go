@@ -55,19 +55,19 @@ func (e Ending) record(credentials *credential.Set) *audit.Record {
 	return record
 }
 
-// Stop asks the sandbox to end. The first call counts.
-func (s *Sandbox) Stop(ending Ending) { s.stop(ending) }
+// Stop asks the guest, and so its sandbox, to end. The first call counts.
+func (g *Guest) Stop(ending Ending) { g.stop(ending) }
 
 // Wait returns the ending that Stop was given.
-func (s *Sandbox) Wait() Ending {
-	<-s.life.Done()
-	return Failure(context.Cause(s.life))
+func (g *Guest) Wait() Ending {
+	<-g.life.Done()
+	return Failure(context.Cause(g.life))
 }
 
 func (s *Sandbox) giveUp(reason string) {
 	ending := Ending{Outcome: audit.GaveUp, Exit: ExitGaveUp, Reason: reason}
 	if s.gaveUp.CompareAndSwap(nil, &ending) {
 		s.cut()
-		time.AfterFunc(giveUpGrace, func() { s.Stop(ending) })
+		time.AfterFunc(giveUpGrace, func() { s.Guest.Stop(ending) })
 	}
 }

@@ -14,24 +14,24 @@ import (
 const shortestSecret = 8
 
 // Environment returns the variables that Postern itself gives a guest.
-func (s *Sandbox) Environment() []string {
-	env, _ := s.profile.registries.GuestSettings()
-	env = append(env, s.credentials.GuestEnv()...)
-	for _, name := range slices.Sorted(maps.Keys(s.inherited.Canaries)) {
-		env = append(env, name+"="+s.inherited.Canaries[name])
+func (g *Guest) Environment() []string {
+	env, _ := g.profile.registries.GuestSettings()
+	env = append(env, g.credentials.GuestEnv()...)
+	for _, name := range slices.Sorted(maps.Keys(g.inherited.Canaries)) {
+		env = append(env, name+"="+g.inherited.Canaries[name])
 	}
 	return env
 }
 
 // guestEnvironment adds the user's variables, which may replace no placeholder and hold no secret.
-func (s *Sandbox) guestEnvironment() ([]string, error) {
-	env := s.Environment()
-	for _, variable := range s.options.Task.Env {
-		_, isCanary := s.inherited.Canaries[variable.Name]
-		if isCanary || slices.ContainsFunc(s.credentials.GuestEnv(), func(entry string) bool { return strings.HasPrefix(entry, variable.Name+"=") }) {
+func (g *Guest) guestEnvironment() ([]string, error) {
+	env := g.Environment()
+	for _, variable := range g.options.Task.Env {
+		_, isCanary := g.inherited.Canaries[variable.Name]
+		if isCanary || slices.ContainsFunc(g.credentials.GuestEnv(), func(entry string) bool { return strings.HasPrefix(entry, variable.Name+"=") }) {
 			return nil, fmt.Errorf("--env %s would replace a placeholder or a canary: remove it", variable.Name)
 		}
-		if name := s.SecretIn(variable.Value); name != "" {
+		if name := g.SecretIn(variable.Value); name != "" {
 			return nil, fmt.Errorf("--env %s holds the secret of credential %s, which must stay outside the guest: remove it", variable.Name, name)
 		}
 		env = append(env, variable.Name+"="+variable.Value)
@@ -40,8 +40,8 @@ func (s *Sandbox) guestEnvironment() ([]string, error) {
 }
 
 // SecretIn returns the name of a credential whose value is in text, or "".
-func (s *Sandbox) SecretIn(text string) string {
-	for name, secret := range s.credentials.Secrets() {
+func (g *Guest) SecretIn(text string) string {
+	for name, secret := range g.credentials.Secrets() {
 		if text == string(secret) || len(secret) >= shortestSecret && bytes.Contains([]byte(text), secret) {
 			return name
 		}

@@ -28,7 +28,7 @@ func (s *Sandbox) writeReport() error {
 	if path == "" {
 		return nil
 	}
-	summary, err := auditlog.SummarizeOne(s.options.Audit.Dir, s.ID)
+	summary, err := auditlog.SummarizeOne(s.options.Audit.Dir, s.Guest.ID)
 	if err != nil {
 		return fmt.Errorf("--report: %w", err)
 	}

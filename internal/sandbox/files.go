@@ -13,7 +13,6 @@ import (
 	"postern/audit"
 	"postern/internal/config"
 	"postern/internal/dirs"
-	"postern/internal/machine"
 	"postern/internal/sandbox/workspace"
 )
 
@@ -26,21 +25,20 @@ const (
 
 // files is a task's workspace. A nil one has nothing to copy.
 type files struct {
-	sandbox     *Sandbox
 	base        *workspace.Snapshot
 	out         *workspace.Out
 	isProtected func(path string) bool
 }
 
-func (s *Sandbox) prepareFiles() (f *files, err error) {
-	o := s.options
+func (g *Guest) prepareFiles() (f *files, err error) {
+	o := g.options
 	if o.Task.Workspace == "" && len(o.Alarm.Protect)+len(o.Task.Exclude) > 0 {
 		return nil, errors.New("--protect and --exclude are about a workspace: add --workspace DIR")
 	}
 	if o.Task.Workspace == "" && o.Task.Out == "" {
 		return nil, nil
 	}
-	f = &files{sandbox: s}
+	f = &files{}
 	if f.isProtected, err = workspace.Matcher("--protect", o.Alarm.Protect); err != nil {
 		return nil, err
 	}
@@ -49,7 +47,7 @@ func (s *Sandbox) prepareFiles() (f *files, err error) {
 		return nil, err
 	}
 	if o.Task.Workspace != "" {
-		f.base, err = workspace.Scan(workspace.Options{Dir: o.Task.Workspace, Exclude: o.Task.Exclude, Secrets: s.credentials.Secrets(), Hide: []string{o.Audit.Dir, state}})
+		f.base, err = workspace.Scan(workspace.Options{Dir: o.Task.Workspace, Exclude: o.Task.Exclude, Secrets: g.credentials.Secrets(), Hide: []string{o.Audit.Dir, state}})
 	}
 	if err != nil || o.Task.Out == "" {
 		return f, err
@@ -63,7 +61,7 @@ func (s *Sandbox) prepareFiles() (f *files, err error) {
 	return f, nil
 }
 
-func (f *files) copyIn(m *machine.Machine) error {
+func (f *files) copyIn(s *Sandbox) error {
 	if f == nil || f.base == nil {
 		return nil
 	}
@@ -71,18 +69,18 @@ func (f *files) copyIn(m *machine.Machine) error {
 	for file := range f.base.Files() {
 		present = append(present, audit.File{Path: file.Path, Change: audit.Present, SHA256: file.SHA256, Size: file.Size})
 	}
-	if err := f.record(present); err != nil {
+	if err := s.recordFiles(present); err != nil {
 		return err
 	}
 	reader, writer := io.Pipe()
 	defer reader.Close()
 	go func() { writer.CloseWithError(f.base.Pack(writer)) }()
-	return m.CopyIn(f.sandbox.life, f.sandbox.Defaults().User, reader)
+	return s.Guest.Machine().CopyIn(s.Guest.life, s.Guest.Defaults().User, reader)
 }
 
-func (f *files) record(all []audit.File) error {
+func (s *Sandbox) recordFiles(all []audit.File) error {
 	for some := range slices.Chunk(all, filesPerRecord) {
-		if err := f.sandbox.log.Write(&audit.Record{Kind: audit.KindFile, Files: some}); err != nil {
+		if err := s.log.Write(&audit.Record{Kind: audit.KindFile, Files: some}); err != nil {
 			return err
 		}
 	}
@@ -90,11 +88,11 @@ func (f *files) record(all []audit.File) error {
 }
 
 // copyOut records what the task changed, and brings it back. It may change the ending.
-func (f *files) copyOut(m *machine.Machine, ending Ending) Ending {
+func (f *files) copyOut(s *Sandbox, ending Ending) Ending {
 	if f == nil || ending.Outcome == audit.Failed && ending.Err == nil {
 		return ending // The operator wants it to stop now.
 	}
-	s := f.sandbox
+	m := s.Guest.Machine()
 	kills := s.options.Alarm.OnAlert == config.Kill && len(s.options.Alarm.Protect) > 0
 	var report workspace.Report
 	var err error
@@ -115,7 +113,7 @@ func (f *files) copyOut(m *machine.Machine, ending Ending) Ending {
 		s.notifier.Always("the log does not list the files that the task changed: " + err.Error())
 		return ending
 	case err == nil:
-		err = f.account(report)
+		err = f.account(s, report)
 	}
 	if err != nil {
 		return Failure(errors.Join(ending.Err, fmt.Errorf("the task's files did not come back (its status was %d): %w", ending.Exit, err)))
@@ -141,15 +139,14 @@ func (f *files) violates(change workspace.Change) bool {
 	return audit.Change(change.Change) != audit.Added && f.isProtected(change.Path)
 }
 
-func (f *files) account(report workspace.Report) error {
-	s := f.sandbox
+func (f *files) account(s *Sandbox, report workspace.Report) error {
 	var changed []audit.File
 	alerts := 0
 	for _, change := range report.Changes {
-		changed = append(changed, audit.File{Path: s.credentials.Redact(change.Path), Change: audit.Change(change.Change), SHA256: change.SHA256})
+		changed = append(changed, audit.File{Path: s.Guest.credentials.Redact(change.Path), Change: audit.Change(change.Change), SHA256: change.SHA256})
 		if f.violates(change) && alerts < maxFileAlerts {
 			alerts++
-			s.Alert("protected_file", "", "", fmt.Sprintf("the task %s the protected file %s", change.Change, change.Path))
+			s.Gateway.Alert("protected_file", "", "", fmt.Sprintf("the task %s the protected file %s", change.Change, change.Path))
 		}
 	}
 	for _, skipped := range report.Skipped {
@@ -158,5 +155,5 @@ func (f *files) account(report workspace.Report) error {
 	for _, moved := range report.SetAside {
 		s.notifier.Print(fmt.Sprintf("the old %s is now %s", moved.Path, moved.As))
 	}
-	return f.record(changed)
+	return s.recordFiles(changed)
 }

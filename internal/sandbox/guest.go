@@ -5,14 +5,73 @@ package sandbox
 import (
 	"cmp"
 	"context"
-	"net"
+	"crypto/rand"
 	"slices"
 	"strings"
+	"sync/atomic"
 
-	"postern/audit"
+	"postern/gateway"
+	"postern/gateway/credential"
+	"postern/internal/config"
 	"postern/internal/dirs"
 	"postern/internal/machine"
 )
+
+// A Guest is the inside of a sandbox: its variables, the CA that it trusts, and its machine
+// once it has booted. It has no log and no way out, so it can wait in a pool.
+// Open makes it part of a sandbox. If it has booted and is not opened, Discard must follow.
+type Guest struct {
+	ID string
+
+	profile *Profile
+	options *config.Options
+
+	inherited   State
+	credentials *credential.Set
+	// env is what each command gets.
+	env     []string
+	machine atomic.Pointer[machine.Machine]
+
+	// life ends, with an Ending as its cause, when the guest should.
+	life context.Context
+	stop context.CancelCauseFunc
+}
+
+// NewID returns a random name for a sandbox.
+func NewID() string { return strings.ToLower(rand.Text()[:12]) }
+
+// NewGuest reads the credentials, and leaves no trace. from is nil unless the guest comes from a snapshot.
+func (p *Profile) NewGuest(ctx context.Context, id string, from *State) (*Guest, error) {
+	if from == nil {
+		fresh, err := gateway.NewState(id)
+		if err != nil {
+			return nil, err
+		}
+		from = &State{Gateway: fresh}
+	}
+	g := &Guest{ID: id, profile: p, options: &p.options, inherited: *from}
+	g.life, g.stop = context.WithCancelCause(context.Background())
+	if err := g.prepareCredentials(ctx); err != nil {
+		return nil, err
+	}
+	if err := g.prepareCanaries(); err != nil {
+		return nil, err
+	}
+	env, err := g.guestEnvironment()
+	if err != nil {
+		return nil, err
+	}
+	g.env = env
+	return g, nil
+}
+
+// Discard destroys the machine, if there is one.
+func (g *Guest) Discard() {
+	g.Stop(Ending{})
+	if m := g.Machine(); m != nil {
+		m.Close()
+	}
+}
 
 func (p *Profile) machineConfig() machine.Config {
 	o := p.options.Machine
@@ -31,88 +90,38 @@ func (p *Profile) notifyOnce(line string) {
 }
 
 // Boot starts a machine that trusts this sandbox's gateway, and has it make dirs.
-func (s *Sandbox) Boot(dirs ...string) error {
-	if err := s.Restore(""); err != nil {
+func (g *Guest) Boot(dirs ...string) error {
+	if err := g.Restore(""); err != nil {
 		return err
 	}
-	setup := machine.Setup{CA: s.inherited.Gateway.Certificate, User: s.Defaults().User, Dirs: dirs}
-	if dir := s.Defaults().Dir; dir != "" {
+	setup := machine.Setup{CA: g.inherited.Gateway.Certificate, User: g.Defaults().User, Dirs: dirs}
+	if dir := g.Defaults().Dir; dir != "" {
 		setup.Dirs = append(setup.Dirs, dir)
 	}
-	for _, login := range s.credentials.GitLogins() {
+	for _, login := range g.credentials.GitLogins() {
 		setup.GitLogins = append(setup.GitLogins, machine.GitLogin(login))
 	}
-	_, files := s.profile.registries.GuestSettings()
+	_, files := g.profile.registries.GuestSettings()
 	for _, file := range files {
 		setup.Files = append(setup.Files, machine.File(file))
 	}
-	return s.Machine().Prepare(s.life, setup)
+	return g.Machine().Prepare(g.life, setup)
 }
 
 // Restore starts the machine that Save stored in a folder.
-func (s *Sandbox) Restore(snapshot string) error {
-	config := s.profile.machineConfig()
-	config.ID, config.Snapshot = s.ID, snapshot
-	m, err := machine.Boot(s.life, config)
-	s.machine.Store(m)
+func (g *Guest) Restore(snapshot string) error {
+	config := g.profile.machineConfig()
+	config.ID, config.Snapshot = g.ID, snapshot
+	m, err := machine.Boot(g.life, config)
+	g.machine.Store(m)
 	return err
 }
 
 // Machine is nil before a boot.
-func (s *Sandbox) Machine() *machine.Machine { return s.machine.Load() }
+func (g *Guest) Machine() *machine.Machine { return g.machine.Load() }
 
 // Defaults returns the variables, user and folder that a command starts with.
-func (s *Sandbox) Defaults() machine.Command {
-	image := s.Machine().Info().Defaults
-	return machine.Command{Env: slices.Concat(image.Env, s.env), User: cmp.Or(s.options.Task.User, image.User), Dir: image.Dir}
-}
-
-// Begin puts the gateway behind the machine.
-func (s *Sandbox) Begin() error {
-	m := s.Machine()
-	s.start.VMM, s.start.Image = m.Info().VMM, m.Info().Image
-	if err := s.begin(); err != nil {
-		return err
-	}
-	s.serve(func() error { return s.Serve(m.TCP()) })
-	s.serve(func() error { return s.ServeDNS(m.DNS()) })
-	s.work.Go(func() {
-		for drop := range m.Drops() {
-			s.Dropped(drop.Protocol, drop.Destination)
-		}
-	})
-	return nil
-}
-
-// RecordCommand notes a command before it runs. Arguments may hold anything, so they are kept only on request.
-func (s *Sandbox) RecordCommand(args, env []string) error {
-	record := &audit.Record{Kind: audit.KindCommand, Phase: s.Rules().Phase, Command: args[:1]}
-	if s.options.Audit.RecordArguments {
-		record.Command = nil
-		for _, arg := range args {
-			record.Command = append(record.Command, s.credentials.Redact(arg))
-		}
-	}
-	for _, entry := range env {
-		name, _, _ := strings.Cut(entry, "=")
-		record.Env = append(record.Env, name)
-	}
-	return s.log.Write(record)
-}
-
-func (s *Sandbox) exec(ctx context.Context, command machine.Command) (int, error) {
-	if err := s.RecordCommand(command.Args, command.Env); err != nil {
-		return 0, err
-	}
-	return s.Machine().Run(ctx, command)
-}
-
-// Proxy serves an explicit proxy's clients, in place of a machine.
-func (s *Sandbox) Proxy(listener net.Listener) error {
-	s.start.VMM = "proxy"
-	if err := s.begin(); err != nil {
-		return err
-	}
-	s.serve(func() error { return s.ServeProxy(listener) })
-	return nil
+func (g *Guest) Defaults() machine.Command {
+	image := g.Machine().Info().Defaults
+	return machine.Command{Env: slices.Concat(image.Env, g.env), User: cmp.Or(g.options.Task.User, image.User), Dir: image.Dir}
 }

@@ -40,35 +40,33 @@ type ports struct {
 	relays   sync.WaitGroup
 	sessions atomic.Int64
 
-	mu     sync.Mutex // guards what follows
-	open   map[uint16]string
 	ctx    context.Context
 	cancel context.CancelFunc
+
+	// mu guards open, and keeps a port from opening after close.
+	mu   sync.Mutex
+	open map[uint16]string
 }
 
-// init needs mu.
-func (p *ports) init() {
-	if p.open == nil {
-		p.open = map[uint16]string{}
-		p.ctx, p.cancel = context.WithCancel(context.Background())
-	}
+func newPorts() *ports {
+	ctx, cancel := context.WithCancel(context.Background())
+	return &ports{ctx: ctx, cancel: cancel, open: map[uint16]string{}}
 }
 
 // close ends every port and connection, for good.
 func (p *ports) close() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.init()
 	p.cancel()
 }
 
 // Publish opens a guest's port on the host's loopback, at hostPort or for 0 at a free one, and returns the address.
 func (s *Sandbox) Publish(hostPort, guestPort uint16) (string, error) {
-	p := &s.ports
+	p := s.ports
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	switch p.init(); {
-	case p.ctx.Err() != nil || s.inherited.Gateway.Cut:
+	switch {
+	case p.ctx.Err() != nil || s.Guest.inherited.Gateway.Cut:
 		return "", Refused{errors.New("the sandbox's network has ended")}
 	case p.open[guestPort] != "" && hostPort == 0:
 		return p.open[guestPort], nil
@@ -96,7 +94,7 @@ func (s *Sandbox) Publish(hostPort, guestPort uint16) (string, error) {
 }
 
 func (s *Sandbox) relay(client *net.TCPConn, port uint16) {
-	p := &s.ports
+	p := s.ports
 	defer client.Close()
 	defer p.sessions.Add(-1)
 	started, record := time.Now(), &audit.Record{Kind: audit.KindIngress, ID: NewID(), Port: port, Address: client.RemoteAddr().String()}
@@ -104,7 +102,7 @@ func (s *Sandbox) relay(client *net.TCPConn, port uint16) {
 		return
 	}
 	result := &audit.Record{Kind: audit.KindResult, ID: record.ID}
-	if guest, err := s.Machine().DialPort(p.ctx, port); err != nil {
+	if guest, err := s.Guest.Machine().DialPort(p.ctx, port); err != nil {
 		result.Error = err.Error()
 	} else {
 		defer guest.Close()

@@ -155,7 +155,7 @@ func (p *Profile) Follow(ctx context.Context) {
 		return nil
 	}, func(refusal error) {
 		p.eachMember(func(s *Sandbox) error {
-			inForce := s.Rules()
+			inForce := s.Gateway.Rules()
 			return s.log.Write(&audit.Record{Kind: audit.KindPolicy, Policy: inForce.Policy, Guardrails: inForce.Guardrails, Error: refusal.Error()})
 		})
 		p.Notifier.Always("the old policy stays in force: " + refusal.Error())
@@ -169,9 +169,9 @@ func (p *Profile) eachMember(act func(*Sandbox) error) {
 	p.mu.Unlock()
 	for _, s := range members {
 		s.rulesMu.Lock()
-		if s.life.Err() == nil {
+		if s.Guest.life.Err() == nil {
 			if err := act(s); err != nil {
-				s.Stop(Failure(err))
+				s.Guest.Stop(Failure(err))
 			}
 		}
 		s.rulesMu.Unlock()
@@ -184,18 +184,22 @@ func (p *Profile) policy() *policy.Policy {
 	return p.current
 }
 
-func (p *Profile) setMember(s *Sandbox, is bool) {
+func (p *Profile) addMember(s *Sandbox) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.members[s] = true; !is {
-		delete(p.members, s)
-	}
+	p.members[s] = true
+}
+
+func (p *Profile) removeMember(s *Sandbox) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	delete(p.members, s)
 }
 
 // applyCurrentPolicy needs rulesMu.
 func (s *Sandbox) applyCurrentPolicy() error {
-	if current := s.profile.policy(); current.Digest() != s.Rules().Policy {
-		return s.SetPolicy(current)
+	if current := s.profile.policy(); current.Digest() != s.Gateway.Rules().Policy {
+		return s.Gateway.SetPolicy(current)
 	}
 	return nil
 }

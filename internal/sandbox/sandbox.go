@@ -7,20 +7,18 @@ package sandbox
 import (
 	"cmp"
 	"context"
-	"crypto/rand"
 	"errors"
 	"fmt"
+	"net"
 	"slices"
-	"strings"
 	"sync"
 	"sync/atomic"
 
 	"postern/audit"
 	"postern/gateway"
-	"postern/gateway/credential"
+	"postern/gateway/registry"
 	"postern/internal/config"
 	"postern/internal/dirs"
-	"postern/internal/machine"
 	"postern/internal/sandbox/control"
 	"postern/internal/sandbox/webhook"
 	"postern/internal/version"
@@ -39,33 +37,25 @@ type Notifier interface {
 	Always(string)
 }
 
-// A Sandbox is made by [Profile.New]. After Open, and Boot before or after
-// that, Begin lets traffic flow. End must follow any of them.
+// A Sandbox is a guest with its log and its gateway. [Guest.Open] makes one,
+// Begin or Proxy lets its traffic flow, and End must follow.
 type Sandbox struct {
-	*gateway.Gateway
-	ID string
+	Guest   *Guest
+	Gateway *gateway.Gateway
 
 	profile  *Profile
 	options  *config.Options
 	notifier Notifier
 
-	inherited   State
-	credentials *credential.Set
-	// env is what each command gets.
-	env []string
-
-	log     *audit.Stream
+	log *audit.Stream
+	// webhook is nil without --webhook.
 	webhook *webhook.Sender
-	machine atomic.Pointer[machine.Machine]
 	// start is the first record. It is written once the machine is known.
 	start   audit.Record
 	started bool
 	// rulesMu orders the profile's changes of policy with each other and with the end.
 	rulesMu sync.Mutex
 
-	// life ends, with an Ending as its cause, when the sandbox should.
-	life context.Context
-	stop context.CancelCauseFunc
 	work sync.WaitGroup
 	// closers run, last first, after the log is sealed.
 	closers []func()
@@ -74,29 +64,7 @@ type Sandbox struct {
 	held atomic.Bool
 	// thawOnResume is set if it was held during a snapshot, which froze its processes.
 	thawOnResume atomic.Bool
-	ports        ports
-}
-
-// NewID returns a random name for a sandbox.
-func NewID() string { return strings.ToLower(rand.Text()[:12]) }
-
-// New reads the credentials, and leaves no trace. from is nil unless the guest comes from a snapshot.
-func (p *Profile) New(ctx context.Context, id string, from *State) (s *Sandbox, err error) {
-	s = &Sandbox{ID: id, profile: p, options: &p.options, notifier: p.Notifier}
-	s.life, s.stop = context.WithCancelCause(context.Background())
-	if from != nil {
-		s.inherited = *from
-	} else if s.inherited.Gateway, err = gateway.NewState(id); err != nil {
-		return nil, err
-	}
-	if err := s.prepareCredentials(ctx); err != nil {
-		return nil, err
-	}
-	if err := s.prepareCanaries(); err != nil {
-		return nil, err
-	}
-	s.env, err = s.guestEnvironment()
-	return s, err
+	ports        *ports
 }
 
 // An Order says for whom a sandbox is opened. Its zero value is the user's own.
@@ -107,56 +75,104 @@ type Order struct {
 	Narrowing      Narrowing
 }
 
-// Open starts the log and the gateway.
-func (s *Sandbox) Open(ctx context.Context, order Order) error {
-	p, o := s.profile, s.options
+// Open starts the guest's log and gateway. If it fails, it discards the guest.
+func (g *Guest) Open(ctx context.Context, order Order) (*Sandbox, error) {
+	s, err := g.open(ctx, order)
+	if err != nil {
+		g.Discard()
+	}
+	return s, err
+}
+
+func (g *Guest) open(ctx context.Context, order Order) (*Sandbox, error) {
+	p := g.profile
 	guardrails, err := p.guardrailsFor(ctx, order.Narrowing)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	registries, err := p.registries.Narrow(order.Narrowing.Locks)
 	if err != nil {
-		return Refused{err}
+		return nil, Refused{err}
 	}
-	if err := s.openLog(order); err != nil {
-		return err
-	}
-	identity := policy.Sandbox{ID: s.ID, Phase: o.Policy.Phase, Labels: s.start.Labels, Metadata: order.Metadata}
-	if o.Task.Setup != "" {
-		identity.Phase = phaseSetup
-	}
-	s.Gateway, err = gateway.New(gateway.Config{
-		Sandbox: identity, State: s.inherited.Gateway, Policy: p.policy(), Guardrails: guardrails, Observe: o.Policy.Mode == config.Observe,
-		Log: s.log, Credentials: s.credentials, Registries: registries, Redact: o.Audit.Redact,
-		Upstream: p.upstream, Limits: o.Limits, Memory: p.Memory, Capture: o.Audit.Capture, Canaries: s.inherited.Canaries,
-		Notice: s.notifier.Print, OnAlert: s.onAlert, GiveUp: s.giveUp, OnFault: func(err error) { s.Stop(Failure(err)) },
-	})
+	s := &Sandbox{Guest: g, profile: p, options: g.options, notifier: p.Notifier, start: g.startRecord(order), ports: newPorts()}
+	stream := cmp.Or(order.Stream, g.ID)
+	s.log, err = s.createStream(stream)
 	if err != nil {
-		return err
+		return nil, err
 	}
-	s.start.Policy, s.start.Guardrails = s.Rules().Policy, s.Rules().Guardrails
-	s.startExports(cmp.Or(order.Stream, s.ID))
-	return nil
+	s.Gateway, err = s.newGateway(guardrails, registries)
+	if err != nil {
+		return nil, s.seal(Failure(err))
+	}
+	rules := s.Gateway.Rules()
+	s.start.Policy, s.start.Guardrails = rules.Policy, rules.Guardrails
+	s.startExports(stream)
+	return s, nil
 }
 
-func (s *Sandbox) openLog(order Order) (err error) {
-	o := s.options
-	options := audit.Options{Dir: o.Audit.Dir, Sandbox: cmp.Or(order.Stream, s.ID), Sync: o.Audit.Sync}
-	if options.KeyFile, err = dirs.AuditKey(); err != nil {
-		return err
+func (g *Guest) startRecord(order Order) audit.Record {
+	o := g.options
+	start := audit.Record{
+		Kind: audit.KindStart, Postern: version.String(), Mode: cmp.Or(o.Policy.Mode, config.Enforce), Caller: order.Caller,
+		Labels: config.Map(o.Audit.Labels), Metadata: order.Metadata, Parent: g.inherited.Stream, ParentSeq: g.inherited.Seq,
 	}
+	if order.Caller == "" {
+		start.Caller = control.Operator()
+	}
+	return start
+}
+
+func (s *Sandbox) createStream(name string) (*audit.Stream, error) {
+	keyFile, err := dirs.AuditKey()
+	if err != nil {
+		return nil, err
+	}
+	options := audit.Options{Dir: s.options.Audit.Dir, Sandbox: name, KeyFile: keyFile, Sync: s.options.Audit.Sync}
 	if s.profile.Observer != nil {
 		options.Observe = s.profile.Observer(s)
 	}
-	s.start = audit.Record{
-		Kind: audit.KindStart, Postern: version.String(), Mode: cmp.Or(o.Policy.Mode, config.Enforce), Caller: order.Caller,
-		Labels: config.Map(o.Audit.Labels), Metadata: order.Metadata, Parent: s.inherited.Stream, ParentSeq: s.inherited.Seq,
+	return audit.Create(options)
+}
+
+func (s *Sandbox) newGateway(guardrails []*policy.Policy, registries *registry.Gate) (*gateway.Gateway, error) {
+	g, p, o := s.Guest, s.profile, s.options
+	identity := policy.Sandbox{ID: g.ID, Phase: o.Policy.Phase, Labels: s.start.Labels, Metadata: s.start.Metadata}
+	if o.Task.Setup != "" {
+		identity.Phase = phaseSetup
 	}
-	if order.Caller == "" {
-		s.start.Caller = control.Operator()
+	return gateway.New(gateway.Config{
+		Sandbox: identity, State: g.inherited.Gateway, Policy: p.policy(), Guardrails: guardrails, Observe: o.Policy.Mode == config.Observe,
+		Log: s.log, Credentials: g.credentials, Registries: registries, Redact: o.Audit.Redact,
+		Upstream: p.upstream, Limits: o.Limits, Memory: p.Memory, Capture: o.Audit.Capture, Canaries: g.inherited.Canaries,
+		Notice: s.notifier.Print, OnAlert: s.onAlert, GiveUp: s.giveUp, OnFault: func(err error) { g.Stop(Failure(err)) },
+	})
+}
+
+// Begin puts the gateway behind the machine.
+func (s *Sandbox) Begin() error {
+	m := s.Guest.Machine()
+	s.start.VMM, s.start.Image = m.Info().VMM, m.Info().Image
+	if err := s.begin(); err != nil {
+		return err
 	}
-	s.log, err = audit.Create(options)
-	return err
+	s.serve(func() error { return s.Gateway.Serve(m.TCP()) })
+	s.serve(func() error { return s.Gateway.ServeDNS(m.DNS()) })
+	s.work.Go(func() {
+		for drop := range m.Drops() {
+			s.Gateway.Dropped(drop.Protocol, drop.Destination)
+		}
+	})
+	return nil
+}
+
+// Proxy serves an explicit proxy's clients, in place of a machine.
+func (s *Sandbox) Proxy(listener net.Listener) error {
+	s.start.VMM = "proxy"
+	if err := s.begin(); err != nil {
+		return err
+	}
+	s.serve(func() error { return s.Gateway.ServeProxy(listener) })
+	return nil
 }
 
 // begin writes the first record, and only then lets anything else write one.
@@ -165,14 +181,14 @@ func (s *Sandbox) begin() error {
 	if err := s.log.Write(&s.start); err != nil {
 		return err
 	}
-	stopControl, err := control.Serve(s.ID, s)
+	stopControl, err := control.Serve(s.Guest.ID, s.Gateway, s.SetPaused)
 	if err != nil {
 		return err
 	}
 	s.closers = append(s.closers, stopControl)
 	s.rulesMu.Lock()
 	defer s.rulesMu.Unlock()
-	s.profile.setMember(s, true)
+	s.profile.addMember(s)
 	return s.applyCurrentPolicy()
 }
 
@@ -180,7 +196,7 @@ func (s *Sandbox) begin() error {
 func (s *Sandbox) serve(loop func() error) {
 	s.work.Go(func() {
 		if err := loop(); err != nil {
-			s.Stop(Failure(fmt.Errorf("the gateway stopped: %w", err)))
+			s.Guest.Stop(Failure(fmt.Errorf("the gateway stopped: %w", err)))
 		}
 	})
 }
@@ -189,26 +205,26 @@ func (s *Sandbox) serve(loop func() error) {
 // the ending's own error, joined with any that ending met.
 func (s *Sandbox) End(ending Ending) error {
 	s.rulesMu.Lock()
-	s.Stop(ending)
-	s.profile.setMember(s, false)
+	s.Guest.Stop(ending)
+	s.profile.removeMember(s)
 	s.rulesMu.Unlock()
-	if s.ports.close(); s.Gateway != nil {
-		s.Close()
-	}
-	if m := s.machine.Load(); m != nil {
-		m.Close()
-	}
+	s.ports.close()
+	s.Gateway.Close()
+	s.Guest.Discard()
 	s.work.Wait()
-	if s.ports.relays.Wait(); s.log == nil {
-		return ending.Err
-	}
-	var err error
+	s.ports.relays.Wait()
+	return s.seal(ending)
+}
+
+func (s *Sandbox) seal(ending Ending) error {
+	var startErr error
 	if !s.started {
-		err = s.log.Write(&s.start)
+		startErr = s.log.Write(&s.start)
 	}
-	err = cmp.Or(err, s.log.Write(ending.record(s.credentials)), s.log.Close())
+	endErr := s.log.Write(ending.record(s.Guest.credentials))
+	closeErr := s.log.Close()
 	for _, closer := range slices.Backward(s.closers) {
 		closer()
 	}
-	return errors.Join(ending.Err, err, s.writeReport())
+	return errors.Join(ending.Err, cmp.Or(startErr, endErr, closeErr), s.writeReport())
 }

@@ -33,12 +33,12 @@ func (s *Sandbox) Save(dir, event string) (*State, error) {
 	if s.held.Load() {
 		return nil, ErrHeld
 	}
-	state := &State{Placeholders: s.credentials.Placeholders(), Canaries: s.inherited.Canaries}
+	state := &State{Placeholders: s.Guest.credentials.Placeholders(), Canaries: s.Guest.inherited.Canaries}
 	var unrecorded error
-	err := s.Machine().Save(dir, func() {
+	err := s.Guest.Machine().Save(dir, func() {
 		record := &audit.Record{Kind: audit.KindLifecycle, Event: event}
 		unrecorded = s.log.Write(record)
-		state.Gateway, state.Stream, state.Seq = s.State(), record.Sandbox, record.Seq
+		state.Gateway, state.Stream, state.Seq = s.Gateway.State(), record.Sandbox, record.Seq
 	})
 	if err = errors.Join(err, unrecorded); err != nil && !errors.Is(err, machine.ErrNoSnapshots) {
 		s.Wake()
@@ -50,8 +50,8 @@ func (s *Sandbox) Save(dir, event string) (*State, error) {
 func (s *Sandbox) Wake() {
 	if s.held.Load() {
 		s.thawOnResume.Store(true)
-	} else if err := s.Machine().Wake(); err != nil {
-		s.Stop(Failure(err))
+	} else if err := s.Guest.Machine().Wake(); err != nil {
+		s.Guest.Stop(Failure(err))
 	}
 }
 
@@ -70,10 +70,10 @@ func (s *Sandbox) saveImage(name string) error {
 		return err
 	}
 	s.notifier.Always("saving the disk as the image " + name)
-	return withTar(s.Machine().Export, func(tar io.Reader) error {
-		ca := s.inherited.Gateway.Certificate
+	return withTar(s.Guest.Machine().Export, func(tar io.Reader) error {
+		ca := s.Guest.inherited.Gateway.Certificate
 		saved, err := image.Add(context.Background(), name, image.Tree{
-			Tar: tar, Config: base.Config, Kernel: base, Source: "sandbox " + s.ID,
+			Tar: tar, Config: base.Config, Kernel: base, Source: "sandbox " + s.Guest.ID,
 			Edit: func(content []byte) []byte { return bytes.ReplaceAll(content, ca, nil) },
 		})
 		if err != nil {

@@ -15,49 +15,47 @@ import (
 
 // A Task is one command in a sandbox of its own.
 type Task struct {
-	sandbox *Sandbox
-	args    []string
-	files   *files
+	args  []string
+	files *files
 }
 
 // NewTask checks all that can be checked before a boot.
-func (s *Sandbox) NewTask(args []string) (*Task, error) {
-	if name := s.options.Task.SaveImage; name != "" && s.options.Machine.VMM == machine.None {
+func (g *Guest) NewTask(args []string) (*Task, error) {
+	if name := g.options.Task.SaveImage; name != "" && g.options.Machine.VMM == machine.None {
 		return nil, errors.New("--save-image needs a virtual machine: --vmm none has no disk")
 	} else if name != "" && image.CheckName(name) != nil {
 		return nil, image.CheckName(name)
 	}
-	if name := s.SecretIn(strings.Join(args, "\n") + "\n" + s.options.Task.Setup); name != "" {
+	if name := g.SecretIn(strings.Join(args, "\n") + "\n" + g.options.Task.Setup); name != "" {
 		return nil, fmt.Errorf("the command holds the secret of credential %s: your shell expanded its variable. Put the command in single quotes, as in sh -c '...'", name)
 	}
-	files, err := s.prepareFiles()
-	return &Task{s, args, files}, err
+	files, err := g.prepareFiles()
+	return &Task{args, files}, err
 }
 
-// Run opens and boots the sandbox, runs the command with the input, output and signals of streams,
+// Run boots the guest, runs the command with the input, output and signals of streams,
 // and brings the workspace back. It calls starting just before the command starts.
-func (t *Task) Run(streams machine.Command, starting func()) Ending {
-	s := t.sandbox
-	if err := t.prepare(); err != nil {
+func (t *Task) Run(s *Sandbox, streams machine.Command, starting func()) Ending {
+	if err := t.prepare(s); err != nil {
 		return Failure(err)
 	}
-	m, defaults := s.Machine(), s.Defaults()
+	m, defaults := s.Guest.Machine(), s.Guest.Defaults()
 	if limit := s.options.Task.Timeout; limit > 0 {
 		timeout := Ending{Outcome: audit.Timeout, Exit: ExitTimeout, Reason: "--timeout is " + limit.String()}
-		defer time.AfterFunc(limit, func() { s.Stop(timeout) }).Stop()
+		defer time.AfterFunc(limit, func() { s.Guest.Stop(timeout) }).Stop()
 	}
 	streams.Args, streams.Env, streams.User, streams.Dir = t.args, defaults.Env, defaults.User, defaults.Dir
 	if t.files != nil {
 		streams.Dir = m.WorkspaceDir()
 	}
-	ending := t.runCommands(streams, starting)
+	ending := s.runCommands(streams, starting)
 	if gaveUp := s.gaveUp.Load(); gaveUp != nil && ending.Outcome != audit.Alerted {
 		ending = *gaveUp
 	}
 	// An alert may have come in the command's last moment.
-	s.Close()
-	s.Stop(ending)
-	if first := s.Wait(); first.Outcome == audit.Alerted {
+	s.Gateway.Close()
+	s.Guest.Stop(ending)
+	if first := s.Guest.Wait(); first.Outcome == audit.Alerted {
 		return first
 	}
 	if m.Err() != nil {
@@ -67,7 +65,7 @@ func (t *Task) Run(streams machine.Command, starting func()) Ending {
 	if s.held.Load() {
 		_ = m.Resume() // A failure shows below.
 	}
-	ending = t.files.copyOut(m, ending)
+	ending = t.files.copyOut(s, ending)
 	if name := s.options.Task.SaveImage; name != "" && (ending.Outcome != audit.Exited || ending.Exit != 0) {
 		s.notifier.Always("the image " + name + " is not saved, because the command did not succeed")
 	} else if name != "" {
@@ -78,17 +76,15 @@ func (t *Task) Run(streams machine.Command, starting func()) Ending {
 	return ending
 }
 
-func (t *Task) prepare() error {
-	s := t.sandbox
-	for _, step := range []func() error{
-		func() error { return s.Open(s.life, Order{}) },
-		func() error { return s.Boot() },
-		s.Begin,
-		func() error { return t.files.copyIn(s.Machine()) },
-	} {
-		if err := step(); err != nil {
-			return err
-		}
+func (t *Task) prepare(s *Sandbox) error {
+	if err := s.Guest.Boot(); err != nil {
+		return err
+	}
+	if err := s.Begin(); err != nil {
+		return err
+	}
+	if err := t.files.copyIn(s); err != nil {
+		return err
 	}
 	for _, port := range s.options.Task.Publish {
 		address, err := s.Publish(port.Host, port.Guest)
@@ -100,25 +96,24 @@ func (t *Task) prepare() error {
 	return nil
 }
 
-func (t *Task) runCommands(command machine.Command, starting func()) Ending {
-	s := t.sandbox
+func (s *Sandbox) runCommands(command machine.Command, starting func()) Ending {
 	if script := s.options.Task.Setup; script != "" {
 		setup := command
 		// The task's command owns stdin and stdout.
 		setup.Args, setup.Stdin, setup.Stdout, setup.Terminal = []string{"/bin/sh", "-c", script}, nil, command.Stderr, nil
-		status, err := s.exec(s.life, setup)
+		status, err := s.exec(s.Guest.life, setup)
 		if err == nil && status != 0 {
 			err = fmt.Errorf("--setup exited with status %d, so the command was not run", status)
 		}
 		if err == nil {
-			err = s.BeginTask()
+			err = s.Gateway.BeginTask()
 		}
 		if err != nil {
 			return Failure(err)
 		}
 	}
 	starting()
-	status, err := s.exec(s.life, command)
+	status, err := s.exec(s.Guest.life, command)
 	if errors.Is(err, machine.ErrStopped) {
 		err = fmt.Errorf("%w before its command ended: it powered off, crashed or ran out of --memory", err)
 	}

@@ -65,7 +65,7 @@ func (b *box) isPaused() bool { return b.live.Load() == nil || b.suspended.Load(
 // end returns once a running guest is gone.
 func (b *box) end(ending sandbox.Ending) {
 	if l := b.live.Load(); l != nil {
-		l.Stop(ending)
+		l.Guest.Stop(ending)
 		<-l.sealed
 	}
 }
@@ -104,14 +104,14 @@ func (s *Server) start(ctx context.Context, who *caller, b *box, snapshot string
 	} else if err != nil {
 		return err
 	}
-	guest, err := s.startSandbox(ctx, p, &r, snapshot)
+	started, err := s.startSandbox(ctx, p, &r, snapshot)
 	if err != nil {
 		s.running.release()
 		return err
 	}
-	info := guest.Machine().Info()
+	info := started.Guest.Machine().Info()
 	r.CPUs, r.MemoryMB, r.DiskMB, r.State = info.CPUs, info.MemoryBytes>>20, info.DiskBytes>>20, nil
-	l := &live{guest, make(chan struct{})}
+	l := &live{Sandbox: started, sealed: make(chan struct{})}
 	b.record.Store(&r)
 	b.live.Store(l)
 	s.setLife(b, p.orDefault(life))
@@ -123,27 +123,32 @@ func (s *Server) start(ctx context.Context, who *caller, b *box, snapshot string
 	return nil
 }
 
-func (s *Server) startSandbox(ctx context.Context, p *profile, r *record, snapshot string) (guest *sandbox.Sandbox, err error) {
+func (s *Server) startSandbox(ctx context.Context, p *profile, r *record, snapshot string) (*sandbox.Sandbox, error) {
+	var guest *sandbox.Guest
+	var err error
 	if snapshot == "" {
 		guest, err = p.take(ctx, s.newID)
 	} else {
-		guest, err = p.New(ctx, cmp.Or(r.ID, s.newID()), r.State)
+		guest, err = p.NewGuest(ctx, cmp.Or(r.ID, s.newID()), r.State)
 	}
 	if err != nil {
 		return nil, err
 	}
 	r.ID = guest.ID
-	err = guest.Open(ctx, sandbox.Order{Stream: s.nextStream(r), Caller: recorded(r.Owner), Metadata: r.Metadata, Narrowing: r.Narrowing})
-	if err == nil && snapshot != "" {
+	opened, err := guest.Open(ctx, sandbox.Order{Stream: s.nextStream(r), Caller: recorded(r.Owner), Metadata: r.Metadata, Narrowing: r.Narrowing})
+	if err != nil {
+		return nil, err
+	}
+	if snapshot != "" {
 		err = guest.Restore(snapshot)
 	}
 	if err == nil {
-		err = guest.Begin()
+		err = opened.Begin()
 	}
 	if err != nil {
-		return nil, guest.End(sandbox.Failure(err))
+		return nil, opened.End(sandbox.Failure(err))
 	}
-	return guest, nil
+	return opened, nil
 }
 
 // nextStream is the id for a first run, and then ID_2 and so on. A resume that failed has used a name too.
@@ -160,12 +165,12 @@ func (s *Server) nextStream(r *record) string {
 // cleanUpAfter waits for a guest to end, however it does, and frees what it held.
 func (s *Server) cleanUpAfter(b *box, l *live) {
 	go func() {
-		<-l.Machine().Done()
-		l.Stop(sandbox.Failure(l.Machine().Err()))
+		<-l.Guest.Machine().Done()
+		l.Guest.Stop(sandbox.Failure(l.Guest.Machine().Err()))
 	}()
-	ending := l.Wait()
+	ending := l.Guest.Wait()
 	if err := l.End(ending); err != nil {
-		s.notifier.Print(fmt.Sprintf("sandbox %s: %v", l.ID, err))
+		s.notifier.Print(fmt.Sprintf("sandbox %s: %v", l.Guest.ID, err))
 	}
 	if ending.Outcome != audit.Paused {
 		s.forget(b)
@@ -219,7 +224,7 @@ func (s *Server) pause(b *box) error {
 	l := b.live.Load()
 	if l == nil || b.suspended.Load() {
 		return problem{http.StatusConflict, "the sandbox is paused already"}
-	} else if l.Machine().Info().VMM != machine.None {
+	} else if l.Guest.Machine().Info().VMM != machine.None {
 		return s.pauseToDisk(b)
 	}
 	err := l.Suspend(true)

@@ -87,7 +87,7 @@ func (s *Server) toGuest(w http.ResponseWriter, r *http.Request) {
 	(&httputil.ReverseProxy{
 		Rewrite: func(r *httputil.ProxyRequest) { addressAgent(r, l) }, ModifyResponse: sanitizeResponse, FlushInterval: -1, ErrorLog: log.New(io.Discard, "", 0),
 		Transport: &http.Transport{
-			DialContext:       func(ctx context.Context, _, _ string) (net.Conn, error) { return l.Machine().DialAgent(ctx) },
+			DialContext:       func(ctx context.Context, _, _ string) (net.Conn, error) { return l.Guest.Machine().DialAgent(ctx) },
 			DisableKeepAlives: true, DisableCompression: true, MaxResponseHeaderBytes: 16 << 10,
 		},
 		ErrorHandler: func(w http.ResponseWriter, _ *http.Request, err error) {
@@ -103,7 +103,7 @@ func completeStart(r *http.Request, l *live, env map[string]string) error {
 		return &e2b.Error{Code: e2b.InvalidArgument, Message: "send one Connect message in JSON: " + err.Error()}
 	}
 	_, _ = io.Copy(io.Discard, io.LimitReader(r.Body, 1)) // Only then does net/http notice a caller that leaves.
-	start.Env, start.Process.Cwd = l.Defaults().Env, cmp.Or(start.Process.Cwd, l.Defaults().Dir)
+	start.Env, start.Process.Cwd = l.Guest.Defaults().Env, cmp.Or(start.Process.Cwd, l.Guest.Defaults().Dir)
 	given := map[string]string{}
 	maps.Copy(given, env)
 	maps.Copy(given, start.Process.Envs)
@@ -111,7 +111,7 @@ func completeStart(r *http.Request, l *live, env map[string]string) error {
 		start.Env = append(start.Env, name+"="+given[name])
 	}
 	args := append([]string{start.Process.Cmd}, start.Process.Args...)
-	if name := l.SecretIn(strings.Join(slices.Concat(args, start.Env), "\n")); name != "" {
+	if name := l.Guest.SecretIn(strings.Join(slices.Concat(args, start.Env), "\n")); name != "" {
 		return &e2b.Error{Code: e2b.InvalidArgument, Message: fmt.Sprintf("the command or a variable holds the secret of credential %s, which must stay outside the guest", name)}
 	}
 	var body bytes.Buffer
@@ -130,10 +130,10 @@ func addressAgent(r *httputil.ProxyRequest, l *live) {
 	}
 	user, _, _ := r.In.BasicAuth()
 	if user = cmp.Or(r.In.URL.Query().Get("username"), user); user == "" || user == e2bUser {
-		user = l.Defaults().User
+		user = l.Guest.Defaults().User
 	}
 	r.Out.Header.Set(agentproto.UserHeader, user)
-	r.Out.Header.Set(agentproto.DirHeader, l.Defaults().Dir)
+	r.Out.Header.Set(agentproto.DirHeader, l.Guest.Defaults().Dir)
 }
 
 // sanitizeResponse keeps a guest from redirecting a caller, or serving it a page.

@@ -56,7 +56,7 @@ func getPolicy(c call, _ none) (policyView, error) {
 		return policyView{}, err
 	}
 	n := c.box.record.Load().Narrowing
-	return policyView{l.Rules(), n.Hosts, append([]string{}, n.Rego...)}, nil
+	return policyView{l.Gateway.Rules(), n.Hosts, append([]string{}, n.Rego...)}, nil
 }
 
 func putPolicy(c call, in struct {
@@ -90,10 +90,10 @@ func putPhase(c call, in struct{ Phase string }) (none, error) {
 			return err
 		case in.Phase != "task":
 			return problem{http.StatusBadRequest, `the only phase to move to is "task"`}
-		case l.Rules().Phase == in.Phase:
+		case l.Gateway.Rules().Phase == in.Phase:
 			return nil
 		default:
-			return l.BeginTask()
+			return l.Gateway.BeginTask()
 		}
 	})
 }
@@ -103,7 +103,7 @@ func getGrants(c call, _ none) ([]gateway.AccessRequest, error) {
 	if err != nil {
 		return nil, err
 	}
-	return append([]gateway.AccessRequest{}, l.Requests()...), nil
+	return append([]gateway.AccessRequest{}, l.Gateway.Requests()...), nil
 }
 
 func putGrant(c call, in struct {
@@ -116,11 +116,11 @@ func putGrant(c call, in struct {
 	case err != nil:
 		return none{}, err
 	case !in.Approve:
-		err = l.Deny(c.PathValue("request"), recorded(c.who.name))
+		err = l.Gateway.Deny(c.PathValue("request"), recorded(c.who.name))
 	case !c.who.Approve:
 		return none{}, problem{http.StatusForbidden, "a grant widens a profile, so only the operator or a key with `approve: true` gives one"}
 	default:
-		err = l.Approve(c.PathValue("request"), gateway.Grant{For: in.Seconds.duration(), Methods: in.Methods, Who: recorded(c.who.name)})
+		err = l.Gateway.Approve(c.PathValue("request"), gateway.Grant{For: in.Seconds.duration(), Methods: in.Methods, Who: recorded(c.who.name)})
 	}
 	if err != nil && !errors.Is(err, gateway.ErrNoSuchRequest) {
 		err = problem{http.StatusConflict, err.Error()}

@@ -24,7 +24,7 @@ const (
 type profile struct {
 	*sandbox.Profile
 	name   string
-	warm   chan *sandbox.Sandbox
+	warm   chan *sandbox.Guest
 	taken  chan struct{}
 	filled atomic.Bool
 }
@@ -37,46 +37,45 @@ func newProfile(ctx context.Context, name string, options config.Options, shared
 		return nil, err
 	}
 	// A missing secret stops the start, and not the first create.
-	if _, err := loaded.New(ctx, "check", nil); err != nil {
+	if _, err := loaded.NewGuest(ctx, "check", nil); err != nil {
 		return nil, err
 	}
-	p := &profile{Profile: loaded, name: name, warm: make(chan *sandbox.Sandbox, options.Machine.Pool), taken: make(chan struct{}, 1)}
+	p := &profile{Profile: loaded, name: name, warm: make(chan *sandbox.Guest, options.Machine.Pool), taken: make(chan struct{}, 1)}
 	p.filled.Store(cap(p.warm) == 0)
 	return p, nil
 }
 
-func (p *profile) boot(ctx context.Context, id string) (*sandbox.Sandbox, error) {
-	s, err := p.New(ctx, id, nil)
+func (p *profile) boot(ctx context.Context, id string) (*sandbox.Guest, error) {
+	guest, err := p.NewGuest(ctx, id, nil)
 	if err != nil {
 		return nil, err
 	}
-	defer context.AfterFunc(ctx, func() { s.Stop(sandbox.Failure(ctx.Err())) })()
-	if err := s.Boot(e2bHome); err != nil {
-		return nil, s.End(sandbox.Failure(err))
+	defer context.AfterFunc(ctx, func() { guest.Stop(sandbox.Failure(ctx.Err())) })()
+	if err := guest.Boot(e2bHome); err != nil {
+		guest.Discard()
+		return nil, err
 	}
-	return s, nil
+	return guest, nil
 }
 
 // take returns a guest from the pool, or else boots one.
-func (p *profile) take(ctx context.Context, newID func() string) (*sandbox.Sandbox, error) {
+func (p *profile) take(ctx context.Context, newID func() string) (*sandbox.Guest, error) {
 	for {
 		select {
-		case s := <-p.warm:
+		case guest := <-p.warm:
 			select {
 			case p.taken <- struct{}{}:
 			default:
 			}
-			if s.Machine().Err() == nil {
-				return s, nil
+			if guest.Machine().Err() == nil {
+				return guest, nil
 			}
-			discard(s)
+			guest.Discard()
 		default:
 			return p.boot(ctx, newID())
 		}
 	}
 }
-
-func discard(s *sandbox.Sandbox) { _ = s.End(sandbox.Ending{}) } // It has no log, so nothing can fail.
 
 func (p *profile) keepWarm(ctx context.Context, newID func() string) {
 	for ctx.Err() == nil {
@@ -87,9 +86,9 @@ func (p *profile) keepWarm(ctx context.Context, newID func() string) {
 				sleep(ctx, refillPause)
 			case <-ctx.Done():
 			}
-		} else if s, err := p.boot(ctx, newID()); err == nil {
-			s.Machine().Rehearse()
-			p.warm <- s
+		} else if guest, err := p.boot(ctx, newID()); err == nil {
+			guest.Machine().Rehearse()
+			p.warm <- guest
 		} else if ctx.Err() == nil {
 			p.Notifier.Print("the pool of profile " + p.name + " cannot be filled: " + err.Error())
 			sleep(ctx, retryPause)
@@ -97,8 +96,8 @@ func (p *profile) keepWarm(ctx context.Context, newID func() string) {
 	}
 	for {
 		select {
-		case s := <-p.warm:
-			discard(s)
+		case guest := <-p.warm:
+			guest.Discard()
 		default:
 			return
 		}

@@ -141,7 +141,7 @@ func (s *Server) observer(from *sandbox.Sandbox) func(audit.Record) {
 		s.boardMu.Unlock()
 		queue.Unlock()
 		if alert != nil {
-			from.Alert(alert.Alert, alert.ID, alert.Host, alert.Reasons[0])
+			from.Gateway.Alert(alert.Alert, alert.ID, alert.Host, alert.Reasons[0])
 		}
 	}
 }

@@ -49,7 +49,7 @@ can use its credentials.`,
 func runProxy(cmd *cobra.Command, options config.Options) error {
 	notifier := notice.New(cmd.ErrOrStderr())
 	defer notifier.Close()
-	profile, s, err := prepare(cmd.Context(), options, notifier)
+	profile, guest, err := prepare(cmd.Context(), options, notifier)
 	if err != nil {
 		return failed(err)
 	}
@@ -62,15 +62,16 @@ func runProxy(cmd *cobra.Command, options config.Options) error {
 		notifier.Always("warning: the proxy is open to the network, and whoever can connect can use its credentials")
 	}
 	signals := catchSignals()
-	if err := s.Open(cmd.Context(), sandbox.Order{}); err != nil {
-		return finish(s, sandbox.Failure(err), notifier)
+	s, err := guest.Open(cmd.Context(), sandbox.Order{})
+	if err != nil {
+		return failed(err)
 	}
 	if err := errors.Join(s.Proxy(listener), writeClientFiles(s, options.Proxy, listener.Addr())); err != nil {
 		return finish(s, sandbox.Failure(err), notifier)
 	}
-	notifier.Always(fmt.Sprintf("the proxy of sandbox %s listens at http://%s", s.ID, listener.Addr()))
-	go untilStopped(signals, profile.Reload, func() { s.Stop(sandbox.Ending{Outcome: audit.Exited}) })
-	return finish(s, s.Wait(), notifier)
+	notifier.Always(fmt.Sprintf("the proxy of sandbox %s listens at http://%s", guest.ID, listener.Addr()))
+	go untilStopped(signals, profile.Reload, func() { guest.Stop(sandbox.Ending{Outcome: audit.Exited}) })
+	return finish(s, guest.Wait(), notifier)
 }
 
 // listen takes a bare port, or an address with no host, to mean loopback.
@@ -90,7 +91,7 @@ func writeClientFiles(s *sandbox.Sandbox, o config.Proxy, address net.Addr) erro
 	if o.CAOut == "" {
 		return nil
 	}
-	if err := os.WriteFile(o.CAOut, s.CA(), 0o644); err != nil {
+	if err := os.WriteFile(o.CAOut, s.Gateway.CA(), 0o644); err != nil {
 		return fmt.Errorf("--ca-out: %w", err)
 	}
 	if o.EnvOut == "" {
@@ -100,7 +101,7 @@ func writeClientFiles(s *sandbox.Sandbox, o config.Proxy, address net.Addr) erro
 	if err != nil {
 		return err
 	}
-	env := s.Environment()
+	env := s.Guest.Environment()
 	for _, name := range []string{"http_proxy", "https_proxy", "HTTP_PROXY", "HTTPS_PROXY"} {
 		env = append(env, name+"=http://"+address.String())
 	}

@@ -70,24 +70,28 @@ func failed(err error) error { return exit.Error{Code: sandbox.ExitFailed, Err: 
 func runTask(cmd *cobra.Command, options config.Options, args []string) error {
 	notifier := notice.New(cmd.ErrOrStderr())
 	defer notifier.Close()
-	profile, s, err := prepare(cmd.Context(), options, notifier)
+	profile, guest, err := prepare(cmd.Context(), options, notifier)
 	if err != nil {
 		return failed(err)
 	}
-	task, err := s.NewTask(args)
+	task, err := guest.NewTask(args)
 	if err != nil {
 		return failed(err)
 	}
 	var running atomic.Bool
 	forwarded := make(chan os.Signal, 8)
-	go relaySignals(s, profile.Reload, catchSignals(), forwarded, &running, notifier)
+	go relaySignals(guest, profile.Reload, catchSignals(), forwarded, &running, notifier)
+	s, err := guest.Open(cmd.Context(), sandbox.Order{})
+	if err != nil {
+		return failed(err)
+	}
 
 	streams := machine.Command{Stdin: cmd.InOrStdin(), Stdout: cmd.OutOrStdout(), Stderr: cmd.ErrOrStderr(), Signals: forwarded}
 	tty := &terminal{notifier: notifier}
 	if options.Task.Terminal {
 		streams.Terminal = tty.describe()
 	}
-	ending := task.Run(streams, func() {
+	ending := task.Run(s, streams, func() {
 		running.Store(true)
 		if options.Task.Terminal {
 			tty.makeRaw()
@@ -97,7 +101,7 @@ func runTask(cmd *cobra.Command, options config.Options, args []string) error {
 	return finish(s, ending, notifier)
 }
 
-func prepare(ctx context.Context, options config.Options, notifier *notice.Printer) (*sandbox.Profile, *sandbox.Sandbox, error) {
+func prepare(ctx context.Context, options config.Options, notifier *notice.Printer) (*sandbox.Profile, *sandbox.Guest, error) {
 	options.Policy.Phase = "" // A config file may be shared with `postern serve`.
 	profile, err := sandbox.Load(ctx, options, sandbox.Host{Notifier: notifier})
 	if err != nil {
@@ -106,8 +110,8 @@ func prepare(ctx context.Context, options config.Options, notifier *notice.Print
 	// A sandbox can use all of its limit, so garbage gets half as much again.
 	limitGrowth(options.GatewayMemory() / 2 * 3)
 	go profile.Follow(ctx)
-	s, err := profile.New(ctx, sandbox.NewID(), nil)
-	return profile, s, err
+	guest, err := profile.NewGuest(ctx, sandbox.NewID(), nil)
+	return profile, guest, err
 }
 
 func finish(s *sandbox.Sandbox, ending sandbox.Ending, notifier *notice.Printer) error {

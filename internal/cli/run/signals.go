@@ -26,13 +26,13 @@ const (
 
 // relaySignals passes signals to the command once it runs. A guest cannot
 // keep itself alive by ignoring them.
-func relaySignals(s *sandbox.Sandbox, reload func(), signals <-chan os.Signal, command chan<- os.Signal, running *atomic.Bool, notifier *notice.Printer) {
+func relaySignals(guest *sandbox.Guest, reload func(), signals <-chan os.Signal, command chan<- os.Signal, running *atomic.Bool, notifier *notice.Printer) {
 	hadTerminal := hasTerminal()
 	var interrupted time.Time
 	for received := range signals {
 		number := received.(syscall.Signal)
 		stop := func() {
-			s.Stop(sandbox.Ending{Outcome: audit.Failed, Exit: 128 + int(number), Reason: "stopped by " + unix.SignalName(number)})
+			guest.Stop(sandbox.Ending{Outcome: audit.Failed, Exit: 128 + int(number), Reason: "stopped by " + unix.SignalName(number)})
 		}
 		ends := number == syscall.SIGINT || number == syscall.SIGTERM || number == syscall.SIGQUIT
 		switch {

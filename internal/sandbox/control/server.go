@@ -17,12 +17,11 @@ import (
 	"postern/internal/dirs"
 )
 
-// A Sandbox is what an operator can act on.
-type Sandbox interface {
+// Grants are a sandbox's requests for access. [*gateway.Gateway] has them.
+type Grants interface {
 	Requests() []gateway.AccessRequest
 	Approve(id string, grant gateway.Grant) error
 	Deny(id, who string) error
-	SetPaused(paused bool) error
 }
 
 const maxMessage = 1 << 20
@@ -52,7 +51,7 @@ func (f folder) socket(sandbox string) string {
 }
 
 // Serve answers for one sandbox until stop is called.
-func Serve(id string, s Sandbox) (stop func(), err error) {
+func Serve(id string, grants Grants, setPaused func(bool) error) (stop func(), err error) {
 	dir, err := openFolder()
 	if err != nil {
 		return nil, err
@@ -68,7 +67,7 @@ func Serve(id string, s Sandbox) (stop func(), err error) {
 		dir.Close()
 		return nil, fmt.Errorf("open the sandbox's control socket in %s: %w", dir.Name(), err)
 	}
-	server := &http.Server{Handler: routes(s), ReadHeaderTimeout: time.Minute}
+	server := &http.Server{Handler: routes(grants, setPaused), ReadHeaderTimeout: time.Minute}
 	go server.Serve(listener) //nolint:errcheck // It fails only when it is closed.
 	return func() {
 		server.Close()
@@ -78,10 +77,10 @@ func Serve(id string, s Sandbox) (stop func(), err error) {
 	}, nil
 }
 
-func routes(s Sandbox) http.Handler {
+func routes(grants Grants, setPaused func(bool) error) http.Handler {
 	mux := http.NewServeMux()
 	mux.HandleFunc("GET /requests", func(w http.ResponseWriter, _ *http.Request) {
-		_ = json.NewEncoder(w).Encode(s.Requests()) // The client may be gone.
+		_ = json.NewEncoder(w).Encode(grants.Requests()) // The client may be gone.
 	})
 	post := func(path string, act func(id string, grant gateway.Grant) error) {
 		mux.HandleFunc("POST "+path, func(w http.ResponseWriter, r *http.Request) {
@@ -97,9 +96,9 @@ func routes(s Sandbox) http.Handler {
 			}
 		})
 	}
-	post("/requests/{id}/approve", s.Approve)
-	post("/requests/{id}/deny", func(id string, grant gateway.Grant) error { return s.Deny(id, grant.Who) })
-	post("/pause", func(string, gateway.Grant) error { return s.SetPaused(true) })
-	post("/resume", func(string, gateway.Grant) error { return s.SetPaused(false) })
+	post("/requests/{id}/approve", grants.Approve)
+	post("/requests/{id}/deny", func(id string, grant gateway.Grant) error { return grants.Deny(id, grant.Who) })
+	post("/pause", func(string, gateway.Grant) error { return setPaused(true) })
+	post("/resume", func(string, gateway.Grant) error { return setPaused(false) })
 	return mux
 }
