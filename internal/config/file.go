@@ -81,7 +81,8 @@ func (o *Options) readYAML(content []byte, given *pflag.FlagSet) error {
 		return nil
 	}
 	// Other faults come first: their messages are better.
-	if err = top.read(document.Content[0]); err == nil && profiles != nil {
+	err = top.read(document.Content[0])
+	if err == nil && profiles != nil {
 		err = o.readProfiles(profiles, file)
 	}
 	return cmp.Or(err, badCredential)
@@ -192,7 +193,8 @@ func scalars(value pflag.Value) func(*yaml.Node) error {
 		for i := 0; i < len(items); i += step {
 			var parts []string
 			for _, item := range items[i : i+step] {
-				if item = dealias(item); item.Kind != yaml.ScalarNode {
+				item = dealias(item)
+				if item.Kind != yaml.ScalarNode {
 					return at(item, errors.New("expected one plain value here"))
 				}
 				parts = append(parts, item.Value)

@@ -33,7 +33,8 @@ func (n Network) Upstream() (gateway.Upstream, error) {
 	}
 	for _, path := range n.CAs {
 		if upstream.Roots == nil {
-			if upstream.Roots, _ = x509.SystemCertPool(); upstream.Roots == nil {
+			upstream.Roots, _ = x509.SystemCertPool()
+			if upstream.Roots == nil {
 				upstream.Roots = x509.NewCertPool()
 			}
 		}

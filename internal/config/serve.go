@@ -78,18 +78,32 @@ func (o *Options) readKeys(node *yaml.Node) error {
 	})
 }
 
-// readProfiles runs last, since each profile starts from the settings that restrict or only describe the host.
+// inherited returns what a profile starts from: the settings that restrict, or only describe the host.
+func (o *Options) inherited() *Options {
+	p := &Options{Machine: o.Machine, Audit: o.Audit, Alarm: o.Alarm, Limits: o.Limits, Network: o.Network}
+	p.Credentials.Dir = o.Credentials.Dir
+	p.Network.Services = nil
+	p.Machine.Pool = 0
+	// A profile adds to these lists, so it needs its own.
+	p.Policy.Guardrails = slices.Clone(o.Policy.Guardrails)
+	p.Audit.Labels = slices.Clone(o.Audit.Labels)
+	p.Audit.Redact = slices.Clone(o.Audit.Redact)
+	p.Audit.Capture = slices.Clone(o.Audit.Capture)
+	p.Network.InternalHosts = slices.Clone(o.Network.InternalHosts)
+	p.Network.InternalRanges = slices.Clone(o.Network.InternalRanges)
+	p.Network.CAs = slices.Clone(o.Network.CAs)
+	p.Alarm.Canaries = slices.Clone(o.Alarm.Canaries)
+	return p
+}
+
+// readProfiles runs last, since each profile inherits from the rest of the file.
 func (o *Options) readProfiles(node *yaml.Node, file credentialFile) error {
 	o.Serve.Profiles = map[string]*Options{}
 	return eachNamed(node, func(name string, value *yaml.Node) error {
 		if name == BaseProfile {
 			return at(value, fmt.Errorf("the profile %s is the top of this file: move these settings there", name))
 		}
-		p := &Options{Machine: o.Machine, Audit: o.Audit, Alarm: o.Alarm, Limits: o.Limits, Network: o.Network}
-		p.Policy.Guardrails, p.Credentials.Dir, p.Network.Services, p.Machine.Pool = slices.Clone(o.Policy.Guardrails), o.Credentials.Dir, nil, 0
-		p.Audit.Labels, p.Audit.Redact, p.Audit.Capture = slices.Clone(o.Audit.Labels), slices.Clone(o.Audit.Redact), slices.Clone(o.Audit.Capture)
-		p.Network.InternalHosts, p.Network.InternalRanges = slices.Clone(o.Network.InternalHosts), slices.Clone(o.Network.InternalRanges)
-		p.Network.CAs, p.Alarm.Canaries = slices.Clone(o.Network.CAs), slices.Clone(o.Alarm.Canaries)
+		p := o.inherited()
 		o.Serve.Profiles[name] = p
 		own := p.keys(pflag.NewFlagSet("", pflag.ContinueOnError), ForServe, file.Profiles[name])
 		for _, shared := range []string{"audit", "listen", "name", "tls-cert", "tls-key", "max-sandboxes", "max-stored", "drain"} {

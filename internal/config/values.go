@@ -114,7 +114,8 @@ func parseVariable(text string) (Pair, error) {
 		return Pair{}, fmt.Errorf("write NAME=VALUE or NAME: %w", err)
 	}
 	if !given {
-		if value, given = os.LookupEnv(name); !given {
+		value, given = os.LookupEnv(name)
+		if !given {
 			return Pair{}, errors.New("this host has no variable of that name: export it, or write NAME=VALUE")
 		}
 	}
@@ -124,7 +125,8 @@ func parseVariable(text string) (Pair, error) {
 func parseLabel(text string) (Pair, error) {
 	const maxLabel = 1024
 	name, value, _ := strings.Cut(text, "=")
-	if name = strings.TrimSpace(name); name == "" || !strings.Contains(text, "=") || len(text) > maxLabel {
+	name = strings.TrimSpace(name)
+	if name == "" || !strings.Contains(text, "=") || len(text) > maxLabel {
 		return Pair{}, fmt.Errorf("write KEY=VALUE, in at most %d bytes", maxLabel)
 	}
 	return Pair{name, value}, nil

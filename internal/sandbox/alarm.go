@@ -35,7 +35,8 @@ func (p *Profile) loadWebhook(context.Context) (err error) {
 	case (o.Webhook == "") != (o.WebhookKey == ""):
 		return errors.New("--webhook and --webhook-key go together: each post is signed")
 	case o.Webhook != "":
-		if p.webhookKey, err = webhook.ReadKey(o.WebhookKey); err != nil {
+		p.webhookKey, err = webhook.ReadKey(o.WebhookKey)
+		if err != nil {
 			return fmt.Errorf("--webhook-key: %w", err)
 		}
 	}
@@ -73,14 +74,19 @@ func (s *Sandbox) cut() {
 
 // SetPaused holds the guest's processors, or lets them go, on the operator's behalf.
 func (s *Sandbox) SetPaused(paused bool) error {
-	if s.held.Swap(paused) == paused {
+	wasPaused := s.held.Swap(paused)
+	if wasPaused == paused {
 		return nil
 	}
 	err := s.setPaused(paused)
-	if err == nil && !paused && s.thawOnResume.Swap(false) {
+	if err != nil || paused {
+		return err
+	}
+	isFrozen := s.thawOnResume.Swap(false)
+	if isFrozen {
 		s.Wake()
 	}
-	return err
+	return nil
 }
 
 func (s *Sandbox) setPaused(paused bool) error {

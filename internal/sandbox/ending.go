@@ -66,7 +66,8 @@ func (g *Guest) Wait() Ending {
 
 func (s *Sandbox) giveUp(reason string) {
 	ending := Ending{Outcome: audit.GaveUp, Exit: ExitGaveUp, Reason: reason}
-	if s.gaveUp.CompareAndSwap(nil, &ending) {
+	isFirst := s.gaveUp.CompareAndSwap(nil, &ending)
+	if isFirst {
 		s.cut()
 		time.AfterFunc(giveUpGrace, func() { s.Guest.Stop(ending) })
 	}

@@ -39,7 +39,8 @@ func (g *Guest) prepareFiles() (f *files, err error) {
 		return nil, nil
 	}
 	f = &files{}
-	if f.isProtected, err = workspace.Matcher("--protect", o.Alarm.Protect); err != nil {
+	f.isProtected, err = workspace.Matcher("--protect", o.Alarm.Protect)
+	if err != nil {
 		return nil, err
 	}
 	state, err := dirs.State()
@@ -52,7 +53,8 @@ func (g *Guest) prepareFiles() (f *files, err error) {
 	if err != nil || o.Task.Out == "" {
 		return f, err
 	}
-	if f.out, err = workspace.PrepareOut(o.Task.Out, f.base, o.Task.OutLimit); err != nil {
+	f.out, err = workspace.PrepareOut(o.Task.Out, f.base, o.Task.OutLimit)
+	if err != nil {
 		return nil, err
 	}
 	// A task must not write the rules of the next one.

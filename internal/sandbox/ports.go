@@ -96,9 +96,14 @@ func (s *Sandbox) Publish(hostPort, guestPort uint16) (string, error) {
 func (s *Sandbox) relay(client *net.TCPConn, port uint16) {
 	p := s.ports
 	defer client.Close()
+	sessions := p.sessions.Add(1)
 	defer p.sessions.Add(-1)
-	started, record := time.Now(), &audit.Record{Kind: audit.KindIngress, ID: NewID(), Port: port, Address: client.RemoteAddr().String()}
-	if p.sessions.Add(1) > maxPortSessions || s.log.Write(record) != nil {
+	if sessions > maxPortSessions {
+		return
+	}
+	started := time.Now()
+	record := &audit.Record{Kind: audit.KindIngress, ID: NewID(), Port: port, Address: client.RemoteAddr().String()}
+	if err := s.log.Write(record); err != nil {
 		return
 	}
 	result := &audit.Record{Kind: audit.KindResult, ID: record.ID}

@@ -76,11 +76,13 @@ func Load(ctx context.Context, options config.Options, h Host) (*Profile, error)
 func (p *Profile) Options() config.Options { return p.options }
 
 func (p *Profile) loadNetwork(context.Context) (err error) {
-	if p.upstream, err = p.options.Network.Upstream(); err != nil {
+	p.upstream, err = p.options.Network.Upstream()
+	if err != nil {
 		return err
 	}
 	p.upstream.IsOwnPort = isOwnPort
-	if p.client, err = p.upstream.Client(); err != nil {
+	p.client, err = p.upstream.Client()
+	if err != nil {
 		return err
 	}
 	if p.upstream.ProxyResolves {
@@ -91,7 +93,8 @@ func (p *Profile) loadNetwork(context.Context) (err error) {
 }
 
 func (p *Profile) loadMachine(ctx context.Context) error {
-	if err := p.machineConfig().Validate(); err != nil || p.options.Machine.VMM == "none" {
+	err := p.machineConfig().Validate()
+	if err != nil || p.options.Machine.VMM == "none" {
 		return err
 	}
 	return oci.Ensure(ctx, p.options.Machine.Image, p.client.Transport, p.Notifier.Always)
@@ -104,7 +107,8 @@ func (p *Profile) loadPolicy(ctx context.Context) (err error) {
 		Registries: p.registries.Origins(), Pinned: p.registries.Pinned(),
 	}
 	if o.BundleKey != "" {
-		if sources.BundleKey, err = os.ReadFile(o.BundleKey); err != nil {
+		sources.BundleKey, err = os.ReadFile(o.BundleKey)
+		if err != nil {
 			return fmt.Errorf("--bundle-key: %w", err)
 		}
 	}

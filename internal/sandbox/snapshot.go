@@ -40,7 +40,8 @@ func (s *Sandbox) Save(dir, event string) (*State, error) {
 		unrecorded = s.log.Write(record)
 		state.Gateway, state.Stream, state.Seq = s.Gateway.State(), record.Sandbox, record.Seq
 	})
-	if err = errors.Join(err, unrecorded); err != nil && !errors.Is(err, machine.ErrNoSnapshots) {
+	err = errors.Join(err, unrecorded)
+	if err != nil && !errors.Is(err, machine.ErrNoSnapshots) {
 		s.Wake()
 	}
 	return state, err

@@ -21,10 +21,13 @@ type Task struct {
 
 // NewTask checks all that can be checked before a boot.
 func (g *Guest) NewTask(args []string) (*Task, error) {
-	if name := g.options.Task.SaveImage; name != "" && g.options.Machine.VMM == machine.None {
-		return nil, errors.New("--save-image needs a virtual machine: --vmm none has no disk")
-	} else if name != "" && image.CheckName(name) != nil {
-		return nil, image.CheckName(name)
+	if name := g.options.Task.SaveImage; name != "" {
+		if g.options.Machine.VMM == machine.None {
+			return nil, errors.New("--save-image needs a virtual machine: --vmm none has no disk")
+		}
+		if err := image.CheckName(name); err != nil {
+			return nil, err
+		}
 	}
 	if name := g.SecretIn(strings.Join(args, "\n") + "\n" + g.options.Task.Setup); name != "" {
 		return nil, fmt.Errorf("the command holds the secret of credential %s: your shell expanded its variable. Put the command in single quotes, as in sh -c '...'", name)

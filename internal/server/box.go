@@ -212,8 +212,13 @@ func (s *Server) setLife(b *box, life time.Duration) {
 		b.mu.Lock()
 		defer b.mu.Unlock()
 		r := b.record.Load()
-		if b.isPaused() || time.Now().Before(r.EndAt) || r.AutoPause && s.pause(b) == nil {
+		if b.isPaused() || time.Now().Before(r.EndAt) {
 			return
+		}
+		if r.AutoPause {
+			if err := s.pause(b); err == nil {
+				return
+			}
 		}
 		b.end(sandbox.Ending{Outcome: audit.Timeout, Exit: sandbox.ExitTimeout, Reason: "its timeout passed"})
 	})
@@ -242,7 +247,8 @@ func (s *Server) pauseToDisk(b *box) error {
 	}
 	dir, err := s.store.save(l.Sandbox, &r, "stored")
 	if err == nil {
-		if err = s.store.keep(dir, pausedFolder, &r); err != nil {
+		err = s.store.keep(dir, pausedFolder, &r)
+		if err != nil {
 			l.Wake()
 		}
 	}
@@ -251,7 +257,8 @@ func (s *Server) pauseToDisk(b *box) error {
 		return err
 	}
 	b.record.Store(&r)
-	if b.end(sandbox.Ending{Outcome: audit.Paused}); b.gone.Load() {
+	b.end(sandbox.Ending{Outcome: audit.Paused})
+	if b.gone.Load() {
 		return errors.Join(errGone, s.unstore(pausedFolder, r.ID))
 	}
 	return nil
@@ -295,7 +302,8 @@ func (s *Server) kill(b *box) error {
 	b.end(killed)
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if b.end(killed); b.gone.Load() {
+	b.end(killed)
+	if b.gone.Load() {
 		return nil
 	}
 	s.forget(b)

@@ -23,7 +23,8 @@ func (s *Server) copy(b *box, event string) (dir string, r record, err error) {
 	}
 	r = *b.record.Load()
 	r.idempotencyKey = ""
-	if dir, err = s.store.save(l.Sandbox, &r, event); err == nil {
+	dir, err = s.store.save(l.Sandbox, &r, event)
+	if err == nil {
 		l.Wake()
 	}
 	return dir, r, err

@@ -65,8 +65,12 @@ type view struct {
 
 func (b *box) view() *view {
 	r := b.record.Load()
+	state := "running"
+	if b.isPaused() {
+		state = "paused"
+	}
 	return &view{
-		ID: r.ID, Profile: r.Profile, Client: r.Owner, State: map[bool]string{true: "paused", false: "running"}[b.isPaused()],
+		ID: r.ID, Profile: r.Profile, Client: r.Owner, State: state,
 		StartedAt: r.StartedAt, EndAt: r.EndAt, CPUs: r.CPUs, MemoryMB: r.MemoryMB, DiskMB: r.DiskMB, Metadata: r.Metadata, Envd: envdVersion, Token: r.Token,
 	}
 }
@@ -87,7 +91,8 @@ type order struct {
 }
 
 func (s *Server) createCall(c call, o order) (*view, error) {
-	r, snapshot := record{Profile: cmp.Or(o.Profile, config.BaseProfile), Narrowing: o.Narrowing, Metadata: map[string]string{}, Env: map[string]string{}}, ""
+	snapshot := ""
+	r := record{Profile: cmp.Or(o.Profile, config.BaseProfile), Narrowing: o.Narrowing, Metadata: map[string]string{}, Env: map[string]string{}}
 	if stored := s.findSnapshot(c.who, o.Profile); stored != nil {
 		r.Profile, r.State, snapshot = stored.Profile, stored.State, s.store.path(snapshotFolder, stored.ID)
 		maps.Copy(r.Env, stored.Env)
@@ -96,10 +101,12 @@ func (s *Server) createCall(c call, o order) (*view, error) {
 		}
 	}
 	maps.Copy(r.Env, o.Env)
-	if maps.Copy(r.Metadata, o.Metadata); len(fmt.Sprint(r.Metadata)) > maxMetadata {
+	maps.Copy(r.Metadata, o.Metadata)
+	if len(fmt.Sprint(r.Metadata)) > maxMetadata {
 		return nil, problem{http.StatusBadRequest, "the metadata is larger than 16 KiB"}
 	}
-	if r.AutoPause, r.idempotencyKey = o.AutoPause, c.Header.Get("Idempotency-Key"); r.idempotencyKey != "" {
+	r.AutoPause, r.idempotencyKey = o.AutoPause, c.Header.Get("Idempotency-Key")
+	if r.idempotencyKey != "" {
 		for _, b := range s.list() {
 			if earlier := b.record.Load(); earlier.Owner == c.who.name && earlier.idempotencyKey == r.idempotencyKey {
 				return b.view(), nil
@@ -188,7 +195,8 @@ func (s *Server) listSandboxes(c call, _ none) ([]*view, error) {
 		all = slices.DeleteFunc(all, func(v *view) bool { return cmp.Compare(v.StartedAt.UnixNano(), last) != direction })
 	}
 	limit, _ := strconv.Atoi(query.Get("limit"))
-	if limit = cmp.Or(max(limit, 0), pageSize); len(all) > limit {
+	limit = cmp.Or(max(limit, 0), pageSize)
+	if len(all) > limit {
 		all = all[:limit]
 		c.w.Header().Set("X-Next-Token", fmt.Sprint(all[limit-1].StartedAt.UnixNano()))
 	}

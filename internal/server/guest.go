@@ -129,7 +129,8 @@ func addressAgent(r *httputil.ProxyRequest, l *live) {
 		}
 	}
 	user, _, _ := r.In.BasicAuth()
-	if user = cmp.Or(r.In.URL.Query().Get("username"), user); user == "" || user == e2bUser {
+	user = cmp.Or(r.In.URL.Query().Get("username"), user)
+	if user == "" || user == e2bUser {
 		user = l.Guest.Defaults().User
 	}
 	r.Out.Header.Set(agentproto.UserHeader, user)

@@ -82,7 +82,8 @@ func (s *Server) keyed(handle func(call) error) http.HandlerFunc {
 			return
 		}
 		if id := r.PathValue("id"); id != "" {
-			if c.box = s.find(id); c.box == nil || c.box.record.Load().Owner != c.who.name {
+			c.box = s.find(id)
+			if c.box == nil || c.box.record.Load().Owner != c.who.name {
 				fail(w, errGone)
 				return
 			}
@@ -136,9 +137,11 @@ func (b *box) locked(change func() error) error {
 }
 
 func (b *box) running() (*live, error) {
-	if l := b.live.Load(); b.gone.Load() {
+	l := b.live.Load()
+	if b.gone.Load() {
 		return nil, errGone
-	} else if l != nil && !b.suspended.Load() {
+	}
+	if l != nil && !b.suspended.Load() {
 		return l, nil
 	}
 	return nil, problem{http.StatusConflict, "the sandbox is paused: connect to it first"}

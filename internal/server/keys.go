@@ -38,7 +38,8 @@ func readKeys(options config.Options, profiles []string) (keyring, error) {
 	if os.Getenv(keyVariable) != "" {
 		all["default"] = &config.Key{From: "env:" + keyVariable, Profiles: profiles}
 	}
-	if maps.Copy(all, options.Serve.Keys); len(all) == 0 {
+	maps.Copy(all, options.Serve.Keys)
+	if len(all) == 0 {
 		return nil, errors.New("the server never runs without an API key: " + makeKey + ", and set " + keyVariable)
 	}
 	ring := keyring{}

@@ -72,14 +72,16 @@ func putPolicy(c call, in struct {
 func narrow(c call, edit func(*sandbox.Narrowing)) error {
 	return c.box.locked(func() error {
 		l, err := c.box.running()
+		if err != nil {
+			return err
+		}
 		n := c.box.record.Load().Narrowing
-		if edit(&n); err == nil {
-			err = l.Narrow(c.Context(), n)
+		edit(&n)
+		if err := l.Narrow(c.Context(), n); err != nil {
+			return err
 		}
-		if err == nil {
-			c.box.change(func(r *record) { r.Narrowing = n })
-		}
-		return err
+		c.box.change(func(r *record) { r.Narrowing = n })
+		return nil
 	})
 }
 

@@ -69,27 +69,31 @@ func New(options config.Options, notifier sandbox.Notifier) (*Server, error) {
 		name: cmp.Or(options.Serve.Name, defaultName), settings: options.Serve, notifier: notifier, board: board.New(),
 		profiles: map[string]*profile{}, boxes: map[string]*box{}, snapshots: map[string]*record{},
 	}
-	s.running.limit, s.stored.limit = int64(cmp.Or(options.Serve.MaxSandboxes, defaultMaxSandboxes)), int64(cmp.Or(options.Serve.MaxStored, defaultMaxStored))
+	s.running.limit = int64(cmp.Or(options.Serve.MaxSandboxes, defaultMaxSandboxes))
+	s.stored.limit = int64(cmp.Or(options.Serve.MaxStored, defaultMaxStored))
 	s.totalMemory = options.TotalMemory()
 	s.memory = gateway.NewMemoryPool(s.totalMemory)
 	s.metrics = newMetrics(s)
 	all := map[string]*config.Options{config.BaseProfile: &options}
 	maps.Copy(all, options.Serve.Profiles)
 	var err error
-	if s.keys, err = readKeys(options, slices.Collect(maps.Keys(all))); err != nil {
+	s.keys, err = readKeys(options, slices.Collect(maps.Keys(all)))
+	if err != nil {
 		return nil, err
 	}
 	if err := s.claimFolder(); err != nil {
 		return nil, err
 	}
 	shared := sandbox.Host{Notifier: notifier, Folder: string(s.store), Memory: s.memory, Observer: s.observer}
-	if shared.Cgroups, err = host.ClaimCgroups(); err != nil {
+	shared.Cgroups, err = host.ClaimCgroups()
+	if err != nil {
 		notifier.Always("machines get no cgroup of their own: " + err.Error())
 	}
 	ctx, cancel := context.WithCancel(context.Background())
 	s.cancel = cancel
 	for _, name := range slices.Sorted(maps.Keys(all)) {
-		if s.profiles[name], err = newProfile(ctx, name, *all[name], shared); err != nil {
+		s.profiles[name], err = newProfile(ctx, name, *all[name], shared)
+		if err != nil {
 			return nil, fmt.Errorf("profile %s: %w", name, err)
 		}
 	}
@@ -113,10 +117,11 @@ func (s *Server) claimFolder() error {
 	if err := os.MkdirAll(string(s.store), 0o700); err != nil {
 		return err
 	}
-	if s.lock, err = os.Open(string(s.store)); err != nil {
+	s.lock, err = os.Open(string(s.store))
+	if err != nil {
 		return err
 	}
-	if syscall.Flock(int(s.lock.Fd()), syscall.LOCK_EX|syscall.LOCK_NB) != nil {
+	if err := syscall.Flock(int(s.lock.Fd()), syscall.LOCK_EX|syscall.LOCK_NB); err != nil {
 		return fmt.Errorf("another server is named %s: give this one another --name", s.name)
 	}
 	return nil
@@ -132,7 +137,8 @@ func (s *Server) observer(from *sandbox.Sandbox) func(audit.Record) {
 	// A sandbox's records queue here, so that another's waits behind one of them at most.
 	var queue sync.Mutex
 	return func(r audit.Record) {
-		if s.metrics.count(&r); r.Kind != audit.KindHTTP && r.Kind != audit.KindResult {
+		s.metrics.count(&r)
+		if r.Kind != audit.KindHTTP && r.Kind != audit.KindResult {
 			return
 		}
 		queue.Lock()
@@ -164,7 +170,7 @@ func (s *Server) Drain(ctx context.Context) {
 	}
 	s.cancel()
 	// One that was being created is listed a moment later.
-	for ; s.running.used.Load() > 0; time.Sleep(20 * time.Millisecond) {
+	for s.running.used.Load() > 0 {
 		for _, b := range s.list() {
 			b.mu.Lock()
 			if err := s.pauseToDisk(b); err != nil {
@@ -172,6 +178,7 @@ func (s *Server) Drain(ctx context.Context) {
 			}
 			b.mu.Unlock()
 		}
+		time.Sleep(20 * time.Millisecond)
 	}
 	s.work.Wait()
 	s.lock.Close()
@@ -190,7 +197,8 @@ type slots struct {
 }
 
 func (s *slots) take(full string) error {
-	if s.used.Add(1) > s.limit {
+	used := s.used.Add(1)
+	if used > s.limit {
 		s.release()
 		return problem{http.StatusTooManyRequests, fmt.Sprintf(full, s.limit)}
 	}

@@ -62,7 +62,8 @@ func (s store) save(live *sandbox.Sandbox, r *record, event string) (dir string,
 	if err := os.MkdirAll(dir, 0o700); err != nil {
 		return "", err
 	}
-	if r.State, err = live.Save(dir, event); err != nil {
+	r.State, err = live.Save(dir, event)
+	if err != nil {
 		os.RemoveAll(dir)
 	}
 	return dir, err
@@ -131,7 +132,8 @@ func (s *Server) loadStored() error {
 				s.notifier.Always(fmt.Sprintf("%s is left as it is: %v", dir, err))
 				continue
 			}
-			if s.stored.used.Add(1); folder == pausedFolder {
+			s.stored.used.Add(1)
+			if folder == pausedFolder {
 				s.boxes[r.ID] = newBox(*r)
 			} else {
 				s.snapshots[r.ID] = r

@@ -34,7 +34,8 @@ has another digest and is not found.`,
 		}
 		erase := withProgress(cmd, &q, false)
 		found, err := auditlog.Provenance(cmd.Context(), q, digest)
-		if erase(); err != nil {
+		erase()
+		if err != nil {
 			return err
 		}
 		if format.IsJSON() {

@@ -57,7 +57,8 @@ signed by a key that only the folder itself vouches for.`,
 		var erase func()
 		options.Progress, erase = output.Progress(cmd.ErrOrStderr(), "verifying")
 		v, err := auditlog.Verify(cmd.Context(), dir, options)
-		if erase(); err != nil {
+		erase()
+		if err != nil {
 			return err
 		}
 		if format.IsJSON() {

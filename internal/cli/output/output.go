@@ -57,7 +57,8 @@ func (c *Choice) Type() string { return "string" }
 
 // Set implements pflag.Value.
 func (c *Choice) Set(value string) error {
-	if c.value = strings.ToLower(value); !slices.Contains(c.allowed, c.value) {
+	c.value = strings.ToLower(value)
+	if !slices.Contains(c.allowed, c.value) {
 		return fmt.Errorf("use one of %s", strings.Join(slices.DeleteFunc(slices.Clone(c.allowed), func(s string) bool { return s == "" }), ", "))
 	}
 	return nil

@@ -101,7 +101,8 @@ func (t trial) run(ctx context.Context, policies []*policy.Policy, method, targe
 		if err != nil {
 			return nil, err
 		}
-		if readings, err = gateway.Inputs(request, body, t.sandbox, policies...); err != nil {
+		readings, err = gateway.Inputs(request, body, t.sandbox, policies...)
+		if err != nil {
 			result.Decision, result.By, result.Reasons = audit.Deny, audit.ByGuard, []string{err.Error()}
 			return result, nil //nolint:nilerr // The gateway's refusal is the answer.
 		}
@@ -135,7 +136,8 @@ func (t trial) request(ctx context.Context, method, target string) (*http.Reques
 	}
 	body := []byte(t.body)
 	if path, isFile := strings.CutPrefix(t.body, "@"); isFile {
-		if body, err = os.ReadFile(path); err != nil {
+		body, err = os.ReadFile(path)
+		if err != nil {
 			return nil, nil, fmt.Errorf("--body: %w", err)
 		}
 	}

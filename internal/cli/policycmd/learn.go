@@ -27,7 +27,8 @@ Read it before you use it: it also allows whatever a task should not have done.`
 		student := learn.New()
 		progress, erase := output.Progress(cmd.ErrOrStderr(), "reading")
 		err := auditlog.Query{Dir: args[0], Filter: filter, Progress: progress}.Each(cmd.Context(), func(r *audit.Record, _ []byte) error { return student.Add(r) })
-		if erase(); err != nil {
+		erase()
+		if err != nil {
 			return err
 		}
 		learned := student.Result()

@@ -65,15 +65,21 @@ Exit status: 0 none would change, 1 some would or might, 2 error.`,
 			if err != nil || c.Now == c.Was {
 				return err
 			}
-			*map[bool]*int{true: &result.Unknown, false: &result.Changed}[c.Now == unknown]++
-			if erase(); format.IsJSON() {
+			if c.Now == unknown {
+				result.Unknown++
+			} else {
+				result.Changed++
+			}
+			erase()
+			if format.IsJSON() {
 				result.Changes = append(result.Changes, c)
 			} else {
 				say(cmd, "%s", c)
 			}
 			return nil
 		})
-		if erase(); err != nil {
+		erase()
+		if err != nil {
 			return err
 		}
 		if format.IsJSON() {
@@ -88,11 +94,13 @@ Exit status: 0 none would change, 1 some would or might, 2 error.`,
 
 func compare(ctx context.Context, next *policy.Policy, stored auditlog.Policies, r *audit.Record) (c change, err error) {
 	c = change{Sandbox: r.Sandbox, ID: r.ID, Time: r.Time, Request: auditlog.Subject(r.Kind, r.Target()), Was: r.Verdict}
-	if c.Lacks, err = lacks(ctx, next, r); err == nil && len(c.Lacks) > 0 {
+	c.Lacks, err = lacks(ctx, next, r)
+	if err == nil && len(c.Lacks) > 0 {
 		// What the old policy asked for too was truly absent.
 		var absent []string
 		var old *policy.Policy
-		if old, err = stored.Get(ctx, r.Policy); err == nil {
+		old, err = stored.Get(ctx, r.Policy)
+		if err == nil {
 			absent, err = lacks(ctx, old, r)
 		}
 		c.Lacks = slices.DeleteFunc(c.Lacks, func(name string) bool { return slices.Contains(absent, name) })
@@ -102,7 +110,8 @@ func compare(ctx context.Context, next *policy.Policy, stored auditlog.Policies,
 		return c, err
 	}
 	var failure error
-	if c.Now, c.Reasons, failure = auditlog.Derive(ctx, next, r); failure != nil {
+	c.Now, c.Reasons, failure = auditlog.Derive(ctx, next, r)
+	if failure != nil {
 		c.Reasons = []string{"the policy fails: " + failure.Error()}
 	}
 	return c, nil

@@ -115,9 +115,10 @@ func prepare(ctx context.Context, options config.Options, notifier *notice.Print
 }
 
 func finish(s *sandbox.Sandbox, ending sandbox.Ending, notifier *notice.Printer) error {
-	if headline := map[audit.Outcome]string{
+	headline := map[audit.Outcome]string{
 		audit.Timeout: "the task timed out: ", audit.GaveUp: "the task gave up: ", audit.Alerted: "an alert stopped the task: ",
-	}[ending.Outcome]; ending.Reason != "" {
+	}[ending.Outcome]
+	if ending.Reason != "" {
 		notifier.Always(headline + ending.Reason)
 	}
 	if err := s.End(ending); err != nil {

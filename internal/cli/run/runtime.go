@@ -18,7 +18,8 @@ var tuneRuntime = sync.OnceFunc(func() {
 		ballast = make([]byte, 16<<20)
 	}
 	// Guests share the cores. With few threads, each that loses its core stalls a large part of all requests.
-	if threads := runtime.GOMAXPROCS(0); os.Getenv("GOMAXPROCS") == "" && threads <= 4 {
+	threads := runtime.GOMAXPROCS(0)
+	if os.Getenv("GOMAXPROCS") == "" && threads <= 4 {
 		runtime.GOMAXPROCS(2 * threads)
 	}
 })

@@ -98,7 +98,8 @@ func runServer(options config.Options, notifier *notice.Printer) error {
 	shutdown, cancel := context.WithTimeout(context.Background(), time.Second)
 	defer cancel()
 	_ = web.Shutdown(shutdown) // Close ends what is left.
-	if web.Close(); errors.Is(context.Cause(stopping), context.Canceled) {
+	web.Close()
+	if errors.Is(context.Cause(stopping), context.Canceled) {
 		return nil
 	}
 	return context.Cause(stopping)

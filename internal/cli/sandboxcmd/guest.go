@@ -78,7 +78,11 @@ func relayInput(ctx context.Context, guest client.Guest, process e2b.Call, input
 	buffer := make([]byte, 256<<10)
 	for {
 		n, err := io.ReadAtLeast(input, buffer, 1)
-		if process.Input.Stdin = buffer[:n]; err != nil || guest.Tell(ctx, "SendInput", process) != nil {
+		process.Input.Stdin = buffer[:n]
+		if err == nil {
+			err = guest.Tell(ctx, "SendInput", process)
+		}
+		if err != nil {
 			_ = guest.Tell(ctx, "CloseStdin", process) // It may have ended.
 			return
 		}

@@ -59,7 +59,8 @@ func Serve(id string, grants Grants, setPaused func(bool) error) (stop func(), e
 	// Under its own name only once it listens, since clients remove dead sockets.
 	listener, err := net.Listen("unix", dir.socket("."+id))
 	if err == nil {
-		if err = os.Rename(dir.socket("."+id), dir.socket(id)); err != nil {
+		err = os.Rename(dir.socket("."+id), dir.socket(id))
+		if err != nil {
 			listener.Close()
 		}
 	}

@@ -90,7 +90,8 @@ func (s *Source) Follow(ctx context.Context, reload <-chan struct{}, apply func(
 			// Half a file may be a valid policy with its deny rules missing, so it must hold still.
 			_, stamp := s.config.Sources.Scan()
 			settled := stamp == settling
-			if settling = stamp; stamp == s.stamp || !settled {
+			settling = stamp
+			if stamp == s.stamp || !settled {
 				continue
 			}
 			s.stamp, reported = stamp, ""

@@ -40,7 +40,8 @@ func ReadKey(path string) ([]byte, error) {
 	}
 	key := bytes.TrimSpace(text.Clean(content))
 	if encoded, ok := strings.CutPrefix(string(key), "whsec_"); ok {
-		if key, err = base64.StdEncoding.DecodeString(encoded); err != nil {
+		key, err = base64.StdEncoding.DecodeString(encoded)
+		if err != nil {
 			return nil, fmt.Errorf("%s: what follows whsec_ is not base64", path)
 		}
 	}
@@ -105,7 +106,8 @@ func (s *Sender) deliver(ctx context.Context, alert audit.Record) error {
 	}
 	id := "msg_" + rand.Text()
 	for attempt := 0; ; attempt++ {
-		if err = s.post(ctx, id, body); err == nil || attempt == attempts-1 {
+		err = s.post(ctx, id, body)
+		if err == nil || attempt == attempts-1 {
 			return err
 		}
 		select {

@@ -71,7 +71,8 @@ func Call[Out, In any](ctx context.Context, c Client, method, path string, in In
 		return out, err
 	}
 	defer answer.Close()
-	if err = json.NewDecoder(answer).Decode(&out); errors.Is(err, io.EOF) {
+	err = json.NewDecoder(answer).Decode(&out)
+	if errors.Is(err, io.EOF) {
 		err = nil
 	}
 	return out, err

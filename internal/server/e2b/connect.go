@@ -111,7 +111,8 @@ func Receive[T any](r io.Reader) (message T, err error) {
 	}
 	if head[0] == endOfStream {
 		var end struct{ Error *Error }
-		if json.Unmarshal(body, &end) == nil && end.Error != nil {
+		err := json.Unmarshal(body, &end)
+		if err == nil && end.Error != nil {
 			return message, end.Error
 		}
 		return message, io.EOF
