@@ -3,6 +3,7 @@ package policy
 import (
 	"context"
 	"fmt"
+	"time"
 
 	"github.com/open-policy-agent/opa/v1/ast"
 	"github.com/open-policy-agent/opa/v1/topdown"
@@ -93,11 +94,20 @@ func hasPackage(compiler *ast.Compiler, ref ast.Ref) bool {
 }
 
 // Decide judges one input. After an error, which includes a decision that takes
-// more than two seconds, the traffic must be refused.
+// more than two seconds, the traffic must be refused. Those seconds cover the
+// parsing of a body, unless [Condense] has done that.
 func (p *Policy) Decide(ctx context.Context, kind Kind, in *Input) (Decision, error) {
 	rules, allowedByFlags := p.packages[kind], p.flags.allow(kind, in)
 	if rules == nil {
-		return p.decide(ctx, kind, nil, allowedByFlags)
+		return p.decide(ctx, kind, nil, allowedByFlags, time.Time{})
+	}
+	began := time.Now()
+	in, err := rules.condensed(ctx, in)
+	if err != nil {
+		return Decision{}, err
+	}
+	if err := p.checkKept(ctx, kind, in, began); err != nil {
+		return Decision{}, err
 	}
 	var key []byte
 	if p.memory != nil {
@@ -110,14 +120,14 @@ func (p *Policy) Decide(ctx context.Context, kind Kind, in *Input) (Decision, er
 	if err != nil {
 		return Decision{}, err
 	}
-	d, err := p.decide(ctx, kind, input, allowedByFlags)
+	d, err := p.decide(ctx, kind, input, allowedByFlags, began)
 	if err == nil && key != nil {
 		p.memory.keep(key, d)
 	}
 	return d, err
 }
 
-func (p *Policy) decide(ctx context.Context, kind Kind, input *ast.Term, allowedByFlags bool) (Decision, error) {
+func (p *Policy) decide(ctx context.Context, kind Kind, input *ast.Term, allowedByFlags bool, began time.Time) (Decision, error) {
 	if ruleNames[kind] == nil {
 		return Decision{}, fmt.Errorf("there is no kind of traffic %q", kind)
 	}
@@ -126,7 +136,7 @@ func (p *Policy) decide(ctx context.Context, kind Kind, input *ast.Term, allowed
 	case rules == nil && p.guardrail && kind != DNS && p.engine != nil:
 		d.Reasons = []string{fmt.Sprintf("the guardrail has no package postern.%s", kind)}
 	case rules != nil && len(rules.query) > 0:
-		session := p.engine.Start(ctx, input)
+		session := p.engine.Continue(ctx, input, began)
 		defer session.Close()
 		if err := session.Solve(rules.query, func(solution topdown.QueryResult) error {
 			return d.fill(kind, rules.names, solution)

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/open-policy-agent/opa/v1/ast"
 	"github.com/open-policy-agent/opa/v1/topdown"
@@ -28,8 +29,14 @@ type Line struct {
 func (p *Policy) Explain(ctx context.Context, kind Kind, in *Input) ([]Line, error) {
 	var input *ast.Term
 	if rules := p.packages[kind]; rules != nil {
-		var err error
-		if input, err = inputTerm(in, rules.fields); err != nil {
+		condensed, err := rules.condensed(ctx, in)
+		if err != nil {
+			return nil, err
+		}
+		if err := p.checkKept(ctx, kind, condensed, time.Now()); err != nil {
+			return nil, err
+		}
+		if input, err = inputTerm(condensed, rules.fields); err != nil {
 			return nil, err
 		}
 	}

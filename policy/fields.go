@@ -20,6 +20,8 @@ type field struct {
 	term func(*Input) (*ast.Term, error)
 	// write, if it is set, appends what withheld.Append would of the term, without making that.
 	write func(out []byte, in *Input, view reads.View) []byte
+	// fact, if it is set, returns the field's value in a condensed input, or nil if it is absent.
+	fact func(*Input) *fact
 	// members are those of an object that always has the same ones.
 	members []field
 }
@@ -57,8 +59,7 @@ var fieldsOf = map[Kind][]field{
 		textField("upgrade", func(in *Input) string { return in.Upgrade }),
 		listField("credentials", func(in *Input) []string { return in.Credentials }),
 		factField("git", gitTerm), factField("registry", registryTerm),
-		factField("json", jsonTerm), factField("graphql", graphQLTerm), factField("mcp", mcpTerm),
-		factField("model", modelTerm),
+		bodyField(factJSON), bodyField(factGraphQL), bodyField(factMCP), bodyField(factModel),
 	}, commonFields...),
 }
 
@@ -74,6 +75,25 @@ func counterFields(of func(*Input) *Counters) []field {
 
 func factField(name string, term func(*Input) (*ast.Term, error)) field {
 	return field{name: name, key: ast.StringTerm(name), term: term}
+}
+
+// bodyField needs an input that is condensed.
+func bodyField(index factIndex) field {
+	get := func(in *Input) *fact {
+		if in.body == nil {
+			return nil
+		}
+		return in.body.facts[index]
+	}
+	f := factField(factNames[index], func(in *Input) (*ast.Term, error) {
+		found := get(in)
+		if found == nil {
+			return nil, nil
+		}
+		return found.term, found.err
+	})
+	f.fact = get
+	return f
 }
 
 func plainField[V any](name string, get func(*Input) V, term func(V) *ast.Term, write func([]byte, V, reads.View) []byte) field {
@@ -138,15 +158,17 @@ func readBy(view reads.View, fields []field) (read []field) {
 }
 
 // appendFields appends a JSON object, with no more of each value than view reads.
+// It leaves out the facts of the body.
 func appendFields(out []byte, fields []field, in *Input, view reads.View) []byte {
 	out = append(out, '{')
 	for i := range fields {
 		f := &fields[i]
+		if f.fact != nil {
+			continue
+		}
 		if f.write != nil {
 			out = f.write(f.appendName(out), in, view.Child(f.name))
-		} else if term, err := f.term(in); err != nil {
-			out = withheld.Append(f.appendName(out), nil, nil)
-		} else if term != nil {
+		} else if term, _ := f.term(in); term != nil {
 			out = withheld.Append(f.appendName(out), term.Value, view.Child(f.name))
 		}
 	}

@@ -47,6 +47,9 @@ type Input struct {
 	Sandbox Sandbox   `json:"sandbox"`
 	Usage   Usage     `json:"usage"`
 	Time    time.Time `json:"time"`
+
+	// body is set by [Condense], and then stands for the facts of the body.
+	body *condensedBody
 }
 
 // Git describes a request of git's smart HTTP protocol.

@@ -37,10 +37,8 @@ func branchesOf(guarded []reads.Read) (branches []*branch) {
 
 // appendKey appends all that the decision on in depends on. It returns nil for an input that is not worth remembering.
 func (r *ruleset) appendKey(key []byte, kind Kind, in *Input, allowedByFlags bool) []byte {
-	if len(in.JSON) > 0 || in.GraphQL != nil || in.MCP != nil || in.Model != nil {
-		return nil
-	}
-	if key = append(key, kind...); allowedByFlags {
+	key = append(key, kind...)
+	if allowedByFlags {
 		key = append(key, '+')
 	}
 	view, pathBytes, segments := make(reads.View, 0, 8), 0, 0
@@ -51,6 +49,9 @@ func (r *ruleset) appendKey(key []byte, kind Kind, in *Input, allowedByFlags boo
 		}
 	}
 	key = appendFields(key, r.fields, in, view)
+	if in.body != nil {
+		key = in.body.appendKey(key, view)
+	}
 	path := validText(in.Path)
 	key = appendSized(key, path[:min(pathBytes, len(path))])
 	for _, segment := range in.Segments[:min(segments, len(in.Segments))] {

@@ -86,7 +86,7 @@ func TestRememberedRecordedAndFreshDecisionsAgree(t *testing.T) {
 		for range 60 {
 			change(t, in)
 			decision := fmt.Sprint(fresh.Decide(t.Context(), HTTP, in))
-			whole := fmt.Sprint(fresh.decide(t.Context(), HTTP, fixture.Must(inputTerm(in, fieldsOf[HTTP])), fresh.flags.allow(HTTP, in)))
+			whole := fmt.Sprint(decideOnAll(t.Context(), fresh, in))
 			remembered, recorded := fmt.Sprint(remembering.Decide(t.Context(), HTTP, in)), fmt.Sprint(fresh.DecideRecorded(t.Context(), HTTP, Recorded(HTTP, in, fresh)))
 			if decision != whole || remembered != whole || recorded != whole {
 				t.Fatalf("on the whole input %s, on what is read %s, remembered %s, recorded %s", whole, decision, remembered, recorded)

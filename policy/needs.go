@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"time"
 
 	lru "github.com/hashicorp/golang-lru/v2"
 	"github.com/open-policy-agent/opa/v1/ast"
@@ -72,12 +73,12 @@ func (p *Policy) plan(kind Kind, unknowns []reads.Path) *plan {
 	return planned
 }
 
-func (p *Policy) depends(ctx context.Context, planned *plan, input *ast.Term, allowedByFlags bool) (partial.Mask, error) {
+func (p *Policy) depends(ctx context.Context, planned *plan, input *ast.Term, allowedByFlags bool, began time.Time) (partial.Mask, error) {
 	rules := planned.all
 	if allowedByFlags {
 		rules = planned.afterFlags
 	}
-	session := p.engine.Start(ctx, input)
+	session := p.engine.Continue(ctx, input, began)
 	defer session.Close()
 	mask := partial.Depends(session.Solve, rules)
 	return mask, session.Err()
@@ -98,7 +99,7 @@ func (p *Policy) Needs(ctx context.Context, in *Input) (BodyFacts, error) {
 	if err != nil {
 		return 0, err
 	}
-	mask, err := p.depends(ctx, planned, input, p.flags.allow(HTTP, in))
+	mask, err := p.depends(ctx, planned, input, p.flags.allow(HTTP, in), time.Now())
 	if err != nil {
 		return 0, fmt.Errorf("cannot tell whether the body matters: %w", err)
 	}

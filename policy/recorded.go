@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/open-policy-agent/opa/v1/ast"
 
@@ -15,44 +16,42 @@ import (
 	"postern/policy/internal/withheld"
 )
 
-// alwaysRecorded is what a record holds whether or not policy reads it.
+// alwaysRecorded is what a record holds, apart from the facts of a body, whether or not policy reads it.
 var alwaysRecorded = func() *reads.Tree {
 	tree := &reads.Tree{}
-	named := map[string][]reads.Path{
-		"headers": {{reads.Any}}, "query": {{reads.Any}}, "json": {{}},
-		"graphql": {{"fields", reads.Any, "arguments"}}, "mcp": {{"arguments"}},
-	}
 	for _, kind := range kinds {
 		for _, f := range fieldsOf[kind] {
-			if named[f.name] == nil {
+			if f.name == "headers" || f.name == "query" {
+				tree.Add(reads.Path{f.name, reads.Any}, reads.Shape)
+			} else if f.fact == nil {
 				tree.Add(reads.Path{f.name}, reads.Whole)
 			}
-			for _, path := range named[f.name] {
-				tree.Add(append(reads.Path{f.name}, path...), reads.Keys)
-			}
 		}
-	}
-	for _, path := range []reads.Path{
-		{"graphql", "operations"}, {"graphql", "fields", reads.Any, "operation"}, {"graphql", "fields", reads.Any, "name"},
-		{"mcp", "method"}, {"mcp", "tool"},
-	} {
-		tree.Add(path, reads.Whole)
 	}
 	return tree
 }()
 
 // Recorded returns the input as an audit record keeps it. A header, query or
 // body value that none of the policies reads is replaced by a string that starts
-// with "[withheld". Each of them decides on the result as it does on in. Nil
-// policies are skipped.
+// with "[withheld". Where those would be many, one stands for them all. Each
+// policy decides on the result as it does on in. Nil policies are skipped.
 func Recorded(kind Kind, in *Input, policies ...*Policy) json.RawMessage {
-	view := reads.View{alwaysRecorded}
+	view := appendViews(make(reads.View, 0, 4), kind, policies)
+	var body *condensedBody
+	if kind == HTTP {
+		body = recordedBody(in, view)
+	}
+	out := appendFields(make([]byte, 0, 768+body.recordedLength()), fieldsOf[kind], in, append(view, alwaysRecorded))
+	return append(body.appendRecorded(out[:len(out)-1]), '}')
+}
+
+func appendViews(view reads.View, kind Kind, policies []*Policy) reads.View {
 	for _, p := range policies {
 		if p != nil && p.packages[kind] != nil {
 			view = append(view, p.packages[kind].view...)
 		}
 	}
-	return appendFields(make([]byte, 0, 768), fieldsOf[kind], in, view)
+	return view
 }
 
 // A record is a recorded input, read back for one policy.
@@ -65,7 +64,7 @@ type record struct {
 }
 
 func (p *Policy) readRecord(kind Kind, recorded json.RawMessage) (r record, err error) {
-	term, err := jsonterm.Parse(recorded)
+	term, err := withheld.Restore(recorded, jsonterm.Parser{})
 	if err == nil {
 		if _, ok := term.Value.(ast.Object); !ok {
 			err = errors.New("it is not an object")
@@ -78,7 +77,7 @@ func (p *Policy) readRecord(kind Kind, recorded json.RawMessage) (r record, err 
 	if rules := p.packages[kind]; rules != nil {
 		view = rules.view
 	}
-	r.input, r.lacking = withheld.Restore(term, view)
+	r.input, r.lacking = term, withheld.Lacking(recorded, nil, view)
 	r.head = Input{
 		Host: textOf(lookUp(r.input, "host")), Origin: textOf(lookUp(r.input, "origin")),
 		Port: uint16(numberOf(lookUp(r.input, "port"))), ContentLength: numberOf(lookUp(r.input, "content_length")),
@@ -115,7 +114,7 @@ func (p *Policy) DecideRecorded(ctx context.Context, kind Kind, recorded json.Ra
 	if err != nil {
 		return Decision{}, err
 	}
-	return p.decide(ctx, kind, r.input, p.flags.allow(kind, &r.head))
+	return p.decide(ctx, kind, r.input, p.flags.allow(kind, &r.head), time.Now())
 }
 
 // Lacks names the facts, such as input.headers.accept, that the decision can
@@ -126,7 +125,12 @@ func (p *Policy) Lacks(ctx context.Context, kind Kind, recorded json.RawMessage)
 	if err != nil || p.packages[kind] == nil {
 		return nil, err
 	}
-	unknowns := append(r.unreadBody(), r.lacking...)
+	unknowns := append(r.unreadBody(), withheld.Shorten(r.lacking)...)
+	return p.dependsOn(ctx, kind, unknowns, r.input, p.flags.allow(kind, &r.head), time.Now())
+}
+
+// dependsOn names those of the unknowns on which the decision can depend.
+func (p *Policy) dependsOn(ctx context.Context, kind Kind, unknowns []reads.Path, input *ast.Term, allowedByFlags bool, began time.Time) ([]string, error) {
 	key := fmt.Sprintf("%s%q", kind, unknowns)
 	planned, ok := p.planners.recorded.Get(key)
 	if !ok {
@@ -136,7 +140,7 @@ func (p *Policy) Lacks(ctx context.Context, kind Kind, recorded json.RawMessage)
 	if planned == nil {
 		return nil, nil
 	}
-	mask, err := p.depends(ctx, planned, r.input, p.flags.allow(kind, &r.head))
+	mask, err := p.depends(ctx, planned, input, allowedByFlags, began)
 	var names []string
 	for i, path := range unknowns {
 		if mask&(1<<i) != 0 {

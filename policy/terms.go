@@ -1,7 +1,6 @@
 package policy
 
 import (
-	"encoding/json"
 	"fmt"
 	"maps"
 	"slices"
@@ -10,8 +9,6 @@ import (
 	"unicode/utf8"
 
 	"github.com/open-policy-agent/opa/v1/ast"
-
-	"postern/policy/internal/jsonterm"
 )
 
 func inputTerm(in *Input, fields []field) (*ast.Term, error) {
@@ -94,44 +91,4 @@ func registryTerm(in *Input) (*ast.Term, error) {
 	}
 	return ast.ObjectTerm(item("ecosystem", text(r.Ecosystem)), item("operation", text(r.Operation)),
 		item("name", text(r.Name)), item("version", text(r.Version))), nil
-}
-
-func jsonTerm(in *Input) (*ast.Term, error) {
-	if len(in.JSON) == 0 {
-		return nil, nil
-	}
-	return jsonterm.Parse(in.JSON)
-}
-
-func argumentsTerm(arguments json.RawMessage) (*ast.Term, error) {
-	if len(arguments) == 0 {
-		return ast.ObjectTerm(), nil
-	}
-	return jsonterm.Parse(arguments)
-}
-
-func graphQLTerm(in *Input) (*ast.Term, error) {
-	if in.GraphQL == nil {
-		return nil, nil
-	}
-	fields := make([]*ast.Term, len(in.GraphQL.Fields))
-	for i, f := range in.GraphQL.Fields {
-		arguments, err := argumentsTerm(f.Arguments)
-		if err != nil {
-			return nil, err
-		}
-		fields[i] = ast.ObjectTerm(item("operation", text(f.Operation)), item("name", text(f.Name)), item("arguments", arguments))
-	}
-	return ast.ObjectTerm(item("operations", texts(in.GraphQL.Operations)), item("fields", ast.ArrayTerm(fields...))), nil
-}
-
-func mcpTerm(in *Input) (*ast.Term, error) {
-	if in.MCP == nil {
-		return nil, nil
-	}
-	arguments, err := argumentsTerm(in.MCP.Arguments)
-	if err != nil {
-		return nil, err
-	}
-	return ast.ObjectTerm(item("method", text(in.MCP.Method)), item("tool", text(in.MCP.Tool)), item("arguments", arguments)), nil
 }

@@ -16,7 +16,8 @@ import (
 // Timeout limits one session. It is wall time, so it allows for a busy host.
 const Timeout = 2 * time.Second
 
-var errTimeout = fmt.Errorf("policy took longer than %v", Timeout)
+// ErrTimeout ends a decision that takes too long.
+var ErrTimeout = fmt.Errorf("policy took longer than %v", Timeout)
 
 // An Engine is safe for concurrent use once Precompute is done.
 type Engine struct {
@@ -67,8 +68,13 @@ type Session struct {
 
 // Start starts the clock. Close the session after use.
 func (e *Engine) Start(ctx context.Context, input *ast.Term) *Session {
+	return e.Continue(ctx, input, time.Now())
+}
+
+// Continue is Start for a decision whose clock has run since began.
+func (e *Engine) Continue(ctx context.Context, input *ast.Term, began time.Time) *Session {
 	s := &Session{engine: e, ctx: ctx, input: input, cancel: topdown.NewCancel()}
-	s.timer = time.AfterFunc(Timeout, s.cancel.Cancel)
+	s.timer = time.AfterFunc(Timeout-time.Since(began), s.cancel.Cancel)
 	s.detach = context.AfterFunc(ctx, s.cancel.Cancel)
 	return s
 }
@@ -84,7 +90,7 @@ func (s *Session) Err() error {
 	if err := s.ctx.Err(); err != nil || !s.cancel.Cancelled() {
 		return err
 	}
-	return errTimeout
+	return ErrTimeout
 }
 
 // Solve calls each for every solution. A built-in that fails is an error, since

@@ -24,8 +24,9 @@ const (
 
 // A Tree holds the parts of a value that are read. A nil Tree reads nothing.
 type Tree struct {
-	Depth    Depth
-	children map[string]*Tree
+	Depth       Depth
+	children    map[string]*Tree
+	longestName int
 	// alone is the view of just this tree, which so needs no allocation.
 	alone [1]*Tree
 }
@@ -39,6 +40,7 @@ func (t *Tree) Add(path Path, depth Depth) {
 		if t.children[key] == nil {
 			child := &Tree{}
 			child.alone[0], t.children[key] = child, child
+			t.longestName = max(t.longestName, len(key))
 		}
 		t = t.children[key]
 	}
@@ -86,4 +88,38 @@ func (v View) Reaches(path ...string) bool {
 		v = v.Child(key)
 	}
 	return len(v) > 0
+}
+
+// Nodes counts the places that the view names.
+func (v View) Nodes() (n int) {
+	for _, tree := range v {
+		n++
+		for _, child := range tree.children {
+			n += View(child.alone[:]).Nodes()
+		}
+	}
+	return n
+}
+
+// At returns the view of the value at path.
+func (v View) At(path Path) View {
+	for _, key := range path {
+		v = v.Child(key)
+	}
+	return v
+}
+
+// Covers reports whether v reads all that other does.
+func (v View) Covers(other View) bool {
+	for _, tree := range other {
+		if len(v) == 0 || v.Depth() < tree.Depth {
+			return false
+		}
+		for key, child := range tree.children {
+			if !v.Child(key).Covers(child.alone[:]) {
+				return false
+			}
+		}
+	}
+	return true
 }

@@ -3,7 +3,6 @@
 package withheld
 
 import (
-	"slices"
 	"strconv"
 	"strings"
 
@@ -20,6 +19,10 @@ const (
 	anything = prefix + "]"
 	aString  = prefix + " string]"
 	aNumber  = prefix + " number]"
+	// theRest is the last item, or the value of the last member, of a value that
+	// has no other marker, since those would have taken too much room. Below it,
+	// what is not read is left out, or is 0 or "" where its place or type is read.
+	theRest = prefix + " rest]"
 )
 
 func resemblesMarker(s string) bool { return strings.HasPrefix(strings.TrimLeft(s, `\`), prefix) }
@@ -92,59 +95,4 @@ func AppendInteger(out []byte, value int64, view reads.View) []byte {
 		return Append(out, ast.Number("0"), view)
 	}
 	return strconv.AppendInt(out, value, 10)
-}
-
-// Beyond these limits, places that lack something are named less exactly.
-const (
-	maxPaths = 48
-	maxDepth = 3
-)
-
-// Restore undoes Append as far as it can, with stand-ins of the right type. It
-// also returns up to 48 paths, at or below which view reads something withheld.
-func Restore(term *ast.Term, view reads.View) (*ast.Term, []reads.Path) {
-	var r restorer
-	term = r.restore(term, view, nil, true)
-	if len(r.lacking) > maxPaths {
-		for i := range r.lacking {
-			r.lacking[i] = r.lacking[i][:min(1, len(r.lacking[i]))]
-		}
-		r.lacking = slices.CompactFunc(r.lacking, slices.Equal)
-	}
-	return term, r.lacking[:min(maxPaths, len(r.lacking))]
-}
-
-type restorer struct{ lacking []reads.Path }
-
-// restore extends path only while exact is set, which ends at the first array.
-func (r *restorer) restore(term *ast.Term, view reads.View, path reads.Path, exact bool) *ast.Term {
-	switch value := term.Value.(type) {
-	case ast.Object:
-		items := make([][2]*ast.Term, 0, value.Len())
-		value.Foreach(func(key, member *ast.Term) {
-			name, below := string(key.Value.(ast.String)), path
-			if exact && len(path) < maxDepth {
-				below = append(slices.Clip(path), name)
-			}
-			items = append(items, ast.Item(key, r.restore(member, view.Child(name), below, exact)))
-		})
-		return ast.ObjectTerm(items...)
-	case *ast.Array:
-		items := make([]*ast.Term, value.Len())
-		for i := range items {
-			items[i] = r.restore(value.Elem(i), view.Child(reads.Any), path, false)
-		}
-		return ast.ArrayTerm(items...)
-	case ast.String:
-		lacks := value == anything && len(view) > 0 || value == aString && view.Depth() >= reads.Size || value == aNumber && view.Depth() == reads.Whole
-		if lacks && (len(r.lacking) == 0 || !slices.Equal(r.lacking[len(r.lacking)-1], path)) {
-			r.lacking = append(r.lacking, path)
-		}
-		if value == aNumber {
-			return ast.InternedTerm(0)
-		} else if resemblesMarker(string(value)) {
-			return ast.StringTerm(strings.TrimPrefix(string(value), `\`))
-		}
-	}
-	return term
 }

@@ -1,0 +1,193 @@
+package policy
+
+import (
+	"context"
+	"crypto/sha256"
+	"errors"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/open-policy-agent/opa/v1/ast"
+
+	"postern/policy/internal/reads"
+	"postern/policy/internal/withheld"
+)
+
+// A factIndex names one of the body's facts that hold JSON.
+type factIndex int
+
+const (
+	factJSON factIndex = iota
+	factGraphQL
+	factMCP
+	factModel
+	factCount
+)
+
+var factNames = [factCount]string{"json", "graphql", "mcp", "model"}
+
+// A condensedBody holds the facts of a body, as far as some policies read them.
+type condensedBody struct {
+	// facts are nil where they are absent.
+	facts [factCount]*fact
+	// view holds the trees of those policies.
+	view reads.View
+	// other is about the last policy to be asked that is not one of them.
+	other atomic.Pointer[shortfall]
+}
+
+// A fact never changes once it is built, and readings share it.
+type fact struct {
+	// pieces make up its recorded text.
+	pieces []piece
+	term   *ast.Term
+	// err is set if its JSON cannot be read.
+	err error
+
+	hashOnce sync.Once
+	hash     [sha256.Size]byte
+}
+
+// A piece is text, and after it a document unless that is nil.
+type piece struct {
+	text     []byte
+	document *document
+}
+
+// A document is JSON that the guest sent, or input.model.
+type document struct {
+	withheld.Document
+	// path leads to it from the input.
+	path reads.Path
+	term *ast.Term
+	err  error
+}
+
+// A shortfall lists where a policy reads something that a condensed body does not hold.
+type shortfall struct {
+	tree  *reads.Tree
+	paths []reads.Path
+}
+
+func (f *fact) parts(yield func([]byte) bool) {
+	if f.err != nil {
+		yield(withheld.Append(nil, nil, nil))
+		return
+	}
+	for _, p := range f.pieces {
+		if !yield(p.text) || p.document != nil && !yield(p.document.Text) {
+			return
+		}
+	}
+}
+
+func (b *condensedBody) recordedLength() (length int) {
+	if b == nil {
+		return 0
+	}
+	for _, f := range b.facts {
+		if f == nil {
+			continue
+		}
+		for part := range f.parts {
+			length += len(part)
+		}
+	}
+	return length
+}
+
+// appendRecorded appends the facts as further members of an object.
+func (b *condensedBody) appendRecorded(out []byte) []byte {
+	if b == nil {
+		return out
+	}
+	for i, f := range b.facts {
+		if f == nil {
+			continue
+		}
+		out = withheld.AppendName(out, factNames[i])
+		for part := range f.parts {
+			out = append(out, part...)
+		}
+	}
+	return out
+}
+
+// appendKey appends a digest of each fact that view can notice.
+func (b *condensedBody) appendKey(key []byte, view reads.View) []byte {
+	for i, f := range b.facts {
+		if f == nil || f.err == nil && !view.Reaches(factNames[i]) {
+			continue
+		}
+		f.hashOnce.Do(func() {
+			if f.err != nil {
+				return
+			}
+			hash := sha256.New()
+			for part := range f.parts {
+				hash.Write(part)
+			}
+			hash.Sum(f.hash[:0])
+		})
+		key = append(append(key, '#', byte(i)), f.hash[:]...)
+	}
+	return key
+}
+
+// lacking returns the places at which tree reads something that was dropped.
+func (b *condensedBody) lacking(tree *reads.Tree) []reads.Path {
+	if slices.Contains(b.view, tree) {
+		return nil
+	}
+	if known := b.other.Load(); known != nil && known.tree == tree {
+		return known.paths
+	}
+	var paths []reads.Path
+	for _, f := range b.facts {
+		if f != nil && f.err == nil {
+			paths = append(paths, f.lacking(reads.View{tree}, b.view)...)
+		}
+	}
+	paths = withheld.Shorten(paths)
+	b.other.Store(&shortfall{tree, paths})
+	return paths
+}
+
+func (f *fact) lacking(view, kept reads.View) (paths []reads.Path) {
+	for _, p := range f.pieces {
+		d := p.document
+		if d == nil || kept.At(d.path).Covers(view.At(d.path)) {
+			continue
+		}
+		found := withheld.Lacking(d.Text, d.path, view.At(d.path))
+		// A path cannot lead through an array.
+		if array := slices.Index(d.path, reads.Any); array >= 0 && len(found) > 0 {
+			return []reads.Path{d.path[:array]}
+		}
+		paths = append(paths, found...)
+	}
+	return paths
+}
+
+// checkKept fails if the decision can depend on something that [Condense] dropped.
+func (p *Policy) checkKept(ctx context.Context, kind Kind, in *Input, began time.Time) error {
+	if in.body == nil || kind != HTTP {
+		return nil
+	}
+	rules := p.packages[kind]
+	unknowns := in.body.lacking(rules.view[0])
+	if len(unknowns) == 0 {
+		return nil
+	}
+	input, err := inputTerm(in, rules.fields)
+	if err != nil {
+		return err
+	}
+	names, err := p.dependsOn(ctx, kind, unknowns, input, p.flags.allow(kind, in), began)
+	if err == nil && len(names) > 0 {
+		return errors.New("the policy now reads more of this request's body than was kept: send it again")
+	}
+	return err
+}
