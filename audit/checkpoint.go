@@ -89,7 +89,8 @@ func (s *Stream) flush(seq uint64) error {
 	defer s.mu.Unlock()
 	// The kernel reports a failed flush once and may drop the data, so a second
 	// try would prove nothing.
-	if s.flushErr = cmp.Or(s.flushErr, err); s.flushErr != nil {
+	s.flushErr = cmp.Or(s.flushErr, err)
+	if s.flushErr != nil {
 		s.broken = cmp.Or(s.broken, s.flushErr)
 		return s.flushErr
 	}
@@ -134,7 +135,8 @@ func (s *Stream) Close() error {
 	s.mu.Unlock()
 
 	// The ledger must never promise records that a power cut could still take.
-	if err = cmp.Or(err, s.flush(last.Records)); err == nil {
+	err = cmp.Or(err, s.flush(last.Records))
+	if err == nil {
 		err = withLedger(s.options.Dir, func(l ledger) error {
 			_, err := l.add(s.key, entrySeal, s.options.Sandbox, last)
 			return err
@@ -143,7 +145,8 @@ func (s *Stream) Close() error {
 	if err == nil && s.options.Sync {
 		err = disk.Sync(filepath.Join(s.options.Dir, ledgerName))
 	}
-	if err = errors.Join(err, disk.Release(s.file)); err != nil {
+	err = errors.Join(err, disk.Release(s.file))
+	if err != nil {
 		return fmt.Errorf("cannot seal the audit log: %w", err)
 	}
 	if s.options.Observe != nil {

@@ -11,7 +11,8 @@ import (
 )
 
 func decodeRecord(text []byte, r *Record) error {
-	if *r = (Record{}); !compact.Members(text, r.setCommon) {
+	*r = (Record{})
+	if !compact.Members(text, r.setCommon) {
 		*r = Record{}
 		if err := json.Unmarshal(text, r, jsonOptions); err != nil {
 			return err

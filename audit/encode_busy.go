@@ -41,7 +41,8 @@ func appendBusyFields(b []byte, r *Record) ([]byte, bool) {
 	text(`,"by":`, (*string)(&rest.By))
 	if len(r.Input) > 0 {
 		var err error
-		if b, err = jsontext.AppendFormat(append(b, `,"input":`...), r.Input, jsonOptions); err != nil {
+		b, err = jsontext.AppendFormat(append(b, `,"input":`...), r.Input, jsonOptions)
+		if err != nil {
 			return nil, false
 		}
 	}

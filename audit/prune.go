@@ -130,7 +130,8 @@ func (p pruner) note(l *listing, kind Kind, through mark) error {
 		if _, err := ledger.add(p.key, kind, l.Sandbox, through); err != nil {
 			return err
 		}
-		if l.removed = through; kind == entryPrune {
+		l.removed = through
+		if kind == entryPrune {
 			l.State = Pruned
 		}
 		return nil

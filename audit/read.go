@@ -86,7 +86,8 @@ func NewReader(path string, options ReadOptions) (*Reader, error) {
 func (r *Reader) add(c *cursor) {
 	if r.options.Select != nil {
 		var read bool
-		if c.at, read = r.options.Select(c.sandbox); !read {
+		c.at, read = r.options.Select(c.sandbox)
+		if !read {
 			r.streams[c.sandbox] = nil
 			return
 		}

@@ -91,7 +91,8 @@ func Create(options Options) (*Stream, error) {
 }
 
 func (s *Stream) open() (err error) {
-	if s.options.Dir, err = filepath.Abs(s.options.Dir); err != nil {
+	s.options.Dir, err = filepath.Abs(s.options.Dir)
+	if err != nil {
 		return err
 	}
 	dir := s.options.Dir
@@ -101,18 +102,21 @@ func (s *Stream) open() (err error) {
 	if err := checkKeyOutside(s.options.KeyFile, dir); err != nil {
 		return err
 	}
-	if s.key, err = loadOrMakeKey(s.options.KeyFile); err != nil {
+	s.key, err = loadOrMakeKey(s.options.KeyFile)
+	if err != nil {
 		return err
 	}
 	// The file comes first: a crash in between then leaves an empty file, where
 	// the other order would leave what looks like a deleted stream.
 	return withLedger(dir, func(l ledger) error {
-		if s.file, err = s.createPart(1); errors.Is(err, fs.ErrExist) {
+		s.file, err = s.createPart(1)
+		if errors.Is(err, fs.ErrExist) {
 			return fmt.Errorf("%s already has a stream for sandbox %s", dir, s.options.Sandbox)
 		} else if err != nil {
 			return err
 		}
-		if s.last.Hash, err = l.add(s.key, entryOpen, s.options.Sandbox, mark{}); err != nil {
+		s.last.Hash, err = l.add(s.key, entryOpen, s.options.Sandbox, mark{})
+		if err != nil {
 			discard(s.file)
 		}
 		return err
@@ -209,7 +213,8 @@ func (s *Stream) startLine(r *Record) []byte {
 
 // appendLine writes a whole line, or takes back what it could write of it.
 func (s *Stream) appendLine(text []byte) error {
-	if text = append(text, '\n'); len(text) > MaxRecord {
+	text = append(text, '\n')
+	if len(text) > MaxRecord {
 		return ErrTooLarge
 	}
 	if cap(text) <= keptBuffer {

@@ -119,7 +119,8 @@ func (v *verifier) readLedger(ctx context.Context, lines *line.Scanner, heads ma
 			prev = ""
 			continue
 		}
-		if v.checkKey(e); e.V != Version && len(v.report.Alterations) == 0 {
+		v.checkKey(e)
+		if e.V != Version && len(v.report.Alterations) == 0 {
 			return newerFormat(filepath.Join(v.dir, ledgerName), e.V)
 		}
 		if prev != "" && (e.Seq != v.report.Entries || e.Prev != prev) {
@@ -138,7 +139,8 @@ func (v *verifier) readLedger(ctx context.Context, lines *line.Scanner, heads ma
 }
 
 func (v *verifier) advanceBy(ctx context.Context, bytes int) error {
-	if v.done += int64(bytes); v.options.Progress != nil {
+	v.done += int64(bytes)
+	if v.options.Progress != nil {
 		v.options.Progress(v.done, max(v.done, v.total))
 	}
 	return ctx.Err()

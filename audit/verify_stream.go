@@ -45,7 +45,8 @@ func (v *verifier) checkStream(ctx context.Context, l *listing) error {
 	if a, ok := errors.AsType[alteration](err); ok {
 		v.report.Alterations, err = append(v.report.Alterations, a.Finding), nil
 	}
-	if l.Records = l.last.Records; len(v.report.Alterations) > found {
+	l.Records = l.last.Records
+	if len(v.report.Alterations) > found {
 		l.State = Altered
 	}
 	return err
@@ -92,7 +93,8 @@ func (c *streamCheck) conclude(running bool) {
 		return
 	}
 	cause := "it has no seal, as after a crash"
-	if c.State = Unsealed; running {
+	c.State = Unsealed
+	if running {
 		c.State, cause = Running, "it is still being written"
 	} else if c.kind == KindSeal {
 		cause = "the ledger lacks its seal, as after a crash"

@@ -56,7 +56,8 @@ func (t *Table) Address(name string) (netip.Addr, error) {
 
 // Name returns the name that was given this address.
 func (t *Table) Name(address netip.Addr) (string, bool) {
-	if address = address.Unmap(); !address.Is4() {
+	address = address.Unmap()
+	if !address.Is4() {
 		return "", false
 	}
 	index := binary.BigEndian.Uint32(address.AsSlice()) - firstAddress

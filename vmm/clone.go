@@ -45,7 +45,8 @@ func copySparse(to, from *os.File) error {
 	}
 	block, zeros := make([]byte, blockSize), make([]byte, blockSize)
 	for offset := int64(0); offset < info.Size(); offset += blockSize {
-		if offset, err = from.Seek(offset, unix.SEEK_DATA); errors.Is(err, unix.ENXIO) {
+		offset, err = from.Seek(offset, unix.SEEK_DATA)
+		if errors.Is(err, unix.ENXIO) {
 			break
 		} else if err != nil {
 			return err

@@ -109,7 +109,8 @@ func (m qemuMachine) execute(ctx context.Context, command, arguments string) (st
 	defer context.AfterFunc(ctx, func() { conn.Close() })()
 	replies := json.NewDecoder(io.LimitReader(conn, maxQMPBytes))
 	for _, step := range [][2]string{{"qmp_capabilities", "{}"}, {command, arguments}} {
-		if _, err = fmt.Fprintf(conn, `{"execute": %q, "arguments": %s}`, step[0], step[1]); err == nil {
+		_, err = fmt.Fprintf(conn, `{"execute": %q, "arguments": %s}`, step[0], step[1])
+		if err == nil {
 			status, err = awaitReply(replies)
 		}
 		if err != nil {

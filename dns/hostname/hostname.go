@@ -44,7 +44,8 @@ func canonical(host string) (string, error) {
 	name := host
 	if !isPlain(name) {
 		var err error
-		if name, err = profile.ToASCII(host); err != nil {
+		name, err = profile.ToASCII(host)
+		if err != nil {
 			return "", err
 		}
 		// Two spellings must not stay apart because one needs a second pass.

@@ -23,7 +23,8 @@ func ParsePattern(text string) (Pattern, error) {
 	rest := strings.TrimSpace(text)
 	var schemePort uint16
 	if scheme, after, ok := strings.Cut(rest, "://"); ok {
-		if schemePort = DefaultPort(strings.ToLower(scheme)); schemePort == 0 {
+		schemePort = DefaultPort(strings.ToLower(scheme))
+		if schemePort == 0 {
 			return Pattern{}, fmt.Errorf("the scheme %q is not HTTP(S): write HOST:PORT", scheme)
 		}
 		rest = after
@@ -42,7 +43,8 @@ func ParsePattern(text string) (Pattern, error) {
 		return Pattern{}, fmt.Errorf("%q has a misplaced *: the only wildcard is a leading one, as in *.example.com", text)
 	}
 	var err error
-	if p.Host, p.Port, err = Split(rest); err != nil {
+	p.Host, p.Port, err = Split(rest)
+	if err != nil {
 		return Pattern{}, err
 	}
 	if _, err := netip.ParseAddr(p.Host); err == nil && p.Subdomains {

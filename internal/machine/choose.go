@@ -63,7 +63,8 @@ func firstError(a, b error) error {
 }
 
 func findFirecracker() (monitor vmm.Firecracker, err error) {
-	if monitor.Program, err = image.Program("firecracker"); err == nil && keeper.Privileged() {
+	monitor.Program, err = image.Program("firecracker")
+	if err == nil && keeper.Privileged() {
 		monitor.Jailer, err = image.Program("jailer")
 	}
 	return monitor, err
@@ -98,7 +99,8 @@ func bootVirtual(ctx context.Context, config Config, program string) (*Machine, 
 			continue
 		}
 		var m *Machine
-		if m, err = (virtual{config, program, found}).start(ctx, c, timeout); err == nil {
+		m, err = (virtual{config, program, found}).start(ctx, c, timeout)
+		if err == nil {
 			// Only now is it known that the fault was theirs, and not the image's.
 			for _, other := range failed {
 				other.rememberFailure()

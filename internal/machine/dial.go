@@ -28,7 +28,8 @@ func (m *Machine) open(ctx context.Context, request agentproto.Request) (Conn, e
 	}
 	defer context.AfterFunc(ctx, func() { conn.Close() })()
 	stream := agentproto.NewStream(conn)
-	if err = stream.SendRequest(request); err == nil {
+	err = stream.SendRequest(request)
+	if err == nil {
 		err = receiveAll(stream, nil)
 	}
 	if err != nil {

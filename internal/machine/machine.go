@@ -70,7 +70,8 @@ func Boot(ctx context.Context, config Config) (*Machine, error) {
 		return bootNone(ctx, config, program)
 	}
 	if config.Folder == "" {
-		if config.Folder, err = dirs.Cache(); err != nil {
+		config.Folder, err = dirs.Cache()
+		if err != nil {
 			return nil, err
 		}
 	}

@@ -29,7 +29,8 @@ func (m *Machine) Rehearse() {
 	_ = e2b.Send(&body, e2b.Start{Process: e2b.Config{Cmd: "/bin/sh", Args: []string{"-c", ":"}}, Stdin: new(false)})
 	request, _ := http.NewRequest(http.MethodPost, "http://agent/process.Process/Start", &body)
 	request.Header.Set("Connect-Timeout-Ms", "5000")
-	if request.Close = true; request.Write(conn) == nil {
+	request.Close = true
+	if request.Write(conn) == nil {
 		_, _ = io.Copy(io.Discard, io.LimitReader(conn, agentproto.MaxData))
 	}
 }

@@ -107,7 +107,8 @@ func sendAll(stream *agentproto.Stream, source io.Reader, proceed func() bool) e
 		if err != nil {
 			return err
 		}
-		if sent := stream.Send(agentproto.Data, buffer[:n]) == nil; !sent {
+		sent := stream.Send(agentproto.Data, buffer[:n]) == nil
+		if !sent {
 			break
 		}
 	}

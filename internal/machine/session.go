@@ -116,7 +116,8 @@ func (m *Machine) watch(interval time.Duration) {
 					answered <- struct{}{}
 				}()
 			default:
-				if missed++; missed >= missedBeats {
+				missed++
+				if missed >= missedBeats {
 					m.stop(fmt.Errorf("%w: its agent has not answered for %s", ErrStopped, missedBeats*interval))
 				}
 			}
@@ -185,7 +186,8 @@ func (m *Machine) exchange(ctx context.Context, request agentproto.Request, talk
 		defer conn.Close()
 		defer context.AfterFunc(ctx, func() { conn.Close() })()
 		stream := agentproto.NewStream(conn)
-		if err = stream.SendRequest(request); err == nil {
+		err = stream.SendRequest(request)
+		if err == nil {
 			err = talk(stream)
 		}
 		result <- err

@@ -65,10 +65,12 @@ func (l launch) boot(ctx context.Context) (*Machine, error) {
 	m.life, m.stop = context.WithCancelCause(context.Background())
 	m.console = &console{halted: func() { m.stop(ErrStopped) }}
 	var err error
-	if m.cgroup, err = l.cgroups.New(l.id, l.info.CPUs, l.info.MemoryBytes); err != nil {
+	m.cgroup, err = l.cgroups.New(l.id, l.info.CPUs, l.info.MemoryBytes)
+	if err != nil {
 		return nil, err
 	}
-	if m.keeper, err = keeper.Start(l.program, l.id, m.cgroup, m.console); err != nil {
+	m.keeper, err = keeper.Start(l.program, l.id, m.cgroup, m.console)
+	if err != nil {
 		m.removeCgroup()
 		return nil, err
 	}
@@ -83,7 +85,8 @@ func (l launch) boot(ctx context.Context) (*Machine, error) {
 	defer cancel()
 	detach := context.AfterFunc(ctx, func() { m.stop(context.Cause(ctx)) })
 	m.network = &tap.Network{}
-	if err = l.bringUp(m); err == nil && detach() {
+	err = l.bringUp(m)
+	if err == nil && detach() {
 		return m, nil
 	}
 	return nil, m.abandon(ctx, err)
@@ -99,7 +102,8 @@ func (l launch) bringUp(m *Machine) error {
 		return err
 	}
 	m.network = network
-	if m.control, err = l.start(m.life, m.keeper); err != nil {
+	m.control, err = l.start(m.life, m.keeper)
+	if err != nil {
 		return err
 	}
 	if l.restored {

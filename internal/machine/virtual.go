@@ -42,7 +42,8 @@ func (v virtual) boot(ctx context.Context, c candidate, snapshot string, timeout
 		return nil, err
 	}
 	files := map[string]string{vmm.RootFile: v.image.RootFS}
-	if maps.Copy(files, command.Files); snapshot == "" {
+	maps.Copy(files, command.Files)
+	if snapshot == "" {
 		files[vmm.KernelFile] = v.image.Kernel
 	}
 	info := Info{

@@ -24,7 +24,8 @@ func TestEveryLinkInTheDocsLeadsSomewhere(t *testing.T) {
 				target = filepath.Join(filepath.Dir(page), link[1])
 			}
 			_, err := os.Stat(target)
-			if want.NoError(t, err); link[2] != "" {
+			want.NoError(t, err)
+			if link[2] != "" {
 				want.Has(t, strings.ToLower(string(fixture.Must(os.ReadFile(target)))), "# "+strings.ReplaceAll(link[2], "-", " ")+"\n")
 			}
 		}

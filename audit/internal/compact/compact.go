@@ -67,7 +67,8 @@ func Strings(value []byte, into *[]string) bool {
 		if end < 0 || !String(value[i:end], &s) {
 			break
 		}
-		if *into = append(*into, s); value[end] == ']' {
+		*into = append(*into, s)
+		if value[end] == ']' {
 			return true
 		}
 		i = end + 1
@@ -106,11 +107,13 @@ func skipContainer(text []byte, i int, closer byte, depth int) int {
 	}
 	for depth <= maxDepth {
 		if closer == '}' {
-			if i = skipString(text, i+1); !is(text, i, ':') {
+			i = skipString(text, i+1)
+			if !is(text, i, ':') {
 				break
 			}
 		}
-		if i = skipValue(text, i+1, depth); is(text, i, closer) {
+		i = skipValue(text, i+1, depth)
+		if is(text, i, closer) {
 			return i + 1
 		} else if !is(text, i, ',') {
 			break
@@ -157,7 +160,8 @@ func skipString(text []byte, i int) int {
 		return -1
 	}
 	for i++; ; {
-		switch i = nextSpecial(text, i); {
+		i = nextSpecial(text, i)
+		switch {
 		case is(text, i, '"'):
 			return i + 1
 		case !is(text, i, '\\') || i+1 == len(text):

@@ -32,7 +32,8 @@ func (a *Agent) findAccount(spec string) (account, error) {
 		return account{}, err
 	}
 	if group != "" {
-		if found.gid, err = lookUpGroup(group); err != nil {
+		found.gid, err = lookUpGroup(group)
+		if err != nil {
 			return account{}, err
 		}
 	}
@@ -43,7 +44,8 @@ func (a *Agent) findAccount(spec string) (account, error) {
 	if err := os.MkdirAll(filepath.Dir(found.home), 0o755); err != nil {
 		return account{}, err
 	}
-	if err = os.Mkdir(found.home, 0o700); err == nil {
+	err = os.Mkdir(found.home, 0o700)
+	if err == nil {
 		err = os.Chown(found.owner(found.home))
 	}
 	if errors.Is(err, fs.ErrExist) {

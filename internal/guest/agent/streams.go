@@ -16,7 +16,8 @@ import (
 // relay joins the host's stream to a port of this guest.
 func relay(host net.Conn, stream *agentproto.Stream, port uint16) {
 	service, err := net.Dial("tcp", "localhost:"+strconv.Itoa(int(port)))
-	if finish(stream, nil, err); err != nil {
+	finish(stream, nil, err)
+	if err != nil {
 		return
 	}
 	defer service.Close()
@@ -60,7 +61,8 @@ func (g guest) Start(request agentproto.Request, output func(agentproto.Kind, []
 // attributes puts a process where a snapshot can freeze it.
 func attributes(user account, tasks *os.File, terminal bool) *syscall.SysProcAttr {
 	attr := user.processAttributes()
-	if attr.Setctty = terminal; tasks != nil {
+	attr.Setctty = terminal
+	if tasks != nil {
 		attr.UseCgroupFD, attr.CgroupFD = true, int(tasks.Fd())
 	}
 	return attr

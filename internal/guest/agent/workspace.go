@@ -158,7 +158,8 @@ func pack(archive *tar.Writer, path, name string, entry fs.DirEntry) error {
 		return archive.WriteHeader(header)
 	case fs.ModeSymlink:
 		header.Typeflag = tar.TypeSymlink
-		if header.Linkname, err = os.Readlink(path); err != nil {
+		header.Linkname, err = os.Readlink(path)
+		if err != nil {
 			return err
 		}
 		return archive.WriteHeader(header)

@@ -49,7 +49,8 @@ func (t *task) watch() *watcher {
 
 func (t *task) publish(kind agentproto.Kind, data []byte) error {
 	output := &e2b.Output{}
-	switch data = bytes.Clone(data); {
+	data = bytes.Clone(data)
+	switch {
 	case t.request.PTY != nil:
 		output.PTY = data
 	case kind == agentproto.Stderr:
@@ -81,7 +82,8 @@ func (s *Server) start(w http.ResponseWriter, r *http.Request, start e2b.Start) 
 	t := &task{request: start, ended: make(chan struct{})}
 	first := t.watch()
 	var err error
-	if t.Process, err = s.guest.Start(request, t.publish); err != nil {
+	t.Process, err = s.guest.Start(request, t.publish)
+	if err != nil {
 		return &e2b.Error{Code: e2b.InvalidArgument, Message: fmt.Sprintf("cannot start %q: %v", config.Cmd, err)}
 	}
 	if start.PTY == nil && start.Stdin != nil && !*start.Stdin {
@@ -136,7 +138,8 @@ func (t *task) report(w http.ResponseWriter, r *http.Request, own *watcher) erro
 		case <-ticker.C:
 			event = e2b.Event{Keepalive: &struct{}{}}
 		case <-t.ended:
-			if event = (e2b.Event{End: &t.end}); t.end.Status == e2b.DeadlineExceeded {
+			event = (e2b.Event{End: &t.end})
+			if t.end.Status == e2b.DeadlineExceeded {
 				return &e2b.Error{Code: e2b.DeadlineExceeded, Message: "the command passed its timeout, and was killed"}
 			}
 		case <-r.Context().Done():
@@ -227,7 +230,8 @@ func (s *Server) streamInput(w http.ResponseWriter, r *http.Request) {
 	var err error
 	for err == nil {
 		var message struct{ Start, Data *e2b.Call }
-		if message, err = e2b.Receive[struct{ Start, Data *e2b.Call }](r.Body); message.Start != nil {
+		message, err = e2b.Receive[struct{ Start, Data *e2b.Call }](r.Body)
+		if message.Start != nil {
 			t, err = s.find(*message.Start)
 		} else if message.Data != nil && t != nil {
 			err = t.write(*message.Data)

@@ -71,7 +71,8 @@ func (s *Server) upload(w http.ResponseWriter, r *http.Request) {
 
 func eachUpload(r *http.Request, store func(name string, content io.Reader) error) (err error) {
 	if r.Header.Get("Content-Encoding") == "gzip" {
-		if r.Body, err = gzip.NewReader(r.Body); err != nil {
+		r.Body, err = gzip.NewReader(r.Body)
+		if err != nil {
 			return err
 		}
 	}

@@ -113,7 +113,8 @@ func (r Release) unpack(archive []byte) (map[string][]byte, error) {
 			return nil, err
 		}
 		if name, ok := wanted[path.Base(header.Name)]; ok {
-			if programs[name], err = io.ReadAll(in); err != nil {
+			programs[name], err = io.ReadAll(in)
+			if err != nil {
 				return nil, err
 			}
 		}

@@ -99,7 +99,8 @@ func open(dir string) (Image, error) {
 	if err != nil {
 		return Image{}, err
 	}
-	if dir, err = filepath.EvalSymlinks(dir); err != nil {
+	dir, err = filepath.EvalSymlinks(dir)
+	if err != nil {
 		return Image{}, err
 	}
 	m, err := readManifest(dir)

@@ -120,7 +120,8 @@ func writeDisk(dir string, fill func(io.Writer) error) error {
 	}()
 	err = fill(writer)
 	writer.CloseWithError(err)
-	if convertErr := <-converted; err == nil {
+	convertErr := <-converted
+	if err == nil {
 		err = convertErr
 	}
 	if err != nil {

@@ -56,7 +56,8 @@ func (k *kernel) module(name string) (content []byte, needs []string, err error)
 	if !found {
 		return nil, nil, errors.New("neither built in nor in the package")
 	}
-	if content, err = unpackELF(packed); err != nil {
+	content, err = unpackELF(packed)
+	if err != nil {
 		return nil, nil, err
 	}
 	object, err := elf.NewFile(bytes.NewReader(content))

@@ -25,6 +25,13 @@ var leftOut = []string{
 	"etc/ssh/ssh_host_*", "usr/lib/python3*/EXTERNALLY-MANAGED",
 }
 
+func isLeftOut(name string) bool {
+	return slices.ContainsFunc(leftOut, func(glob string) bool {
+		matches, _ := path.Match(glob, name)
+		return matches
+	})
+}
+
 // guestFiles returns the files that are added to the tree, or replace its own.
 func guestFiles(host hostApt) map[string]string {
 	files := map[string]string{
@@ -64,9 +71,10 @@ func editTree(w io.Writer, tree io.Reader, files map[string]string, deb string) 
 		case path.Dir(name) == kernelDownload:
 			hasKernel = true
 			err = writeFile(deb, in, 0o644)
-		case replaced || slices.ContainsFunc(leftOut, func(glob string) bool { ok, _ := path.Match(glob, name); return ok }):
+		case replaced || isLeftOut(name):
 		default:
-			if err = out.WriteHeader(header); err == nil {
+			err = out.WriteHeader(header)
+			if err == nil {
 				_, err = io.Copy(out, in)
 			}
 		}

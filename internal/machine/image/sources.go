@@ -57,7 +57,8 @@ func readSources(etcApt string) []source {
 		if err != nil {
 			continue
 		}
-		switch content := string(text.Clean(data)); filepath.Ext(file) {
+		content := string(text.Clean(data))
+		switch filepath.Ext(file) {
 		case ".list":
 			sources = append(sources, parseOneLine(content)...)
 		case ".sources":

@@ -40,7 +40,8 @@ func (h *Host) build(bool) (tap.Sockets, string, error) {
 		return tap.Sockets{}, "", err
 	}
 	var err error
-	if h.view, err = newView(); err != nil {
+	h.view, err = newView()
+	if err != nil {
 		return tap.Sockets{}, "", err
 	}
 	sockets, err := tap.CreatePair()

@@ -65,11 +65,19 @@ func obey(socket *net.UnixConn, ended chan<- error) {
 		}
 		if next.Signal == 0 {
 			err = g.launch(first.Privileged, ended)
-		} else if err = unix.Kill(-1, next.Signal); errors.Is(err, unix.ESRCH) {
-			err = nil
+		} else {
+			err = signalAll(next.Signal)
 		}
 		answer(socket, err, nil)
 	}
+}
+
+// signalAll signals every other process of the PID namespace, if there is any.
+func signalAll(signal unix.Signal) error {
+	if err := unix.Kill(-1, signal); !errors.Is(err, unix.ESRCH) {
+		return err
+	}
+	return nil
 }
 
 func build(g guest, privileged bool) ([]*os.File, error) {

@@ -59,7 +59,8 @@ func (vm *VM) furnish() error {
 	defer dir.Close()
 	sources := map[string]*os.File{}
 	for _, name := range vm.Scratch {
-		if sources[name], err = os.CreateTemp(descriptorPath(dir), "scratch-"); err != nil {
+		sources[name], err = os.CreateTemp(descriptorPath(dir), "scratch-")
+		if err != nil {
 			return fmt.Errorf("make the guest's disk in %s: %w", vm.ScratchDir, err)
 		}
 		defer sources[name].Close()
@@ -71,7 +72,8 @@ func (vm *VM) furnish() error {
 		}
 	}
 	for name, path := range vm.Files {
-		if sources[name], err = pin(path); err != nil {
+		sources[name], err = pin(path)
+		if err != nil {
 			return err
 		}
 		defer sources[name].Close()
@@ -84,7 +86,8 @@ func (vm *VM) furnish() error {
 	}
 	for name, source := range sources {
 		target := filepath.Join(vm.Folder, name)
-		if err = bindFile(descriptorPath(source), target); err == nil && !slices.Contains(vm.Scratch, name) {
+		err = bindFile(descriptorPath(source), target)
+		if err == nil && !slices.Contains(vm.Scratch, name) {
 			err = makeReadOnly(target)
 		}
 		if err != nil {

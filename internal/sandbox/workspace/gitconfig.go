@@ -69,7 +69,8 @@ func parseGitConfig(content string) []gitSetting {
 	var settings []gitSetting
 	section := ""
 	for {
-		if rest = strings.TrimLeft(rest, " \t\r\n"); rest == "" {
+		rest = strings.TrimLeft(rest, " \t\r\n")
+		if rest == "" {
 			return settings
 		}
 		if rest[0] == '[' {

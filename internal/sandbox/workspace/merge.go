@@ -265,7 +265,8 @@ func (m *merge) holds(place string, host, want *entry) bool {
 			return false
 		}
 		defer file.Close()
-		if host.sum, err = copyAndDigest(io.Discard, file); err != nil {
+		host.sum, err = copyAndDigest(io.Discard, file)
+		if err != nil {
 			return false
 		}
 	}

@@ -111,7 +111,8 @@ func (o *Out) apply(tar io.Reader) (Report, error) {
 	}
 	defer root.Close()
 	r := newResult(o.base, o.limit)
-	if r.stage, err = newStaging(root, o.inPlace); err != nil {
+	r.stage, err = newStaging(root, o.inPlace)
+	if err != nil {
 		return Report{}, err
 	}
 	if err := r.receive(tar); err != nil {

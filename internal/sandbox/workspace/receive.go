@@ -53,7 +53,8 @@ func (r *result) receive(stream io.Reader) error {
 			return err
 		}
 		unread = content.N
-		if r.discarded += unread; r.discarded > maxDiscarded {
+		r.discarded += unread
+		if r.discarded > maxDiscarded {
 			return fmt.Errorf("the result has more than %d GiB of excluded or refused files", maxDiscarded>>30)
 		}
 	}

@@ -65,7 +65,8 @@ func (s *staging) keep(e *entry, content io.Reader, before *entry) error {
 		if _, err := io.ReadFull(content, small); err != nil {
 			return err
 		}
-		if e.sum = sha256.Sum256(small); e.same(before) {
+		e.sum = sha256.Sum256(small)
+		if e.same(before) {
 			return nil
 		}
 		content = bytes.NewReader(small)

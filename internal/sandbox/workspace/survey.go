@@ -192,7 +192,8 @@ func (s *surveyor) config(file string, depth int) (relative []string) {
 		value := expandHome(setting.value)
 		switch setting.key {
 		case "include.path", "includeif.path":
-			if dir, _ := path.Split(file); depth < gitIncludeDepth && value != "" {
+			dir, _ := path.Split(file)
+			if depth < gitIncludeDepth && value != "" {
 				relative = append(relative, s.config(from(dir, value), depth+1)...)
 			}
 		case "core.hookspath", "core.fsmonitor", "init.templatedir":
@@ -248,7 +249,8 @@ func (s *surveyor) resolve(name, reason string) string {
 		}
 		links++
 		s.sealed[foldPath(next)] = reason
-		if rest = append(strings.Split(target, "/"), rest...); path.IsAbs(target) {
+		rest = append(strings.Split(target, "/"), rest...)
+		if path.IsAbs(target) {
 			at = "/"
 		}
 	}

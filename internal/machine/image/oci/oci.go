@@ -72,10 +72,12 @@ func read(path string) (found v1.Image, cleanUp func(), err error) {
 	if !info.IsDir() {
 		archive := path
 		opener := func() (io.ReadCloser, error) { return openArchive(archive) }
-		if found, err = tarball.Image(opener, nil); err == nil {
+		found, err = tarball.Image(opener, nil)
+		if err == nil {
 			return found, cleanUp, nil
 		}
-		if path, err = os.MkdirTemp("", "postern-layout-"); err != nil {
+		path, err = os.MkdirTemp("", "postern-layout-")
+		if err != nil {
 			return nil, cleanUp, err
 		}
 		cleanUp = func() { os.RemoveAll(path) }
@@ -98,7 +100,8 @@ func openArchive(path string) (io.ReadCloser, error) {
 	buffered := bufio.NewReader(file)
 	var content io.Reader = buffered
 	if magic, _ := buffered.Peek(2); string(magic) == "\x1f\x8b" {
-		if content, err = gzip.NewReader(buffered); err != nil {
+		content, err = gzip.NewReader(buffered)
+		if err != nil {
 			file.Close()
 			return nil, err
 		}
@@ -158,7 +161,8 @@ func pick(index v1.ImageIndex, depth int) (v1.Image, error) {
 	} else if !fitting[0].MediaType.IsIndex() {
 		return index.Image(fitting[0].Digest)
 	}
-	if index, err = index.ImageIndex(fitting[0].Digest); err != nil {
+	index, err = index.ImageIndex(fitting[0].Digest)
+	if err != nil {
 		return nil, err
 	}
 	return pick(index, depth+1)
