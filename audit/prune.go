@@ -88,7 +88,7 @@ func (p pruner) prune(ctx context.Context) (removals []Removal, err error) {
 		for part := l.removed.Part + 1; part <= through.Part; part++ {
 			removal.Bytes += disk.Size(filepath.Join(p.dir, partName(l.Sandbox, part)))
 		}
-		if err := errors.Join(ctx.Err(), p.note(l, kind, through)); err != nil {
+		if err := errors.Join(ctx.Err(), p.addEntry(l, kind, through)); err != nil {
 			return removals, fmt.Errorf("cannot note the removal of %s in the ledger: %w", l.Sandbox, err)
 		}
 		removals = append(removals, removal)
@@ -97,7 +97,7 @@ func (p pruner) prune(ctx context.Context) (removals []Removal, err error) {
 		return removals, nil
 	}
 	// The evidence reaches the disk before anything is deleted.
-	if err := errors.Join(disk.Sync(filepath.Join(p.dir, ledgerName)), p.deleteNoted()); err != nil {
+	if err := errors.Join(disk.Sync(filepath.Join(p.dir, ledgerName)), p.deleteRecorded()); err != nil {
 		return removals, err
 	}
 	return removals, sweep(ctx, p.dir, p.latest)
@@ -122,7 +122,7 @@ func (p pruner) choose(l *listing) (Kind, mark) {
 	return kind, through
 }
 
-func (p pruner) note(l *listing, kind Kind, through mark) error {
+func (p pruner) addEntry(l *listing, kind Kind, through mark) error {
 	if p.DryRun {
 		return nil
 	}
@@ -138,16 +138,16 @@ func (p pruner) note(l *listing, kind Kind, through mark) error {
 	})
 }
 
-// deleteNoted deletes what the ledger says is gone, which also finishes an earlier
+// deleteRecorded deletes what the ledger says is gone, which also finishes an earlier
 // run that was interrupted.
-func (p pruner) deleteNoted() (err error) {
+func (p pruner) deleteRecorded() (err error) {
 	for sandbox, parts := range p.files {
 		l := p.latest[sandbox]
 		if !p.selected(sandbox) || l != nil && !p.trusted[l.Key] {
 			continue
 		}
 		if l != nil && l.State == Pruned {
-			err = errors.Join(err, p.deleteBelongings(sandbox))
+			err = errors.Join(err, p.deleteStoredFiles(sandbox))
 		}
 		for _, part := range parts {
 			path := filepath.Join(p.dir, partName(sandbox, part))
@@ -160,7 +160,7 @@ func (p pruner) deleteNoted() (err error) {
 	return err
 }
 
-func (p pruner) deleteBelongings(sandbox string) error {
+func (p pruner) deleteStoredFiles(sandbox string) error {
 	err := os.RemoveAll(filepath.Join(p.dir, bodiesName, sandbox))
 	collectors, _ := os.ReadDir(filepath.Join(p.dir, cursorsName))
 	for _, collector := range collectors {

@@ -83,11 +83,11 @@ func (c *streamCheck) walk(ctx context.Context) error {
 			return c.alteration(c.last.Records, "the stream ends here, yet %s claims to continue it", name)
 		}
 	}
-	c.conclude(running)
+	c.setFinalState(running)
 	return nil
 }
 
-func (c *streamCheck) conclude(running bool) {
+func (c *streamCheck) setFinalState(running bool) {
 	if c.seal != nil {
 		c.State = Sealed
 		return

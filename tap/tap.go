@@ -93,7 +93,7 @@ func servePair(guest *os.File) (Sockets, error) {
 // Join gives the guest's link, in the caller's network namespace, its address
 // and its route.
 func Join() error {
-	link, err := raise(guestDevice, GuestAddr)
+	link, err := bringUp(guestDevice, GuestAddr)
 	if err != nil {
 		return err
 	}
@@ -149,7 +149,7 @@ func serve() (Sockets, error) {
 	if err := netlink.LinkSetHardwareAddr(&netlink.Device{LinkAttrs: netlink.LinkAttrs{Name: Device}}, mac(gatewayMAC)); err != nil {
 		return Sockets{}, fmt.Errorf("set the gateway's hardware address: %w", err)
 	}
-	link, err := raise(Device, GatewayAddr)
+	link, err := bringUp(Device, GatewayAddr)
 	if err != nil {
 		return Sockets{}, err
 	}
@@ -171,9 +171,9 @@ func serve() (Sockets, error) {
 	return sockets, nil
 }
 
-// raise brings up loopback and the named link. The link has no IPv6, whose
+// bringUp brings up loopback and the named link. The link has no IPv6, whose
 // autoconfiguration would make an idle guest send packets.
-func raise(name string, addr netip.Addr) (netlink.Link, error) {
+func bringUp(name string, addr netip.Addr) (netlink.Link, error) {
 	link, err := netlink.LinkByName(name)
 	if err != nil {
 		return nil, fmt.Errorf("find the link %s: %w", name, err)

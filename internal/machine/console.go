@@ -43,8 +43,8 @@ func (c *console) Write(p []byte) (int, error) {
 	return len(p), nil
 }
 
-// lastWords returns indented lines, safe for a terminal, to follow an error.
-func (c *console) lastWords() string {
+// lastLines returns indented lines, safe for a terminal, to follow an error.
+func (c *console) lastLines() string {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	lines := strings.FieldsFunc(string(c.tail), func(r rune) bool { return r == '\r' || r == '\n' })

@@ -121,7 +121,7 @@ func receiveAll(stream *agentproto.Stream, output io.Writer) error {
 		kind, data, err := stream.Receive()
 		switch {
 		case err != nil:
-			return lost(err)
+			return streamError(err)
 		case kind == agentproto.Done:
 			return nil
 		case kind != agentproto.Data || output == nil:

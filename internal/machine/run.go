@@ -150,7 +150,7 @@ func (r *running) receive(ctx context.Context) error {
 		output, isOutput := outputs[kind]
 		switch {
 		case err != nil:
-			return lost(err)
+			return streamError(err)
 		case kind == agentproto.Done && len(data) == 1:
 			r.status = int(data[0])
 			return nil

@@ -78,7 +78,7 @@ func (m *Machine) connect() error {
 }
 
 func (m *Machine) attach(conn net.Conn) error {
-	guarded := &answersOnly{Conn: conn, violated: func() { m.stop(errAgent) }}
+	guarded := &replyOnlyConn{Conn: conn, violated: func() { m.stop(errAgent) }}
 	session, err := yamux.Client(guarded, agentproto.Multiplexing())
 	if err != nil {
 		conn.Close()
@@ -125,9 +125,9 @@ func (m *Machine) watch(interval time.Duration) {
 	}
 }
 
-// answersOnly fails a connection on which the guest opens a stream or sends a
+// replyOnlyConn fails a connection on which the guest opens a stream or sends a
 // ping. For each of those, yamux would hold memory with no bound of its own.
-type answersOnly struct {
+type replyOnlyConn struct {
 	net.Conn
 	violated func()
 
@@ -136,7 +136,7 @@ type answersOnly struct {
 	body   uint32   // bytes of data still to pass
 }
 
-func (c *answersOnly) Read(p []byte) (int, error) {
+func (c *replyOnlyConn) Read(p []byte) (int, error) {
 	n, err := c.Conn.Read(p)
 	if !c.scan(p[:n]) {
 		c.violated()
@@ -145,7 +145,7 @@ func (c *answersOnly) Read(p []byte) (int, error) {
 	return n, err
 }
 
-func (c *answersOnly) scan(p []byte) bool {
+func (c *replyOnlyConn) scan(p []byte) bool {
 	const typeData, flagSYN = 0, 1
 	for len(p) > 0 {
 		if c.body > 0 {
@@ -178,7 +178,7 @@ func (m *Machine) exchange(ctx context.Context, request agentproto.Request, talk
 	go func() {
 		conn, err := m.session.OpenStream()
 		if err != nil {
-			result <- lost(err)
+			result <- streamError(err)
 			return
 		}
 		// Closing tells the agent to stop, and draining lets it.
@@ -218,4 +218,4 @@ func (m *Machine) explain(ctx context.Context, err error) error {
 	return err
 }
 
-func lost(err error) error { return fmt.Errorf("%w: %v", errAgent, err) } //nolint:errorlint // an io.EOF must not pass for a clean end
+func streamError(err error) error { return fmt.Errorf("%w: %v", errAgent, err) } //nolint:errorlint // an io.EOF must not pass for a clean end

@@ -89,7 +89,7 @@ func (l launch) boot(ctx context.Context) (*Machine, error) {
 	if err == nil && detach() {
 		return m, nil
 	}
-	return nil, m.abandon(ctx, err)
+	return nil, m.abortBoot(ctx, err)
 }
 
 func (l launch) bringUp(m *Machine) error {
@@ -112,8 +112,8 @@ func (l launch) bringUp(m *Machine) error {
 	return m.connect()
 }
 
-// abandon cleans up after a failed boot and explains it.
-func (m *Machine) abandon(ctx context.Context, err error) error {
+// abortBoot cleans up after a failed boot and explains it.
+func (m *Machine) abortBoot(ctx context.Context, err error) error {
 	if cause := m.Err(); cause != nil && !errors.As(err, new(keeper.Refusal)) {
 		err = cause
 	}
@@ -124,5 +124,5 @@ func (m *Machine) abandon(ctx context.Context, err error) error {
 	if errors.Is(err, context.Canceled) || errors.Is(err, context.DeadlineExceeded) {
 		return err
 	}
-	return fmt.Errorf("boot with %s: %w%s", m.info.VMM, err, m.console.lastWords())
+	return fmt.Errorf("boot with %s: %w%s", m.info.VMM, err, m.console.lastLines())
 }

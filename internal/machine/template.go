@@ -72,7 +72,7 @@ func (m *Machine) storeTemplate(template string) error {
 		return err
 	}
 	defer os.RemoveAll(partial)
-	m.Rehearse()
+	m.WarmUp()
 	if err := m.save(partial, func() {}); err != nil {
 		return err
 	}

@@ -58,7 +58,7 @@ func (v virtual) boot(ctx context.Context, c candidate, snapshot string, timeout
 			Scratch: command.Writable, ScratchDir: v.config.Folder, Owner: spec.Owner, Jailer: command.Jailed,
 		}},
 		start: func(ctx context.Context, k *keeper.Keeper) (pauser, error) {
-			if err := v.furnish(ctx, k.Folder(), snapshot, info.DiskBytes); err != nil {
+			if err := v.writeBootFiles(ctx, k.Folder(), snapshot, info.DiskBytes); err != nil {
 				return nil, err
 			}
 			if err := k.Launch(); err != nil {
@@ -69,7 +69,7 @@ func (v virtual) boot(ctx context.Context, c candidate, snapshot string, timeout
 	}.boot(ctx)
 }
 
-func (v virtual) furnish(ctx context.Context, folder, snapshot string, diskBytes int64) error {
+func (v virtual) writeBootFiles(ctx context.Context, folder, snapshot string, diskBytes int64) error {
 	scratch := filepath.Join(folder, vmm.ScratchFile)
 	if snapshot != "" {
 		return vmm.Clone(scratch, filepath.Join(snapshot, vmm.ScratchFile))

@@ -87,7 +87,7 @@ func (p *profile) keepWarm(ctx context.Context, newID func() string) {
 			case <-ctx.Done():
 			}
 		} else if guest, err := p.boot(ctx, newID()); err == nil {
-			guest.Machine().Rehearse()
+			guest.Machine().WarmUp()
 			p.warm <- guest
 		} else if ctx.Err() == nil {
 			p.Notifier.Print("the pool of profile " + p.name + " cannot be filled: " + err.Error())

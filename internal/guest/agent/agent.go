@@ -136,8 +136,8 @@ func (a *Agent) perform(stream *agentproto.Stream, request agentproto.Request) e
 		return a.greet(request)
 	case agentproto.Freeze:
 		return a.freeze()
-	case agentproto.Rehearse:
-		trust.Rehearse(os.DirFS("/"))
+	case agentproto.WarmUp:
+		trust.WarmUp(os.DirFS("/"))
 		runtime.GC()
 		return nil
 	case agentproto.Export:

@@ -70,7 +70,7 @@ func (e exporter) add(path string, entry fs.DirEntry, err error) error {
 		return err
 	}
 	target, _ := os.Readlink(path) // Most files are no link.
-	header, err := tar.FileInfoHeader(nameless{info}, target)
+	header, err := tar.FileInfoHeader(withoutOwnerNames{info}, target)
 	if err != nil {
 		return err
 	}
@@ -107,8 +107,8 @@ func isMounted(dir string) bool {
 	return unix.Statfs(dir, &system) != nil || system.Type != unix.OVERLAYFS_SUPER_MAGIC
 }
 
-// nameless spares a look-up of each file's owner.
-type nameless struct{ fs.FileInfo }
+// withoutOwnerNames spares a look-up of each file's owner.
+type withoutOwnerNames struct{ fs.FileInfo }
 
-func (nameless) Uname() (string, error) { return "", nil }
-func (nameless) Gname() (string, error) { return "", nil }
+func (withoutOwnerNames) Uname() (string, error) { return "", nil }
+func (withoutOwnerNames) Gname() (string, error) { return "", nil }

@@ -57,7 +57,7 @@ func (a *Agent) run(stream *agentproto.Stream, request agentproto.Request) {
 		}
 		finish(stream, []byte{byte(code)}, nil)
 	}()
-	a.obey(stream, p)
+	a.handleFrames(stream, p)
 	a.children.signal(p.pid, syscall.SIGKILL)
 }
 
@@ -74,8 +74,8 @@ func reportNotStarted(stream *agentproto.Stream, request agentproto.Request, err
 	finish(stream, []byte{failure.status}, stream.Send(kind, fmt.Appendf(nil, "postern: %.256q: %s%s", request.Args[0], failure.reason, end)))
 }
 
-// obey handles the host's frames until it closes the stream.
-func (a *Agent) obey(stream *agentproto.Stream, p *process) {
+// handleFrames handles the host's frames until it closes the stream.
+func (a *Agent) handleFrames(stream *agentproto.Stream, p *process) {
 	// An empty entry is the end of the input.
 	input := make(chan []byte, agentproto.InputWindow+1)
 	defer close(input)

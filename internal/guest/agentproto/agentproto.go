@@ -72,9 +72,9 @@ const (
 	CopyOut
 	Freeze // stop every process until the next Hello
 	Export
-	Dial     // after Done, the stream is a connection to Port
-	Serve    // after Done, the stream is a connection to the agent's HTTP server
-	Rehearse // do now what Prepare will need
+	Dial   // after Done, the stream is a connection to Port
+	Serve  // after Done, the stream is a connection to the agent's HTTP server
+	WarmUp // do now what Prepare will need
 )
 
 // Request opens a stream. Each Op uses some of the fields.

@@ -107,8 +107,8 @@ func parsedRoots(bundle []byte) [][]byte {
 	return parsed.roots
 }
 
-// Rehearse reads all that Plan will.
-func Rehearse(root fs.FS) {
+// WarmUp reads all that Plan will.
+func WarmUp(root fs.FS) {
 	_, _, _ = Plan(root, pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE"}), true)
 }
 

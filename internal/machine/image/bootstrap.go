@@ -153,7 +153,7 @@ func (b bootstrap) relay(messages io.Reader) string {
 		if !isInfo {
 			last = append(last[max(0, len(last)-19):], "  "+line)
 		} else if slices.ContainsFunc(steps, func(s string) bool { return strings.HasPrefix(step, s) }) {
-			say(b.progress, "  %s", step)
+			printProgress(b.progress, "  %s", step)
 		}
 	}
 	_, _ = io.Copy(io.Discard, messages)

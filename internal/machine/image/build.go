@@ -33,7 +33,7 @@ func Build(ctx context.Context, opts Options) (Image, error) {
 		return Image{}, err
 	}
 	s := store(cache)
-	unlock, err := s.lock(ctx, func() { say(opts.Progress, "waiting for another `postern setup` to finish") })
+	unlock, err := s.lock(ctx, func() { printProgress(opts.Progress, "waiting for another `postern setup` to finish") })
 	if err != nil {
 		return Image{}, err
 	}
@@ -88,7 +88,7 @@ func buildIn(ctx context.Context, dir string, opts Options) error {
 		return err
 	}
 	host := readHostApt(ctx)
-	say(opts.Progress, "building image %q: Debian %s from %s", opts.Name, host.suite, host.describe())
+	printProgress(opts.Progress, "building image %q: Debian %s from %s", opts.Name, host.suite, host.describe())
 	job := bootstrap{mode: mode, host: host, packages: opts.Packages, progress: opts.Progress}
 	err = job.run(ctx, func(tree io.Reader) error {
 		return writeDisk(dir, func(w io.Writer) error { return editTree(w, tree, guestFiles(host), filepath.Join(dir, kernelPackage)) })
@@ -96,7 +96,7 @@ func buildIn(ctx context.Context, dir string, opts Options) error {
 	if err != nil {
 		return err
 	}
-	say(opts.Progress, "unpacking the kernel")
+	printProgress(opts.Progress, "unpacking the kernel")
 	k, err := readKernelPackage(ctx, filepath.Join(dir, kernelPackage))
 	if err != nil {
 		return err
@@ -108,7 +108,7 @@ func buildIn(ctx context.Context, dir string, opts Options) error {
 	return manifest{Suite: host.suite, KernelRelease: k.release, Packages: opts.Packages}.seal(dir, modules)
 }
 
-func say(w io.Writer, format string, args ...any) {
+func printProgress(w io.Writer, format string, args ...any) {
 	if w != nil {
 		fmt.Fprintf(w, "postern: "+format+"\n", args...)
 	}

@@ -45,7 +45,7 @@ func (r Release) Install(ctx context.Context, progress io.Writer) error {
 	if err != nil {
 		return err
 	}
-	say(progress, "downloading %s", r.URL)
+	printProgress(progress, "downloading %s", r.URL)
 	archive, err := r.download(ctx)
 	if err != nil {
 		return fmt.Errorf("cannot download Firecracker %s (%w): try again, or put firecracker and jailer on PATH", r.Version, err)
@@ -55,7 +55,7 @@ func (r Release) Install(ctx context.Context, progress io.Writer) error {
 		return fmt.Errorf("unpack Firecracker %s: %w", r.Version, err)
 	}
 	s := store(cache)
-	unlock, err := s.lock(ctx, func() { say(progress, "waiting for another `postern setup` to finish") })
+	unlock, err := s.lock(ctx, func() { printProgress(progress, "waiting for another `postern setup` to finish") })
 	if err != nil {
 		return err
 	}

@@ -11,15 +11,15 @@ import (
 	"strings"
 )
 
-// Lack is something that this host needs before it can build an image.
-type Lack struct {
+// MissingNeed is something that this host needs before it can build an image.
+type MissingNeed struct {
 	What string
 	Fix  string // a command
 }
 
-func (l Lack) Error() string { return l.What + ": run `" + l.Fix + "`" }
+func (l MissingNeed) Error() string { return l.What + ": run `" + l.Fix + "`" }
 
-// CanBuild returns nil if Build can work here, and else why not: a Lack, if a
+// CanBuild returns nil if Build can work here, and else why not: a MissingNeed, if a
 // command mends it.
 func CanBuild() error {
 	_, err := bootstrapMode()
@@ -31,7 +31,7 @@ func bootstrapMode() (string, error) {
 		return "", errors.New("images can be built only on Linux on x86-64")
 	}
 	if _, err := exec.LookPath("mmdebstrap"); err != nil {
-		return "", Lack{"mmdebstrap is not installed", "sudo apt-get install mmdebstrap debian-archive-keyring"}
+		return "", MissingNeed{"mmdebstrap is not installed", "sudo apt-get install mmdebstrap debian-archive-keyring"}
 	}
 	if os.Geteuid() == 0 {
 		// In its own namespaces, a build that is killed leaves no mount behind.
@@ -45,7 +45,7 @@ func bootstrapMode() (string, error) {
 		return "", fmt.Errorf("an ordinary user needs an account to build an image: %w", err)
 	}
 	if _, err := exec.LookPath("newuidmap"); err != nil {
-		return "", Lack{"an ordinary user needs newuidmap to build an image", "sudo apt-get install uidmap"}
+		return "", MissingNeed{"an ordinary user needs newuidmap to build an image", "sudo apt-get install uidmap"}
 	}
 	uids, _ := os.ReadFile("/etc/subuid")
 	gids, _ := os.ReadFile("/etc/subgid")
@@ -78,7 +78,7 @@ func checkSubordinateIDs(account *user.User, subuid, subgid string) error {
 	if found == 2 {
 		return nil
 	}
-	return Lack{
+	return MissingNeed{
 		What: account.Username + " needs a range of subordinate user and group ids to build an image",
 		Fix:  fmt.Sprintf("sudo usermod --add-subuids %d-%d --add-subgids %[1]d-%[2]d %s", free, free+needed-1, account.Username),
 	}

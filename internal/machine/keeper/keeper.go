@@ -35,21 +35,21 @@ type Plan struct {
 	Host *Host
 }
 
-// order is a message to the keeper. The first holds the plan, the second
+// request is a message to the keeper. The first holds the plan, the second
 // launches the guest, and each later one holds a signal.
-type order struct {
+type request struct {
 	Plan       Plan
 	Privileged bool
 	Signal     syscall.Signal
 }
 
-// The keeper answers each order with one of these bytes. The text of an error follows refused.
+// The keeper answers each request with one of these bytes. The text of an error follows replyError.
 const (
-	obeyed  = '+'
-	refused = '-'
+	replyOK    = '+'
+	replyError = '-'
 
-	maxAnswer = 4 << 10
-	maxFiles  = 4
+	maxReply = 4 << 10
+	maxFiles = 4
 )
 
 // Refusal is the keeper's own account of why it failed.
@@ -64,8 +64,8 @@ type Keeper struct {
 	socket  *net.UnixConn
 	folder  *os.File
 
-	mu     sync.Mutex // pairs each order with its answer
-	orders *gob.Encoder
+	mu       sync.Mutex // pairs each request with its answer
+	requests *gob.Encoder
 }
 
 // Start runs program as a keeper, in cgroup unless that is nil. What it and its children print goes to console.
@@ -76,7 +76,7 @@ func Start(program, id string, cgroup *os.File, console io.Writer) (*Keeper, err
 	}
 	theirs := os.NewFile(uintptr(pair[1]), "keeper")
 	defer theirs.Close()
-	socket, err := adopt(pair[0])
+	socket, err := unixConn(pair[0])
 	if err != nil {
 		return nil, err
 	}
@@ -97,7 +97,7 @@ func Start(program, id string, cgroup *os.File, console io.Writer) (*Keeper, err
 		socket.Close()
 		return nil, fmt.Errorf("make the sandbox's namespaces: %w; %s", err, namespaceHint)
 	}
-	k := &Keeper{process: cmd.Process, done: make(chan struct{}), socket: socket, orders: gob.NewEncoder(socket)}
+	k := &Keeper{process: cmd.Process, done: make(chan struct{}), socket: socket, requests: gob.NewEncoder(socket)}
 	go func() {
 		defer close(k.done)
 		_ = cmd.Wait() // the console has the reason
@@ -107,7 +107,7 @@ func Start(program, id string, cgroup *os.File, console io.Writer) (*Keeper, err
 
 const namespaceHint = "run as root, or allow user namespaces (sysctl user.max_user_namespaces, kernel.apparmor_restrict_unprivileged_userns); a container needs --privileged"
 
-func adopt(fd int) (*net.UnixConn, error) {
+func unixConn(fd int) (*net.UnixConn, error) {
 	file := os.NewFile(uintptr(fd), "keeper")
 	defer file.Close()
 	conn, err := net.FileConn(file)
@@ -124,7 +124,7 @@ func adopt(fd int) (*net.UnixConn, error) {
 
 // Build sets up the namespaces and returns the network's sockets.
 func (k *Keeper) Build(plan Plan) (tap.Sockets, error) {
-	files, err := k.send(order{Plan: plan, Privileged: Privileged()})
+	files, err := k.send(request{Plan: plan, Privileged: Privileged()})
 	if err != nil {
 		return tap.Sockets{}, err
 	}
@@ -143,29 +143,29 @@ func descriptorPath(file *os.File) string { return "/proc/self/fd/" + strconv.It
 
 // Launch starts the VMM, or the agent if there is none.
 func (k *Keeper) Launch() error {
-	_, err := k.send(order{})
+	_, err := k.send(request{})
 	return err
 }
 
 // Signal sends a signal to every process in the sandbox but the keeper.
 func (k *Keeper) Signal(signal syscall.Signal) error {
-	_, err := k.send(order{Signal: signal})
+	_, err := k.send(request{Signal: signal})
 	return err
 }
 
-func (k *Keeper) send(o order) ([]*os.File, error) {
+func (k *Keeper) send(r request) ([]*os.File, error) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	answer, control := make([]byte, maxAnswer), make([]byte, unix.CmsgSpace(4*maxFiles))
+	answer, control := make([]byte, maxReply), make([]byte, unix.CmsgSpace(4*maxFiles))
 	var n, controlSize int
-	err := k.orders.Encode(o)
+	err := k.requests.Encode(r)
 	if err == nil {
 		n, controlSize, _, _, err = k.socket.ReadMsgUnix(answer, control)
 	}
 	if err != nil || n == 0 {
 		return nil, errors.New("postern-guest ended unexpectedly")
 	}
-	if answer[0] != obeyed {
+	if answer[0] != replyOK {
 		return nil, Refusal(answer[1:n])
 	}
 	var files []*os.File

@@ -32,23 +32,23 @@ func Main() error {
 		return errors.New("the keeper must be started by postern")
 	}
 	agent.OutliveSignals()
-	socket, err := adopt(3)
+	socket, err := unixConn(3)
 	if err != nil {
 		return err
 	}
 	ended := make(chan error, 2)
 	go func() {
-		obey(socket, ended)
+		serveRequests(socket, ended)
 		ended <- nil
 	}()
 	return <-ended
 }
 
-// obey returns when Postern has closed the socket, by choice or by dying.
-func obey(socket *net.UnixConn, ended chan<- error) {
-	orders := gob.NewDecoder(socket)
-	var first order
-	if orders.Decode(&first) != nil {
+// serveRequests returns when Postern has closed the socket, by choice or by dying.
+func serveRequests(socket *net.UnixConn, ended chan<- error) {
+	requests := gob.NewDecoder(socket)
+	var first request
+	if requests.Decode(&first) != nil {
 		return
 	}
 	var g guest = first.Plan.VM
@@ -56,11 +56,11 @@ func obey(socket *net.UnixConn, ended chan<- error) {
 		g = first.Plan.Host
 	}
 	files, err := build(g, first.Privileged)
-	answer(socket, err, files)
+	reply(socket, err, files)
 	closeAll(files)
 	for {
-		var next order
-		if orders.Decode(&next) != nil {
+		var next request
+		if requests.Decode(&next) != nil {
 			return
 		}
 		if next.Signal == 0 {
@@ -68,7 +68,7 @@ func obey(socket *net.UnixConn, ended chan<- error) {
 		} else {
 			err = signalAll(next.Signal)
 		}
-		answer(socket, err, nil)
+		reply(socket, err, nil)
 	}
 }
 
@@ -100,11 +100,11 @@ func build(g guest, privileged bool) ([]*os.File, error) {
 	return []*os.File{sockets.TCP, sockets.DNS, sockets.Drops, folder}, nil
 }
 
-// answer ignores a failure to send: the next read shows that Postern is gone.
-func answer(socket *net.UnixConn, err error, files []*os.File) {
-	message := []byte{obeyed}
+// reply ignores a failure to send: the next read shows that Postern is gone.
+func reply(socket *net.UnixConn, err error, files []*os.File) {
+	message := []byte{replyOK}
 	if err != nil {
-		message = fmt.Appendf(nil, "%c%v", refused, err)
+		message = fmt.Appendf(nil, "%c%v", replyError, err)
 	}
 	var fds []int
 	for _, file := range files {
@@ -114,5 +114,5 @@ func answer(socket *net.UnixConn, err error, files []*os.File) {
 	if len(fds) > 0 {
 		rights = unix.UnixRights(fds...)
 	}
-	_, _, _ = socket.WriteMsgUnix(message[:min(len(message), maxAnswer)], rights, nil)
+	_, _, _ = socket.WriteMsgUnix(message[:min(len(message), maxReply)], rights, nil)
 }

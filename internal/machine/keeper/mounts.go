@@ -45,5 +45,5 @@ func makeReadOnly(target string) error {
 	return nil
 }
 
-// pin keeps hold of a file or folder that a mount is about to cover.
-func pin(path string) (*os.File, error) { return os.OpenFile(path, unix.O_PATH, 0) }
+// openPath keeps hold of a file or folder that a mount is about to cover.
+func openPath(path string) (*os.File, error) { return os.OpenFile(path, unix.O_PATH, 0) }

@@ -51,7 +51,7 @@ func (v *view) put(path string, data []byte) error {
 		return err
 	case v.isPrivate(existing):
 	case existing == path && !info.IsDir():
-		return v.cover(path, data)
+		return v.overlayFile(path, data)
 	case existing == path:
 		return fmt.Errorf("%s is a folder", path)
 	case existing == "/":
@@ -83,7 +83,7 @@ func followLinks(path string) string {
 	return path
 }
 
-func (v *view) cover(path string, data []byte) error {
+func (v *view) overlayFile(path string, data []byte) error {
 	file, err := os.CreateTemp(viewStore, "")
 	if err != nil {
 		return err

@@ -41,18 +41,18 @@ type VM struct {
 
 func (vm *VM) build(privileged bool) (tap.Sockets, string, error) {
 	unix.Umask(0o022)
-	if err := vm.furnish(); err != nil {
+	if err := vm.populateFolder(); err != nil {
 		return tap.Sockets{}, "", err
 	}
 	sockets, err := tap.Create(vm.Owner)
 	if err == nil && privileged && !vm.Jailer {
-		err = vm.lendDevices()
+		err = vm.exposeDevices()
 	}
 	return sockets, vm.Folder, err
 }
 
-func (vm *VM) furnish() error {
-	dir, err := pin(vm.ScratchDir)
+func (vm *VM) populateFolder() error {
+	dir, err := openPath(vm.ScratchDir)
 	if err != nil {
 		return err
 	}
@@ -72,7 +72,7 @@ func (vm *VM) furnish() error {
 		}
 	}
 	for name, path := range vm.Files {
-		sources[name], err = pin(path)
+		sources[name], err = openPath(path)
 		if err != nil {
 			return err
 		}
@@ -97,9 +97,9 @@ func (vm *VM) furnish() error {
 	return os.Chown(vm.Folder, vm.Owner, vm.Owner)
 }
 
-// lendDevices covers each device that only some users may open with a node
+// exposeDevices covers each device that only some users may open with a node
 // that belongs to the VMM's user.
-func (vm *VM) lendDevices() error {
+func (vm *VM) exposeDevices() error {
 	for _, device := range vm.Devices {
 		var stat unix.Stat_t
 		if err := unix.Stat(device, &stat); err != nil {

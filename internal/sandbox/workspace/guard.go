@@ -153,9 +153,9 @@ func (g *guard) isGitObject(name string) bool {
 	return strings.HasPrefix(inside, "objects/") && !strings.HasPrefix(inside, "objects/info/") && !strings.Contains(inside, "multi-pack-index")
 }
 
-// mindsMode reports whether a looser mode would let the host's other users
+// isModeSensitive reports whether a looser mode would let the host's other users
 // reach git's hooks or data.
-func (g *guard) mindsMode(name string) bool {
+func (g *guard) isModeSensitive(name string) bool {
 	dir, _ := g.gitDirOf(name)
 	return dir != "" || g.pinned[g.key(name)] != ""
 }

@@ -19,10 +19,10 @@ const (
 	maxDiscarded = 16 << 30 // content that is read past: excluded or refused
 )
 
-// tally holds a tree to the limits on its shape.
-type tally struct{ entries, bytes int }
+// treeSize holds a tree to the limits on its shape.
+type treeSize struct{ entries, bytes int }
 
-func (t *tally) add(name, target string) error {
+func (t *treeSize) add(name, target string) error {
 	t.entries++
 	t.bytes += len(name) + len(target)
 	switch {
@@ -40,20 +40,20 @@ func (t *tally) add(name, target string) error {
 
 var errLongHeader = fmt.Errorf("a header of more than %d KiB", maxHeader>>10)
 
-// meter reads no more than it has been allowed, and notices the end of input,
+// budgetReader reads no more than it has been allowed, and notices the end of input,
 // which archive/tar does not tell from the end of an archive.
-type meter struct {
+type budgetReader struct {
 	r       io.Reader
 	allowed int64
-	starved bool
+	hitEnd  bool
 }
 
-func (m *meter) Read(p []byte) (int, error) {
+func (m *budgetReader) Read(p []byte) (int, error) {
 	if m.allowed <= 0 {
 		return 0, errLongHeader
 	}
 	n, err := m.r.Read(p[:min(int64(len(p)), m.allowed)])
 	m.allowed -= int64(n)
-	m.starved = m.starved || err != nil && n < len(p)
+	m.hitEnd = m.hitEnd || err != nil && n < len(p)
 	return n, err
 }

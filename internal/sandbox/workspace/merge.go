@@ -120,7 +120,7 @@ func (m *merge) write(name string) error {
 	}
 	if e.kind == kindDir {
 		dir, err := m.folder(name)
-		if err == nil && m.inPlace && before != nil && before.kind == kindDir && !m.guard.mindsMode(name) {
+		if err == nil && m.inPlace && before != nil && before.kind == kindDir && !m.guard.isModeSensitive(name) {
 			if host, _ := m.look(dir); host.same(before) {
 				m.modes[dir] = e.mode
 			}
@@ -147,7 +147,7 @@ func (m *merge) writeFile(name, place string) error {
 		}
 		return nil
 	}
-	if e.kind == kindFile && m.guard.mindsMode(name) {
+	if e.kind == kindFile && m.guard.isModeSensitive(name) {
 		e = &entry{kind: kindFile, mode: e.mode &^ 0o002, modified: e.modified, staged: e.staged}
 	}
 	staged, err := m.finish(e)
@@ -212,7 +212,7 @@ func (m *merge) folder(name string) (string, error) {
 	}
 	if err == nil && (host == nil || host.kind != kindDir) {
 		mode := m.result.entries[name].mode
-		if m.guard.mindsMode(name) {
+		if m.guard.isModeSensitive(name) {
 			mode &^= 0o002
 		}
 		err = m.mkdir(dir, mode)

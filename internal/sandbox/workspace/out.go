@@ -65,10 +65,10 @@ func (o *Out) prepare(name string) error {
 	if err := stage.remove(); err != nil || o.inPlace {
 		return err
 	}
-	return o.remember(root, ".", new(tally))
+	return o.remember(root, ".", new(treeSize))
 }
 
-func (o *Out) remember(root *os.Root, dir string, count *tally) error {
+func (o *Out) remember(root *os.Root, dir string, count *treeSize) error {
 	children, _ := readDir(root, dir) // Apply writes nothing in a folder that it cannot list
 	for _, child := range children {
 		name := path.Join(dir, child.Name())

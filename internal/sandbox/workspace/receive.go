@@ -24,7 +24,7 @@ type result struct {
 	entries map[string]*entry
 	skipped []Skipped
 
-	count           tally
+	count           treeSize
 	used, discarded int64
 }
 
@@ -36,7 +36,7 @@ func newResult(base *Snapshot, limit int64) *result {
 }
 
 func (r *result) receive(stream io.Reader) error {
-	source := &meter{r: bufio.NewReaderSize(stream, 256<<10)}
+	source := &budgetReader{r: bufio.NewReaderSize(stream, 256<<10)}
 	archive := tar.NewReader(source)
 	for unread := int64(0); ; {
 		source.allowed = unread + maxHeader
@@ -59,7 +59,7 @@ func (r *result) receive(stream io.Reader) error {
 		}
 	}
 	// Taking a stream that broke off for a whole one would delete the rest.
-	if source.starved {
+	if source.hitEnd {
 		return fmt.Errorf("cannot read the guest's files: %w", io.ErrUnexpectedEOF)
 	}
 	if _, err := io.Copy(io.Discard, io.LimitReader(source.r, chunkSize)); err != nil {

@@ -97,7 +97,7 @@ func Scan(opts Options) (*Snapshot, error) {
 	defer root.Close()
 	s := &Snapshot{dir: dir, exclude: append(exclude, hiddenIn(dir, opts.Hide)...), entries: map[string]*entry{}}
 	secrets := newSecrets(opts.Secrets)
-	if err := s.list(root, ".", secrets, new(tally)); err != nil {
+	if err := s.list(root, ".", secrets, new(treeSize)); err != nil {
 		return nil, err
 	}
 	var group errgroup.Group
@@ -131,7 +131,7 @@ func openFolder(name string) (string, *os.Root, error) {
 	return dir, root, err
 }
 
-func (s *Snapshot) list(root *os.Root, dir string, secrets secrets, count *tally) error {
+func (s *Snapshot) list(root *os.Root, dir string, secrets secrets, count *treeSize) error {
 	children, err := readDir(root, dir)
 	if err != nil {
 		return unreadable(dir, err)

@@ -13,12 +13,12 @@ import (
 	"postern/internal/server/e2b"
 )
 
-// Rehearse has a guest that nobody waits for start a shell that does nothing, so
+// WarmUp has a guest that nobody waits for start a shell that does nothing, so
 // that its first real command finds warm caches. Its failure only costs that time.
-func (m *Machine) Rehearse() {
+func (m *Machine) WarmUp() {
 	ctx, cancel := context.WithTimeout(m.life, 10*time.Second)
 	defer cancel()
-	_ = m.call(ctx, agentproto.Request{Op: agentproto.Rehearse}, nil)
+	_ = m.call(ctx, agentproto.Request{Op: agentproto.WarmUp}, nil)
 	conn, err := m.DialAgent(ctx)
 	if err != nil {
 		return
