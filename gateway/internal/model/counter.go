@@ -121,7 +121,7 @@ func (c *Counter) hasInference(status int, complete bool) bool {
 // isReported reports whether the provider's counts cover the whole call.
 func (c *Counter) isReported(complete bool) bool {
 	r := &c.reader
-	if r.finality == noUsage || r.unreported.pieces > 0 {
+	if r.report.tokens.in() == 0 || r.unreported.pieces > 0 {
 		return false
 	}
 	return complete || r.finality == final || r.finality == soFar && r.hasEnded

@@ -150,6 +150,7 @@ var (
 		{"content", generated},
 		{"partial_json", generated},
 		{"thinking", generated},
+		{"signature", generated}, // holds the thinking that is not shown
 		{"reasoning", generated},
 		{"reasoning_content", generated},
 		{"refusal", generated},
@@ -189,7 +190,7 @@ var (
 		{"steps", list(resultList, block)},
 		{"data", value(resultList)},
 		{"content_block", block},
-		{"item", object(itemObject, blockHead...)},
+		{"item", object(itemObject, blockHead...).with(member{"encrypted_content", generated})},
 		{"message", wrapped.with(member{"usage", object(earlyUsageObject, usage.members...)})},
 		{"response", wrapped.with(member{"usage", usage}, member{"usageMetadata", geminiUsage})},
 		{"interaction", wrapped.with(member{"usage", usage})},

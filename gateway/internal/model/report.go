@@ -5,6 +5,10 @@ type counts [numberFields]int64
 
 func (c *counts) tokens() tokens {
 	in := max(c[inputTotal]+c[toolInput], c[inputBesideCache]+c[cacheRead]+c[cacheWrite])
+	out := c[output] + c[thoughts]
+	if in == 0 {
+		in = max(c[grandTotal]-out, 0)
+	}
 	read := min(max(c[cacheRead], c[cachedPart]), in)
 	written := min(max(c[cacheWrite], c[writtenPart]), in-read)
 	return tokens{
@@ -12,7 +16,7 @@ func (c *counts) tokens() tokens {
 		cacheRead:  read,
 		cacheWrite: written,
 		// Some servers count reasoning only in the total.
-		out: max(c[output]+c[thoughts], c[grandTotal]-in),
+		out: max(out, c[grandTotal]-in),
 	}
 }
 
