@@ -35,43 +35,81 @@ func Operator() string {
 	return name
 }
 
-// Requests returns the requests for access of every running sandbox.
-func Requests(ctx context.Context) ([]gateway.AccessRequest, error) {
+// A listing is one sandbox's answer.
+type listing struct {
+	requests []gateway.AccessRequest
+	err      error
+}
+
+// listAll asks the running sandboxes side by side. Each of count listings arrives as soon as it is known.
+func listAll(ctx context.Context) (listings <-chan listing, count int, err error) {
 	dir, err := openFolder()
 	if err != nil {
-		return nil, err
+		return nil, 0, err
 	}
 	defer dir.Close()
 	sandboxes, err := dir.Readdirnames(0)
-	slices.Sort(sandboxes)
-	all := []gateway.AccessRequest{}
+	answers := make(chan listing, len(sandboxes))
 	for _, sandbox := range sandboxes {
-		var own []gateway.AccessRequest
-		answer, failure := call(ctx, sandbox, http.MethodGet, "/requests", gateway.Grant{})
-		if failure == nil {
-			failure = json.Unmarshal(answer, &own)
-		}
-		if failure != nil && !errors.Is(failure, ErrNotRunning) {
-			err = errors.Join(err, fmt.Errorf("sandbox %s: %w", sandbox, failure))
-		}
-		all = append(all, own...)
+		go func() { answers <- list(ctx, sandbox) }()
 	}
+	return answers, len(sandboxes), err
+}
+
+func list(ctx context.Context, sandbox string) listing {
+	var own []gateway.AccessRequest
+	answer, err := call(ctx, sandbox, http.MethodGet, "/requests", gateway.Grant{})
+	if err == nil {
+		err = json.Unmarshal(answer, &own)
+	}
+	if err != nil && !errors.Is(err, ErrNotRunning) {
+		return listing{err: fmt.Errorf("sandbox %s: %w", sandbox, err)}
+	}
+	return listing{requests: own}
+}
+
+// Requests returns the requests for access of every running sandbox.
+func Requests(ctx context.Context) ([]gateway.AccessRequest, error) {
+	listings, count, err := listAll(ctx)
+	all := []gateway.AccessRequest{}
+	for range count {
+		next := <-listings
+		all = append(all, next.requests...)
+		err = errors.Join(err, next.err)
+	}
+	slices.SortStableFunc(all, func(a, b gateway.AccessRequest) int { return strings.Compare(a.Sandbox, b.Sandbox) })
 	return all, err
+}
+
+// find does not wait for the other sandboxes, since one of them may be stuck.
+func find(ctx context.Context, id string) (gateway.AccessRequest, error) {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	listings, count, err := listAll(ctx)
+	for range count {
+		next := <-listings
+		for _, request := range next.requests {
+			if strings.EqualFold(request.ID, id) {
+				return request, nil
+			}
+		}
+		err = errors.Join(err, next.err)
+	}
+	return gateway.AccessRequest{}, errors.Join(fmt.Errorf("no running sandbox has the request %.40q: `postern sandbox requests` lists them", id), err)
 }
 
 // Answer approves or denies a request, in whichever sandbox made it.
 func Answer(ctx context.Context, id string, approve bool, grant gateway.Grant) (gateway.AccessRequest, error) {
-	requests, err := Requests(ctx)
-	at := slices.IndexFunc(requests, func(r gateway.AccessRequest) bool { return strings.EqualFold(r.ID, id) })
-	if at < 0 {
-		return gateway.AccessRequest{}, errors.Join(fmt.Errorf("no running sandbox has the request %.40q: `postern sandbox requests` lists them", id), err)
+	request, err := find(ctx, id)
+	if err != nil {
+		return request, err
 	}
 	verb := "/deny"
 	if approve {
 		verb = "/approve"
 	}
-	_, err = call(ctx, requests[at].Sandbox, http.MethodPost, "/requests/"+url.PathEscape(requests[at].ID)+verb, grant)
-	return requests[at], err
+	_, err = call(ctx, request.Sandbox, http.MethodPost, "/requests/"+url.PathEscape(request.ID)+verb, grant)
+	return request, err
 }
 
 // SetPaused pauses or resumes a sandbox.
@@ -84,15 +122,25 @@ func SetPaused(ctx context.Context, sandbox string, paused bool) error {
 	return err
 }
 
-func call(ctx context.Context, sandbox, method, path string, grant gateway.Grant) ([]byte, error) {
-	if sandbox == "" || strings.ContainsAny(sandbox, "./") {
-		return nil, ErrNotRunning
-	}
+// dial opens the folder itself, since it can outlive a call that was cancelled.
+func dial(ctx context.Context, sandbox string) (net.Conn, error) {
 	dir, err := openFolder()
 	if err != nil {
 		return nil, err
 	}
 	defer dir.Close()
+	conn, err := new(net.Dialer).DialContext(ctx, "unix", dir.socket(sandbox))
+	if errors.Is(err, syscall.ECONNREFUSED) || errors.Is(err, os.ErrNotExist) {
+		os.Remove(dir.socket(sandbox)) // Its process was killed.
+		return nil, ErrNotRunning
+	}
+	return conn, err
+}
+
+func call(ctx context.Context, sandbox, method, path string, grant gateway.Grant) ([]byte, error) {
+	if sandbox == "" || strings.ContainsAny(sandbox, "./") {
+		return nil, ErrNotRunning
+	}
 	body, err := json.Marshal(grant)
 	if err != nil {
 		return nil, err
@@ -104,12 +152,11 @@ func call(ctx context.Context, sandbox, method, path string, grant gateway.Grant
 	client := http.Client{Timeout: 30 * time.Second, Transport: &http.Transport{
 		DisableKeepAlives: true,
 		DialContext: func(ctx context.Context, _, _ string) (net.Conn, error) {
-			return new(net.Dialer).DialContext(ctx, "unix", dir.socket(sandbox))
+			return dial(ctx, sandbox)
 		},
 	}}
 	response, err := client.Do(request)
-	if errors.Is(err, syscall.ECONNREFUSED) || errors.Is(err, os.ErrNotExist) {
-		os.Remove(dir.socket(sandbox)) // Its process was killed.
+	if errors.Is(err, ErrNotRunning) {
 		return nil, ErrNotRunning
 	} else if err != nil {
 		return nil, err
