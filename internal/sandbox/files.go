@@ -71,7 +71,7 @@ func (f *files) copyIn(s *Sandbox) error {
 	for file := range f.base.Files() {
 		present = append(present, audit.File{Path: file.Path, Change: audit.Present, SHA256: file.SHA256, Size: file.Size})
 	}
-	if err := s.recordFiles(present); err != nil {
+	if err := recordFiles(present, s.log.Write); err != nil {
 		return err
 	}
 	reader, writer := io.Pipe()
@@ -80,9 +80,9 @@ func (f *files) copyIn(s *Sandbox) error {
 	return s.Guest.Machine().CopyIn(s.Guest.life, s.Guest.Defaults().User, reader)
 }
 
-func (s *Sandbox) recordFiles(all []audit.File) error {
+func recordFiles(all []audit.File, write func(*audit.Record) error) error {
 	for some := range slices.Chunk(all, filesPerRecord) {
-		if err := s.log.Write(&audit.Record{Kind: audit.KindFile, Files: some}); err != nil {
+		if err := write(&audit.Record{Kind: audit.KindFile, Files: some}); err != nil {
 			return err
 		}
 	}
@@ -157,5 +157,10 @@ func (f *files) account(s *Sandbox, report workspace.Report) error {
 	for _, moved := range report.SetAside {
 		s.notifier.Print(fmt.Sprintf("the old %s is now %s", moved.Path, moved.As))
 	}
-	return s.recordFiles(changed)
+	err := recordFiles(changed, s.log.writeIfRoom)
+	if errors.Is(err, ErrLogFull) {
+		s.notifier.Always(fmt.Sprintf("the log does not list all %d files that the task changed: raise limits.log_size", len(changed)))
+		return nil
+	}
+	return err
 }

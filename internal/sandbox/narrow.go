@@ -60,5 +60,5 @@ func (s *Sandbox) Narrow(ctx context.Context, n Narrowing) error {
 	if err != nil {
 		return err
 	}
-	return s.Gateway.SetGuardrails(guardrails)
+	return s.setGuardrails(guardrails)
 }

@@ -103,7 +103,7 @@ func (s *Sandbox) relay(client *net.TCPConn, port uint16) {
 	}
 	started := time.Now()
 	record := &audit.Record{Kind: audit.KindIngress, ID: NewID(), Port: port, Address: client.RemoteAddr().String()}
-	if err := s.log.Write(record); err != nil {
+	if err := s.log.writeIfRoom(record); err != nil {
 		return
 	}
 	result := &audit.Record{Kind: audit.KindResult, ID: record.ID}

@@ -7,11 +7,12 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"maps"
 	"net/http"
 	"os"
 	"slices"
 	"sync"
+
+	"golang.org/x/sync/singleflight"
 
 	"postern/audit"
 	"postern/gateway"
@@ -50,7 +51,9 @@ type Profile struct {
 	guardrails []*policy.Policy
 	webhookKey []byte
 	reload     chan struct{}
-	notified   sync.Map
+	// policyStores has the policies that are being written to the audit folder.
+	policyStores singleflight.Group
+	notified     sync.Map
 
 	mu      sync.Mutex // guards what follows
 	current *policy.Policy
@@ -136,74 +139,6 @@ func (p *Profile) loadPolicy(ctx context.Context) (err error) {
 	}
 	if o.Mode == config.Observe {
 		p.Notifier.Always("observe mode is on: what policy would refuse is let through, and recorded")
-	}
-	return nil
-}
-
-// Reload asks for the policy to be read again. Guardrails stay as they were at the start.
-func (p *Profile) Reload() {
-	select {
-	case p.reload <- struct{}{}:
-	default:
-	}
-}
-
-// Follow keeps the profile's sandboxes on its newest good policy, until ctx ends.
-func (p *Profile) Follow(ctx context.Context) {
-	p.source.Follow(ctx, p.reload, func(next *policy.Policy) error {
-		p.mu.Lock()
-		p.current = next
-		p.mu.Unlock()
-		p.eachMember(func(s *Sandbox) error { return s.applyCurrentPolicy() })
-		p.Notifier.Always(fmt.Sprintf("the new policy is in force: %.19s", next.Digest()))
-		return nil
-	}, func(refusal error) {
-		p.eachMember(func(s *Sandbox) error {
-			inForce := s.Gateway.Rules()
-			return s.log.Write(&audit.Record{Kind: audit.KindPolicy, Policy: inForce.Policy, Guardrails: inForce.Guardrails, Error: refusal.Error()})
-		})
-		p.Notifier.Always("the old policy stays in force: " + refusal.Error())
-	})
-}
-
-// eachMember ends a sandbox for which act fails, since it would go on under the wrong rules.
-func (p *Profile) eachMember(act func(*Sandbox) error) {
-	p.mu.Lock()
-	members := slices.Collect(maps.Keys(p.members))
-	p.mu.Unlock()
-	for _, s := range members {
-		s.rulesMu.Lock()
-		if s.Guest.life.Err() == nil {
-			if err := act(s); err != nil {
-				s.Guest.Stop(Failure(err))
-			}
-		}
-		s.rulesMu.Unlock()
-	}
-}
-
-func (p *Profile) policy() *policy.Policy {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	return p.current
-}
-
-func (p *Profile) addMember(s *Sandbox) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	p.members[s] = true
-}
-
-func (p *Profile) removeMember(s *Sandbox) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	delete(p.members, s)
-}
-
-// applyCurrentPolicy needs rulesMu.
-func (s *Sandbox) applyCurrentPolicy() error {
-	if current := s.profile.policy(); current.Digest() != s.Gateway.Rules().Policy {
-		return s.Gateway.SetPolicy(current)
 	}
 	return nil
 }

@@ -47,7 +47,7 @@ type Sandbox struct {
 	options  *config.Options
 	notifier Notifier
 
-	log *audit.Stream
+	log *logMeter
 	// webhook is nil without --webhook.
 	webhook *webhook.Sender
 	// start is the first record. It is written once the machine is known.
@@ -73,6 +73,9 @@ type Order struct {
 	Stream, Caller string
 	Metadata       map[string]string
 	Narrowing      Narrowing
+	// IsResume says that the sandbox has run before, and LogUse what it used then.
+	IsResume bool
+	LogUse   LogUse
 }
 
 // Open starts the guest's log and gateway. If it fails, it discards the guest.
@@ -94,9 +97,15 @@ func (g *Guest) open(ctx context.Context, order Order) (*Sandbox, error) {
 	if err != nil {
 		return nil, Refused{err}
 	}
-	s := &Sandbox{Guest: g, profile: p, options: g.options, notifier: p.Notifier, start: g.startRecord(order), ports: newPorts()}
+	s := &Sandbox{
+		Guest: g, profile: p, options: g.options, notifier: p.Notifier,
+		log: p.newLogMeter(order.LogUse), start: g.startRecord(order), ports: newPorts(),
+	}
+	if err := s.admitStart(order, guardrails); err != nil {
+		return nil, err
+	}
 	stream := cmp.Or(order.Stream, g.ID)
-	s.log, err = s.createStream(stream)
+	s.log.stream, err = s.createStream(stream)
 	if err != nil {
 		return nil, err
 	}
@@ -213,6 +222,10 @@ func (s *Sandbox) End(ending Ending) error {
 	s.Guest.Discard()
 	s.work.Wait()
 	s.ports.relays.Wait()
+	// A caller often kills a sandbox in the moment after its task gave up.
+	if gaveUp := s.gaveUp.Load(); gaveUp != nil && ending.Outcome == audit.Killed {
+		ending = *gaveUp
+	}
 	return s.seal(ending)
 }
 
@@ -221,10 +234,11 @@ func (s *Sandbox) seal(ending Ending) error {
 	if !s.started {
 		startErr = s.log.Write(&s.start)
 	}
+	refusalsErr := s.log.writeLaterRefusals()
 	endErr := s.log.Write(ending.record(s.Guest.credentials))
-	closeErr := s.log.Close()
+	closeErr := s.log.stream.Close()
 	for _, closer := range slices.Backward(s.closers) {
 		closer()
 	}
-	return errors.Join(ending.Err, cmp.Or(startErr, endErr, closeErr), s.writeReport())
+	return errors.Join(ending.Err, cmp.Or(startErr, refusalsErr, endErr, closeErr), s.writeReport())
 }

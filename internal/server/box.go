@@ -79,7 +79,10 @@ func (s *Server) profileFor(who *caller, name string) (*profile, error) {
 
 // create starts a new sandbox: from the snapshot in a folder, or for "" a fresh one.
 func (s *Server) create(ctx context.Context, who *caller, r record, snapshot string, life time.Duration) (*box, error) {
-	r.ID, r.Owner, r.Token, r.StartedAt, r.Runs, r.Source = "", who.name, rand.Text(), time.Now().UTC(), 0, ""
+	r.Owner, r.Token, r.StartedAt = who.name, rand.Text(), time.Now().UTC()
+	// A copy takes none of these from its parent.
+	r.ID, r.Source = "", ""
+	r.Runs, r.LogUse = 0, sandbox.LogUse{}
 	b := newBox(r)
 	b.mu.Lock()
 	defer b.mu.Unlock()
@@ -106,6 +109,8 @@ func (s *Server) start(ctx context.Context, who *caller, b *box, snapshot string
 	}
 	started, err := s.startSandbox(ctx, p, &r, snapshot)
 	if err != nil {
+		// A resume that failed may have added to the log too.
+		b.change(func(stored *record) { stored.LogUse = r.LogUse })
 		s.running.release()
 		return err
 	}
@@ -134,8 +139,10 @@ func (s *Server) startSandbox(ctx context.Context, p *profile, r *record, snapsh
 	if err != nil {
 		return nil, err
 	}
+	order := sandbox.Order{Caller: recorded(r.Owner), Metadata: r.Metadata, Narrowing: r.Narrowing, IsResume: r.ID != "", LogUse: r.LogUse}
 	r.ID = guest.ID
-	opened, err := guest.Open(ctx, sandbox.Order{Stream: s.nextStream(r), Caller: recorded(r.Owner), Metadata: r.Metadata, Narrowing: r.Narrowing})
+	order.Stream = s.nextStream(r)
+	opened, err := guest.Open(ctx, order)
 	if err != nil {
 		return nil, err
 	}
@@ -146,7 +153,9 @@ func (s *Server) startSandbox(ctx context.Context, p *profile, r *record, snapsh
 		err = opened.Begin()
 	}
 	if err != nil {
-		return nil, opened.End(sandbox.Failure(err))
+		err = opened.End(sandbox.Failure(err))
+		r.LogUse = opened.LogUse()
+		return nil, err
 	}
 	return opened, nil
 }
@@ -261,6 +270,11 @@ func (s *Server) pauseToDisk(b *box) error {
 	if b.gone.Load() {
 		return errors.Join(errGone, s.unstore(pausedFolder, r.ID))
 	}
+	// Its end added to the log: the results of open requests, and their captured bodies.
+	b.change(func(r *record) { r.LogUse = l.LogUse() })
+	if err := s.store.update(pausedFolder, b.record.Load()); err != nil {
+		s.notifier.Print(fmt.Sprintf("sandbox %s is paused, but the final size of its log is not stored: %v", r.ID, err))
+	}
 	return nil
 }
 
@@ -283,6 +297,9 @@ func (s *Server) resume(ctx context.Context, who *caller, b *box, life time.Dura
 		return err
 	}
 	if b.suspended.Load() {
+		if err := l.AdmitStep(); err != nil {
+			return err
+		}
 		if err := l.Suspend(false); err != nil {
 			return err
 		}

@@ -21,6 +21,9 @@ func (s *Server) copy(b *box, event string) (dir string, r record, err error) {
 	if err != nil {
 		return "", r, err
 	}
+	if err := l.AdmitStep(); err != nil {
+		return "", r, err
+	}
 	r = *b.record.Load()
 	r.idempotencyKey = ""
 	dir, err = s.store.save(l.Sandbox, &r, event)

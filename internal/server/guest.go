@@ -19,6 +19,7 @@ import (
 	"strings"
 
 	"postern/internal/guest/agentproto"
+	"postern/internal/sandbox"
 	"postern/internal/server/e2b"
 )
 
@@ -114,8 +115,12 @@ func completeStart(r *http.Request, l *live, env map[string]string) error {
 	if name := l.Guest.SecretIn(strings.Join(slices.Concat(args, start.Env), "\n")); name != "" {
 		return &e2b.Error{Code: e2b.InvalidArgument, Message: fmt.Sprintf("the command or a variable holds the secret of credential %s, which must stay outside the guest", name)}
 	}
+	err = l.RecordCommand(args, start.Env)
+	if errors.Is(err, sandbox.ErrLogFull) {
+		return &e2b.Error{Code: e2b.Exhausted, Message: err.Error()}
+	}
 	var body bytes.Buffer
-	err = errors.Join(l.RecordCommand(args, start.Env), e2b.Send(&body, start))
+	err = errors.Join(err, e2b.Send(&body, start))
 	r.Body, r.ContentLength, r.TransferEncoding = io.NopCloser(&body), int64(body.Len()), nil
 	return err
 }

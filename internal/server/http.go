@@ -46,6 +46,8 @@ func asFault(err error) *fault {
 		f.Code = http.StatusBadRequest
 	case errors.Is(err, machine.ErrNoSnapshots):
 		f.Code = http.StatusNotImplemented
+	case errors.Is(err, sandbox.ErrLogFull):
+		f.Code = http.StatusInsufficientStorage
 	case errors.Is(err, sandbox.ErrHeld):
 		f.Code = http.StatusLocked
 	case errors.Is(err, gateway.ErrNoSuchRequest):

@@ -164,7 +164,7 @@ components:
     key: {type: apiKey, in: header, name: X-API-Key}
   responses:
     Fault:
-      description: 401 a bad key, 403 not for this key, 404 not this key's, 409 paused, 423 held by the operator, 429 full, 501 not supported, 503 draining
+      description: 401 a bad key, 403 not for this key, 404 not this key's, 409 paused, 423 held by the operator, 429 full, 501 not supported, 503 draining, 507 no room in the log
       content: {application/json: {schema: {$ref: "#/components/schemas/Fault"}}}
   schemas:
     Strings: {type: object, additionalProperties: {type: string}}

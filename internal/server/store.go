@@ -43,6 +43,8 @@ type record struct {
 	DiskMB    int64             `json:"disk_mb"`
 	// Runs counts its starts and resumes. Each has an audit stream of its own.
 	Runs int `json:"runs"`
+	// LogUse is what its earlier runs added to the log. A copy has a log of its own.
+	LogUse sandbox.LogUse `json:"log_use,omitzero"`
 	// State is set in a stored one.
 	State *sandbox.State `json:"state,omitempty"`
 	// Source is the sandbox that a snapshot was taken of.
@@ -63,6 +65,7 @@ func (s store) save(live *sandbox.Sandbox, r *record, event string) (dir string,
 		return "", err
 	}
 	r.State, err = live.Save(dir, event)
+	r.LogUse = live.LogUse()
 	if err != nil {
 		os.RemoveAll(dir)
 	}
@@ -72,10 +75,7 @@ func (s store) save(live *sandbox.Sandbox, r *record, event string) (dir string,
 // keep gives a saved guest its lasting name, once it is safe on the disk.
 func (s store) keep(dir, folder string, r *record) error {
 	r.Version = recordVersion
-	content, err := json.MarshalIndent(r, "", "  ")
-	if err == nil {
-		err = errors.Join(os.WriteFile(filepath.Join(dir, recordFile), append(content, '\n'), 0o600), os.MkdirAll(s.path(folder, ""), 0o700), flush(dir))
-	}
+	err := errors.Join(writeRecord(filepath.Join(dir, recordFile), r), os.MkdirAll(s.path(folder, ""), 0o700), flush(dir))
 	if err == nil {
 		err = os.Rename(dir, s.path(folder, r.ID))
 	}
@@ -84,6 +84,24 @@ func (s store) keep(dir, folder string, r *record) error {
 		return err
 	}
 	return flushOne(s.path(folder, ""))
+}
+
+// update replaces the record of a guest that is kept already.
+func (s store) update(folder string, r *record) error {
+	next := s.path(partialFolder, sandbox.NewID())
+	defer os.Remove(next)
+	if err := errors.Join(writeRecord(next, r), flushOne(next)); err != nil {
+		return err
+	}
+	return os.Rename(next, filepath.Join(s.path(folder, r.ID), recordFile))
+}
+
+func writeRecord(path string, r *record) error {
+	content, err := json.MarshalIndent(r, "", "  ")
+	if err != nil {
+		return err
+	}
+	return os.WriteFile(path, append(content, '\n'), 0o600)
 }
 
 func flush(dir string) error {
