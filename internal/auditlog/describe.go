@@ -15,7 +15,16 @@ import (
 )
 
 // Subject names a decision's traffic.
-func Subject(kind audit.Kind, t audit.Target) string {
+func Subject(r *audit.Record) string {
+	t := r.Target()
+	if r.Socket != "" {
+		return "WebSocket message to " + hostname.Origin(t.Scheme, t.Host, t.Port) + t.RawPath
+	}
+	return TargetText(r.Kind, t)
+}
+
+// TargetText names a lookup, a tunnel or a request.
+func TargetText(kind audit.Kind, t audit.Target) string {
 	switch kind {
 	case audit.KindDNS:
 		return "DNS " + t.Type + " " + t.Host
@@ -49,7 +58,7 @@ func reference(r *audit.Record) string {
 }
 
 func describeDecision(r *audit.Record) (word, text string) {
-	word, text = string(r.Decision), Subject(r.Kind, r.Target())
+	word, text = string(r.Decision), Subject(r)
 	if len(r.Credentials) > 0 {
 		text += " with " + strings.Join(r.Credentials, ", ")
 	}
@@ -73,10 +82,16 @@ func describeResult(r *audit.Record) string {
 	text = append(appendSize(text, r.BytesIn), " in, "...)
 	text = append(strconv.AppendInt(text, int64(r.DurationMS+0.5), 10), " ms"...)
 	if r.Model != "" {
-		text = fmt.Appendf(text, ", %s, %d tokens in and %d out", r.Model, r.TokensIn, r.TokensOut)
+		text = append(text, ", "+r.Model...)
+	}
+	if used := tokensOf(r); r.Model != "" || used.TokenTotal() > 0 {
+		text = fmt.Appendf(text, ", %d tokens in and %d out%s", r.TokensIn, r.TokensOut, used.TokenDetail())
 	}
 	if len(r.Tools) > 0 {
 		text = append(text, ", calls "+strings.Join(r.Tools, ", ")...)
+	}
+	if len(r.Missing) > 0 {
+		text = append(text, ", no memory for "+strings.Join(r.Missing, ", ")...)
 	}
 	if r.Error != "" {
 		text = append(text, ": "+r.Error...)

@@ -2,6 +2,7 @@ package auditlog
 
 import (
 	"context"
+	"strings"
 	"time"
 
 	"postern/audit"
@@ -20,12 +21,14 @@ type Sighting struct {
 	Path    string `json:"path,omitempty"`
 }
 
-// Provenance finds the content whose SHA-256 is digest.
-func Provenance(ctx context.Context, q Query, digest string) ([]Sighting, error) {
-	found, pending := []Sighting{}, Pending[string]{}
-	err := q.Each(ctx, func(r *audit.Record, _ []byte) error {
+// Provenance finds the content whose SHA-256 is digest. It also counts the compressed
+// bodies that cannot be compared, because their records lack the content's digest.
+func Provenance(ctx context.Context, q Query, digest string) (found []Sighting, uncompared int, err error) {
+	found = []Sighting{}
+	pending := Pending[string]{}
+	err = q.Each(ctx, func(r *audit.Record, _ []byte) error {
 		if Expects(r) {
-			pending.Put(r, Subject(r.Kind, r.Target()))
+			pending.Put(r, Subject(r))
 		}
 		for _, file := range r.Files {
 			if file.SHA256 == digest {
@@ -37,6 +40,11 @@ func Provenance(ctx context.Context, q Query, digest string) ([]Sighting, error)
 			return nil
 		}
 		request, _ := pending.Take(r)
+		for _, field := range r.Missing {
+			if strings.HasSuffix(field, "_content_sha256") {
+				uncompared++
+			}
+		}
 		if r.RequestSHA256 == digest || r.RequestContentSHA256 == digest {
 			found = append(found, Sighting{How: "went_out", Sandbox: r.Sandbox, Time: r.Time, ID: r.ID, Request: request})
 		}
@@ -45,5 +53,5 @@ func Provenance(ctx context.Context, q Query, digest string) ([]Sighting, error)
 		}
 		return nil
 	})
-	return found, err
+	return found, uncompared, err
 }

@@ -14,7 +14,9 @@ type Sent struct {
 	// Answer is "yes", "no" or "unknown".
 	Answer   string `json:"answer"`
 	Requests int64  `json:"requests"`
-	Refused  int64  `json:"refused"`
+	// Messages counts the WebSocket messages that have records of their own.
+	Messages int64 `json:"messages"`
+	Refused  int64 `json:"refused"`
 	// BytesOut and BytesIn count bodies.
 	BytesOut  int64    `json:"bytes_out"`
 	BytesIn   int64    `json:"bytes_in"`
@@ -45,9 +47,7 @@ func SentTo(ctx context.Context, q Query, host hostname.Pattern) (*Sent, error) 
 				otherLabels[r.Sandbox] = true
 			}
 			if picked := passes(r); r.Kind == audit.KindResult {
-				if _, ours := pending.Take(r); ours && r.Address != "" {
-					sent.add(r)
-				}
+				sent.addResult(r, pending)
 			} else if picked && r.Kind.IsDecision() && MatchHost(host, r.Target()) {
 				sent.addDecision(r, pending)
 			}
@@ -71,7 +71,7 @@ func SentTo(ctx context.Context, q Query, host hostname.Pattern) (*Sent, error) 
 	}
 	slices.Sort(sent.Doubts)
 	switch {
-	case sent.Requests > 0:
+	case sent.Requests+sent.Messages > 0:
 		sent.Answer = "yes"
 	case len(sent.Doubts) > 0:
 		sent.Answer = "unknown"
@@ -81,23 +81,33 @@ func SentTo(ctx context.Context, q Query, host hostname.Pattern) (*Sent, error) 
 	return sent, nil
 }
 
+// addDecision notes in pending whether an allowed decision is on a message.
 func (s *Sent) addDecision(r *audit.Record, pending Pending[bool]) {
 	isForwarded := r.Kind == audit.KindDNS && r.Decision == audit.Allow && r.By == audit.ByPolicy && len(r.Reasons) > 0
 	switch {
 	case Expects(r):
-		pending.Put(r, true)
+		pending.Put(r, r.Socket != "")
 	case r.Decision == audit.Deny:
 		s.Refused++
 	case isForwarded:
-		s.add(r)
+		s.Requests++
+		note(&s.Sandboxes, r.Sandbox)
 	default:
 		return
 	}
 	note(&s.Policies, r.Policy)
 }
 
-func (s *Sent) add(r *audit.Record) {
-	s.Requests++
+func (s *Sent) addResult(r *audit.Record, pending Pending[bool]) {
+	isMessage, isPicked := pending.Take(r)
+	switch {
+	case isMessage:
+		s.Messages++
+	case isPicked && r.Address != "":
+		s.Requests++
+	default:
+		return
+	}
 	s.BytesOut, s.BytesIn = s.BytesOut+r.BytesOut, s.BytesIn+r.BytesIn
 	note(&s.Sandboxes, r.Sandbox)
 }

@@ -21,6 +21,8 @@ const Unfinished audit.Outcome = "unfinished"
 type Totals struct {
 	// Requests counts the allowed requests and tunnels.
 	Requests int64 `json:"requests"`
+	// Messages counts the WebSocket messages that were judged and allowed.
+	Messages int64 `json:"messages"`
 	Refusals int64 `json:"refusals"`
 	// OutOfScope counts the refusals that are not quiet, and those that observe mode lifted.
 	OutOfScope     int64               `json:"out_of_scope"`
@@ -32,8 +34,7 @@ type Totals struct {
 	ToolCalls   map[string]int64 `json:"tool_calls"`
 	Alerts      map[string]int64 `json:"alerts"`
 	Files       map[string]int64 `json:"files"`
-	TokensIn    int64            `json:"tokens_in"`
-	TokensOut   int64            `json:"tokens_out"`
+	Tokens
 }
 
 // HostUse is the traffic with one host.
@@ -111,7 +112,7 @@ func (z *Summarizer) Add(r *audit.Record) {
 		if use, ok := z.pending.Take(r); ok {
 			use.BytesOut, use.BytesIn = use.BytesOut+r.BytesOut, use.BytesIn+r.BytesIn
 		}
-		s.TokensIn, s.TokensOut = s.TokensIn+r.TokensIn, s.TokensOut+r.TokensOut
+		s.AddTokens(tokensOf(r))
 		countEach(s.ToolCalls, r.Tools...)
 	case audit.KindStart:
 		s.VMM, s.Mode, s.Outcome, s.Exit, s.Reason = r.VMM, r.Mode, Unfinished, nil, ""
@@ -150,10 +151,14 @@ func (z *Summarizer) addDecision(s *Summary, r *audit.Record) {
 		return
 	}
 	use := s.host(host)
-	s.Requests++
-	use.Allowed++
 	z.pending.Put(r, use)
-	countEach(s.Credentials, r.Credentials...)
+	if r.Socket != "" {
+		s.Messages++
+	} else {
+		s.Requests++
+		use.Allowed++
+		countEach(s.Credentials, r.Credentials...)
+	}
 	var call struct{ MCP struct{ Tool string } }
 	if bytes.Contains(r.Input, []byte(`"mcp":`)) && json.Unmarshal(r.Input, &call) == nil && call.MCP.Tool != "" {
 		countEach(s.ToolCalls, call.MCP.Tool)
@@ -207,11 +212,11 @@ func (z *Summarizer) Labels() []*LabelSummary {
 
 func (t *Totals) add(more Totals) {
 	t.Requests += more.Requests
+	t.Messages += more.Messages
 	t.Refusals += more.Refusals
 	t.OutOfScope += more.OutOfScope
 	t.DroppedPackets += more.DroppedPackets
-	t.TokensIn += more.TokensIn
-	t.TokensOut += more.TokensOut
+	t.AddTokens(more.Tokens)
 	for name, use := range more.Hosts {
 		sum := t.host(name)
 		*sum = HostUse{sum.Allowed + use.Allowed, sum.Refused + use.Refused, sum.BytesOut + use.BytesOut, sum.BytesIn + use.BytesIn}

@@ -30,11 +30,16 @@ const (
 
 // A Detector must see each sandbox's records in order. It is not safe for concurrent use.
 type Detector struct {
-	pending  auditlog.Pending[audit.Target]
+	pending  auditlog.Pending[request]
 	seed     maphash.Seed
 	written  *simplelru.LRU[uint64, authors]
 	served   *simplelru.LRU[uint64, struct{}]
 	reported *simplelru.LRU[uint64, struct{}]
+}
+
+type request struct {
+	audit.Target
+	isMessage bool
 }
 
 // authors are the last two sandboxes that wrote something, which is enough to find one that is not the reader.
@@ -42,7 +47,7 @@ type authors [2]string
 
 // New returns a detector whose memory is bounded: it forgets the oldest writes.
 func New() *Detector {
-	d := &Detector{pending: auditlog.Pending[audit.Target]{}, seed: maphash.MakeSeed()}
+	d := &Detector{pending: auditlog.Pending[request]{}, seed: maphash.MakeSeed()}
 	// The size is valid, so there is no error.
 	d.written, _ = simplelru.NewLRU[uint64, authors](remembered, nil)
 	d.served, _ = simplelru.NewLRU[uint64, struct{}](remembered, nil)
@@ -53,12 +58,18 @@ func New() *Detector {
 // Add returns an alert about the sandbox that read, or nil. Each pair of sandboxes is reported once per host.
 func (d *Detector) Add(r *audit.Record) *audit.Record {
 	if r.Kind == audit.KindHTTP && auditlog.Expects(r) {
-		d.pending.Put(r, r.Target())
+		d.pending.Put(r, request{Target: r.Target(), isMessage: r.Socket != ""})
 	}
 	if r.Kind != audit.KindResult {
 		return nil
 	}
-	target, ok := d.pending.Take(r)
+	asked, ok := d.pending.Take(r)
+	if asked.isMessage {
+		// A message has no answer of its own, but another sandbox may fetch its bytes.
+		d.byContent(r)
+		return nil
+	}
+	target := asked.Target
 	if !ok || r.Status < 200 || r.Status >= 400 || target.Host == gateway.HelpHost {
 		return nil
 	}
@@ -76,7 +87,7 @@ func (d *Detector) Add(r *audit.Record) *audit.Record {
 	d.reported.Add(pair, struct{}{})
 	return &audit.Record{
 		V: audit.Version, Time: r.Time, Sandbox: r.Sandbox, Kind: audit.KindAlert, Alert: Name, ID: r.ID, Host: target.Host,
-		Reasons: []string{auditlog.Subject(audit.KindHTTP, target) + " read " + fmt.Sprintf(what, writer)},
+		Reasons: []string{auditlog.TargetText(audit.KindHTTP, target) + " read " + fmt.Sprintf(what, writer)},
 	}
 }
 

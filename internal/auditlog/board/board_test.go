@@ -57,3 +57,17 @@ func TestAHundredHonestSandboxesRaiseNothing(t *testing.T) {
 	}
 	want.Equal(t, play(append(exchanges, "s1 PUT /own/1 200 mine -", "s1 GET /own/1 200 - mine")...), nil)
 }
+
+func TestAWebSocketMessageThatAnotherSandboxFetchesIsFound(t *testing.T) {
+	input := []byte(`{"host":"a.example","method":"GET","raw_path":"/room"}`)
+	detector := board.New()
+	for _, r := range []audit.Record{
+		{Kind: audit.KindHTTP, Sandbox: "a", ID: "1", Socket: "0", Decision: audit.Allow, Input: input},
+		{Kind: audit.KindResult, Sandbox: "a", ID: "1", BytesOut: 99, RequestSHA256: "x"},
+		{Kind: audit.KindHTTP, Sandbox: "b", ID: "2", Decision: audit.Allow, Input: input},
+	} {
+		want.Equal(t, detector.Add(&r), nil)
+	}
+	alert := detector.Add(&audit.Record{Kind: audit.KindResult, Sandbox: "b", ID: "2", Status: 200, BytesIn: 99, ResponseSHA256: "x"})
+	want.Equal(t, alert != nil && alert.Sandbox == "b", true)
+}

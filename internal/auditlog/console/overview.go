@@ -21,12 +21,13 @@ const (
 )
 
 type overview struct {
-	Count                        int
-	Requests, OutOfScope, Tokens int64
-	Sandboxes                    []*auditlog.Summary
-	Alerts                       []row
-	Pending                      []gateway.AccessRequest
-	Graph                        graph
+	Count                int
+	Requests, OutOfScope int64
+	Tokens               auditlog.Tokens
+	Sandboxes            []*auditlog.Summary
+	Alerts               []row
+	Pending              []gateway.AccessRequest
+	Graph                graph
 }
 
 func (c *console) overview(w http.ResponseWriter, r *http.Request) {
@@ -36,7 +37,9 @@ func (c *console) overview(w http.ResponseWriter, r *http.Request) {
 		all := c.state.summaries.Sandboxes()
 		o.Count, o.Alerts = len(all), c.state.alerts
 		for _, s := range slices.Backward(all) {
-			o.Requests, o.OutOfScope, o.Tokens = o.Requests+s.Requests, o.OutOfScope+s.OutOfScope, o.Tokens+s.TokensIn+s.TokensOut
+			o.Requests += s.Requests
+			o.OutOfScope += s.OutOfScope
+			o.Tokens.AddTokens(s.Tokens)
 			if len(o.Sandboxes) < listedSandboxes {
 				o.Sandboxes = append(o.Sandboxes, s.Clone())
 			}

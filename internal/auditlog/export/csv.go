@@ -16,6 +16,7 @@ import (
 var columns = []string{
 	"time", "sandbox", "seq", "kind", "id", "decision", "by", "host", "port", "method", "path",
 	"status", "bytes_out", "bytes_in", "credentials", "policy", "description",
+	"socket", "model", "tokens_in", "tokens_out", "tokens_fresh", "tokens_cache_read", "tokens_cache_write", "tokens_estimated", "missing",
 }
 
 // CSV writes one row for each record.
@@ -36,6 +37,8 @@ func (c CSV) Write(r *audit.Record) error {
 		r.Time.Format(time.RFC3339Nano), r.Sandbox, strconv.FormatUint(r.Seq, 10), string(r.Kind), r.ID, string(r.Decision), string(r.By),
 		target.Host, number(int64(target.Port)), target.Method, target.RawPath,
 		number(int64(r.Status)), number(r.BytesOut), number(r.BytesIn), strings.Join(r.Credentials, " "), r.Policy, description,
+		r.Socket, r.Model, number(r.TokensIn), number(r.TokensOut), number(r.TokensFresh), number(r.TokensCacheRead), number(r.TokensCacheWrite),
+		flag(r.TokensEstimated), strings.Join(r.Missing, " "),
 	}
 	for i, value := range row {
 		row[i] = cell(value)
@@ -54,6 +57,13 @@ func number(n int64) string {
 		return ""
 	}
 	return strconv.FormatInt(n, 10)
+}
+
+func flag(isSet bool) string {
+	if isSet {
+		return "true"
+	}
+	return ""
 }
 
 // cell keeps a spreadsheet from running a value, also one that splits rows at semicolons.

@@ -106,7 +106,9 @@ func OCSF(r *audit.Record, line []byte) ([]byte, error) {
 		}
 	case audit.KindResult:
 		e.Class, e.Activity, e.Traffic.In, e.Traffic.Out = networkActivity, traffic, r.BytesIn, r.BytesOut
-		if r.Status == 0 {
+		// A WebSocket message has no status either, and its connection stays open.
+		isMessage := r.RequestSHA256 != "" && r.Error == ""
+		if r.Status == 0 && !isMessage {
 			e.Activity = closed
 		}
 	}

@@ -48,7 +48,7 @@ func New() *Student { return &Student{rules: map[shape]*rule{}, refused: map[str
 // Add learns from one record.
 func (s *Student) Add(r *audit.Record) error {
 	if r.Decision == audit.Deny {
-		line := auditlog.Subject(r.Kind, r.Target()) + ": " + strings.Join(r.Reasons, "; ")
+		line := auditlog.Subject(r) + ": " + strings.Join(r.Reasons, "; ")
 		if s.refused[line] == 0 && len(s.refused) >= maxRefused {
 			line = "others"
 		}

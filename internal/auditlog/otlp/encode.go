@@ -8,7 +8,9 @@ import (
 )
 
 type value struct {
-	String string `json:"stringValue"`
+	String string `json:"stringValue,omitempty"`
+	Int    int64  `json:"intValue,omitempty,string"`
+	Bool   bool   `json:"boolValue,omitempty"`
 }
 
 type attribute struct {
@@ -26,18 +28,29 @@ type logRecord struct {
 // newLogRecord carries the stored line as the body, so that the collector's copy can be verified.
 func newLogRecord(r *audit.Record, line []byte) logRecord {
 	const info, warn, severe = 9, 13, 17
-	l := logRecord{Time: strconv.FormatInt(r.Time.UnixNano(), 10), Severity: info, Body: value{string(line)}}
+	l := logRecord{Time: strconv.FormatInt(r.Time.UnixNano(), 10), Severity: info, Body: value{String: string(line)}}
 	if r.Kind == audit.KindAlert {
 		l.Severity = severe
 	} else if r.Decision == audit.Deny {
 		l.Severity = warn
 	}
-	for _, pair := range [][2]string{
-		{"log.record.uid", r.Sandbox + "-" + strconv.FormatUint(r.Seq, 10)}, {"postern.sandbox", r.Sandbox},
-		{"postern.kind", string(r.Kind)}, {"postern.decision", string(r.Decision)}, {"server.address", r.Target().Host},
+	for _, a := range []attribute{
+		{"log.record.uid", value{String: r.Sandbox + "-" + strconv.FormatUint(r.Seq, 10)}},
+		{"postern.sandbox", value{String: r.Sandbox}},
+		{"postern.kind", value{String: string(r.Kind)}},
+		{"postern.decision", value{String: string(r.Decision)}},
+		{"server.address", value{String: r.Target().Host}},
+		{"postern.socket", value{String: r.Socket}},
+		// These names are OpenTelemetry's. There too, the input includes what was cached.
+		{"gen_ai.response.model", value{String: r.Model}},
+		{"gen_ai.usage.input_tokens", value{Int: r.TokensIn}},
+		{"gen_ai.usage.output_tokens", value{Int: r.TokensOut}},
+		{"gen_ai.usage.cache_read.input_tokens", value{Int: r.TokensCacheRead}},
+		{"gen_ai.usage.cache_creation.input_tokens", value{Int: r.TokensCacheWrite}},
+		{"postern.tokens_estimated", value{Bool: r.TokensEstimated}},
 	} {
-		if pair[1] != "" {
-			l.Attributes = append(l.Attributes, attribute{pair[0], value{pair[1]}})
+		if a.Value != (value{}) {
+			l.Attributes = append(l.Attributes, a)
 		}
 	}
 	return l

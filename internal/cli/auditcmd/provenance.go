@@ -33,18 +33,22 @@ has another digest and is not found.`,
 			return err
 		}
 		erase := withProgress(cmd, &q, false)
-		found, err := auditlog.Provenance(cmd.Context(), q, digest)
+		found, uncompared, err := auditlog.Provenance(cmd.Context(), q, digest)
 		erase()
 		if err != nil {
 			return err
 		}
 		if format.IsJSON() {
 			output.JSON(cmd, struct {
-				SHA256    string              `json:"sha256"`
-				Sightings []auditlog.Sighting `json:"sightings"`
-			}{digest, found})
-		} else {
-			printSightings(cmd.OutOrStdout(), found)
+				SHA256     string              `json:"sha256"`
+				Sightings  []auditlog.Sighting `json:"sightings"`
+				Uncompared int                 `json:"uncompared"`
+			}{digest, found, uncompared})
+			return nil
+		}
+		printSightings(cmd.OutOrStdout(), found)
+		if uncompared > 0 {
+			fmt.Fprintf(cmd.OutOrStdout(), "compressed bodies with no digest to compare, since memory was short: %d\n", uncompared)
 		}
 		return nil
 	}

@@ -113,8 +113,12 @@ func showSent(cmd *cobra.Command, q auditlog.Query, host string, asJSON bool) er
 		return nil
 	}
 	out := cmd.OutOrStdout()
+	reached := auditlog.Count(sent.Requests, "request")
+	if sent.Messages > 0 {
+		reached += " and " + auditlog.Count(sent.Messages, "WebSocket message")
+	}
 	fmt.Fprintf(out, "%s: %s reached %s, with %s out and %s in; %d refused\n",
-		sent.Answer, auditlog.Count(sent.Requests, "request"), pattern, auditlog.Size(sent.BytesOut), auditlog.Size(sent.BytesIn), sent.Refused)
+		sent.Answer, reached, pattern, auditlog.Size(sent.BytesOut), auditlog.Size(sent.BytesIn), sent.Refused)
 	for _, list := range []struct {
 		name  string
 		items []string

@@ -52,6 +52,9 @@ func showSummary(cmd *cobra.Command, q auditlog.Query, asJSON bool) error {
 
 func printTotals(out io.Writer, t auditlog.Totals) {
 	row(out, "traffic", fmt.Sprintf("%d allowed, %d refused, %d out of scope, %s dropped", t.Requests, t.Refusals, t.OutOfScope, auditlog.Count(t.DroppedPackets, "packet")))
+	if t.Messages > 0 {
+		row(out, "WebSockets", auditlog.Count(t.Messages, "message")+" allowed")
+	}
 	for _, host := range slices.Sorted(maps.Keys(t.Hosts)) {
 		use := t.Hosts[host]
 		row(out, "host", fmt.Sprintf("%s: %d allowed, %d refused, %s out, %s in", host, use.Allowed, use.Refused, auditlog.Size(use.BytesOut), auditlog.Size(use.BytesIn)))
@@ -59,8 +62,8 @@ func printTotals(out io.Writer, t auditlog.Totals) {
 	row(out, "credentials", counts(t.Credentials))
 	row(out, "commands", counts(t.Commands))
 	row(out, "tool calls", counts(t.ToolCalls))
-	if t.TokensIn+t.TokensOut > 0 {
-		row(out, "tokens", fmt.Sprintf("%d in, %d out", t.TokensIn, t.TokensOut))
+	if t.TokenTotal() > 0 {
+		row(out, "tokens", fmt.Sprintf("%d in, %d out%s", t.TokensIn, t.TokensOut, t.TokenDetail()))
 	}
 	row(out, "files", counts(t.Files))
 	row(out, "alerts", counts(t.Alerts))

@@ -93,7 +93,7 @@ Exit status: 0 none would change, 1 some would or might, 2 error.`,
 }
 
 func compare(ctx context.Context, next *policy.Policy, stored auditlog.Policies, r *audit.Record) (c change, err error) {
-	c = change{Sandbox: r.Sandbox, ID: r.ID, Time: r.Time, Request: auditlog.Subject(r.Kind, r.Target()), Was: r.Verdict}
+	c = change{Sandbox: r.Sandbox, ID: r.ID, Time: r.Time, Request: auditlog.Subject(r), Was: r.Verdict}
 	c.Lacks, err = lacks(ctx, next, r)
 	if err == nil && len(c.Lacks) > 0 {
 		// What the old policy asked for too was truly absent.
