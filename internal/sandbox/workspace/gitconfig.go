@@ -88,6 +88,17 @@ func parseGitConfig(content string) []gitSetting {
 	}
 }
 
+// withOptionalPaths adds a second reading of each path that is marked as optional. A newer git drops
+// the mark, and an older one takes it for part of the path.
+func withOptionalPaths(settings []gitSetting) []gitSetting {
+	for _, setting := range settings {
+		if value, marked := strings.CutPrefix(setting.value, ":(optional)"); marked {
+			settings = append(settings, gitSetting{setting.key, value})
+		}
+	}
+	return settings
+}
+
 func cutSection(s string) (section, rest string) {
 	quoted := false
 	for i := 0; i < len(s); i++ {

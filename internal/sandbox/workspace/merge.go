@@ -77,7 +77,10 @@ func (m *merge) deletions() (inTheWay, gone []string) {
 		switch wasDir := m.result.base.entries[name].kind == kindDir; {
 		case m.result.refused(name) || now != nil && wasDir == (now.kind == kindDir):
 		case now != nil || nearest != "." && m.result.entries[nearest].kind != kindDir:
-			inTheWay = append(inTheWay, name)
+			// Nothing makes way for what will not be written.
+			if _, refused := m.guard.check(nearest, m.result.entries[nearest].kind); !refused {
+				inTheWay = append(inTheWay, name)
+			}
 		default:
 			gone = append(gone, name)
 		}
@@ -121,7 +124,7 @@ func (m *merge) write(name string) error {
 	if e.kind == kindDir {
 		dir, err := m.folder(name)
 		if err == nil && m.inPlace && before != nil && before.kind == kindDir && !m.guard.isModeSensitive(name) {
-			if host, _ := m.look(dir); host.same(before) {
+			if m.hadMode(dir, before.mode) {
 				m.modes[dir] = e.mode
 			}
 		}
@@ -132,6 +135,15 @@ func (m *merge) write(name string) error {
 		return err
 	}
 	return m.writeFile(name, path.Join(dir, path.Base(name)))
+}
+
+// hadMode reports whether the host's folder had mode, before this merge made it writable.
+func (m *merge) hadMode(dir string, mode fs.FileMode) bool {
+	if original, changed := m.modes[dir]; changed {
+		return original == mode
+	}
+	host, _ := m.look(dir)
+	return host != nil && host.kind == kindDir && host.mode == mode
 }
 
 // writeFile puts the result's file or link name at place, or beside it.

@@ -36,7 +36,7 @@ func newSecrets(values map[string][]byte) secrets {
 		// Inside longer Base64, as in Basic credentials, it starts at one of three offsets.
 		for skip := 0; skip < 3 && len(value) >= minEncoded; skip++ {
 			whole := value[skip : skip+(len(value)-skip)/3*3]
-			forms = append(forms, base64.StdEncoding.AppendEncode(nil, whole))
+			forms = append(forms, base64.StdEncoding.AppendEncode(nil, whole), base64.URLEncoding.AppendEncode(nil, whole))
 		}
 		slices.SortFunc(forms, bytes.Compare)
 		for _, form := range slices.CompactFunc(forms, bytes.Equal) {

@@ -188,7 +188,7 @@ func (s *surveyor) repository(gitDir, workTree string) {
 func (s *surveyor) config(file string, depth int) (relative []string) {
 	const gitIncludeDepth = 10
 	s.seal(file, reasonGit)
-	for _, setting := range parseGitConfig(readSetting(file)) {
+	for _, setting := range withOptionalPaths(parseGitConfig(readSetting(file))) {
 		value := expandHome(setting.value)
 		switch setting.key {
 		case "include.path", "includeif.path":
