@@ -6,8 +6,10 @@ import (
 	"context"
 	"net"
 	"net/netip"
+	"sync"
 
 	"github.com/miekg/dns"
+	"golang.org/x/sync/semaphore"
 
 	"postern/dns/hostname"
 )
@@ -42,6 +44,9 @@ type Resolver struct {
 	Table *Table
 	// Judge is called once for each query, before it is answered.
 	Judge func(context.Context, Query) Ruling
+
+	initPending sync.Once
+	pendingTCP  *semaphore.Weighted // shared by all of the guest's connections
 }
 
 func (r *Resolver) answer(ctx context.Context, request *dns.Msg) *dns.Msg {

@@ -11,10 +11,11 @@ import (
 	"github.com/miekg/dns"
 	"golang.org/x/net/ipv4"
 	"golang.org/x/sync/errgroup"
+	"golang.org/x/sync/semaphore"
 )
 
 const (
-	// Past maxPending queries, the socket's buffer holds or drops the rest.
+	// Past maxPending queries over UDP, or as many over TCP, the sockets' buffers hold or drop the rest.
 	maxPending = 64
 	maxPacket  = 4096
 	tcpIdle    = time.Minute
@@ -63,24 +64,36 @@ func (r *Resolver) ServeTCP(ctx context.Context, conn net.Conn) {
 			}
 			return
 		}
-		reply := r.reply(ctx, buffer[:n], false)
-		if reply == nil {
-			return
-		}
-		if _, err := framed.Write(reply); err != nil {
+		if !r.answerTCP(ctx, framed, buffer[:n]) {
 			return
 		}
 	}
 }
 
+// answerTCP reports whether the connection can go on. A query is pending until its reply is
+// written, so that replies which the guest does not read are bounded too.
+func (r *Resolver) answerTCP(ctx context.Context, conn *dns.Conn, packet []byte) bool {
+	r.initPending.Do(func() { r.pendingTCP = semaphore.NewWeighted(maxPending) })
+	if r.pendingTCP.Acquire(ctx, 1) != nil {
+		return false
+	}
+	defer r.pendingTCP.Release(1)
+	reply := r.reply(ctx, packet, false)
+	if reply == nil {
+		return false
+	}
+	_, err := conn.Write(reply)
+	return err == nil
+}
+
 // reply returns nil for a packet that deserves none.
 func (r *Resolver) reply(ctx context.Context, packet []byte, udp bool) []byte {
-	var request dns.Msg
-	if err := request.Unpack(packet); err != nil || request.Response {
+	request, err := unpack(packet)
+	if err != nil || request.Response {
 		r.Judge(ctx, Query{Err: errNotAQuery})
 		return nil
 	}
-	reply := r.answer(ctx, &request)
+	reply := r.answer(ctx, request)
 	if udp {
 		size := dns.MinMsgSize
 		if options := request.IsEdns0(); options != nil {
