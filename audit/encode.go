@@ -32,6 +32,9 @@ var buffers = sync.Pool{New: func() any { return bytes.NewBuffer(make([]byte, 0,
 // keptBuffer is the largest buffer worth keeping for the next record.
 const keptBuffer = 64 << 10
 
+// usualFields is room for the fields of a usual record, but for its input.
+const usualFields = 1 << 10
+
 func releaseBuffer(b *bytes.Buffer) {
 	if b.Cap() <= keptBuffer {
 		b.Reset()
@@ -43,8 +46,10 @@ func releaseBuffer(b *bytes.Buffer) {
 // part, and needs no lock because it does not depend on the record's place.
 func encodeFields(b *bytes.Buffer, r *Record) ([]byte, error) {
 	r.Prev, r.Sig = "", ""
+	// Room for the input is made in b, so that the pool keeps it for the next record.
+	b.Grow(len(r.Input) + usualFields)
 	if fields, isBusy := appendBusyFields(b.AvailableBuffer(), r); isBusy {
-		return line.Escape(fields), nil
+		return escape(fields)
 	}
 	return encodeAnyFields(b, r)
 }
@@ -54,6 +59,14 @@ func encodeAnyFields(b *bytes.Buffer, r *Record) ([]byte, error) {
 		return nil, err
 	}
 	_, fields, _ := bytes.Cut(b.Bytes(), []byte(`"prev":""`))
+	return escape(fields)
+}
+
+// escape refuses what is too large already, since escapes can make it six times larger.
+func escape(fields []byte) ([]byte, error) {
+	if len(fields) > MaxRecord {
+		return nil, ErrTooLarge
+	}
 	return line.Escape(fields), nil
 }
 

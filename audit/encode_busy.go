@@ -5,6 +5,8 @@ import (
 	"unsafe"
 
 	"github.com/go-json-experiment/json/jsontext"
+
+	"postern/audit/internal/compact"
 )
 
 // appendBusyFields is [encodeAnyFields] without reflection over every field, for a
@@ -41,7 +43,7 @@ func appendBusyFields(b []byte, r *Record) ([]byte, bool) {
 	text(`,"by":`, (*string)(&rest.By))
 	if len(r.Input) > 0 {
 		var err error
-		b, err = jsontext.AppendFormat(append(b, `,"input":`...), r.Input, jsonOptions)
+		b, err = appendCompact(append(b, `,"input":`...), r.Input)
 		if err != nil {
 			return nil, false
 		}
@@ -70,6 +72,14 @@ func appendBusyFields(b []byte, r *Record) ([]byte, bool) {
 	rest.TokensIn, rest.TokensOut = 0, 0
 	rest.TokensFresh, rest.TokensCacheRead, rest.TokensCacheWrite = 0, 0, 0
 	return append(b, '}'), isZero(&rest)
+}
+
+// appendCompact checks value, and appends it with no white space. The gateway's inputs have none to start with.
+func appendCompact(b, value []byte) ([]byte, error) {
+	if compact.Members(value, func(_, _ []byte) bool { return true }) {
+		return append(b, value...), nil
+	}
+	return jsontext.AppendFormat(b, value, jsonOptions)
 }
 
 // isZero may miss a record whose empty fields point somewhere, which only costs time.

@@ -2,7 +2,7 @@ package line
 
 import (
 	"encoding/binary"
-	"fmt"
+	"encoding/hex"
 	"unicode"
 	"unicode/utf16"
 	"unicode/utf8"
@@ -25,7 +25,7 @@ func Escape(text []byte) []byte {
 			out = utf8.AppendRune(out, r)
 		default:
 			for _, unit := range utf16.AppendRune(nil, r) {
-				out = fmt.Appendf(out, `\u%04x`, unit)
+				out = hex.AppendEncode(append(out, `\u`...), []byte{byte(unit >> 8), byte(unit)})
 			}
 		}
 	}
