@@ -16,6 +16,8 @@ const (
 	burst     = 100
 	perSecond = 10
 	backlog   = 256
+	// maxLine bounds what the backlog holds, since a line may quote a guest.
+	maxLine = 16 << 10
 )
 
 // A Printer never makes its caller wait, and a flood of lines does not drown a terminal.
@@ -61,7 +63,8 @@ func (p *Printer) write(out io.Writer, line string) {
 
 // Print prints a line that a guest can cause at any rate.
 func (p *Printer) Print(line string) {
-	if p.limiter.Allow() {
+	isAllowed := p.limiter.Allow()
+	if isAllowed {
 		p.Always(line)
 	} else {
 		p.skipped.Add(1)
@@ -73,7 +76,7 @@ func (p *Printer) Always(line string) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	select {
-	case p.lines <- line:
+	case p.lines <- text.Shorten(line, maxLine):
 	default:
 		p.skipped.Add(1)
 	}

@@ -16,6 +16,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"golang.org/x/sync/semaphore"
+
 	"postern/audit"
 	"postern/internal/machine"
 	"postern/internal/sandbox"
@@ -45,6 +47,15 @@ type live struct {
 	*sandbox.Sandbox
 	// sealed is closed when its log is.
 	sealed chan struct{}
+	// guestCalls are those that go to its agent, and unsent the bytes of commands on their way there.
+	guestCalls slots
+	unsent     *semaphore.Weighted
+}
+
+func newLive(started *sandbox.Sandbox) *live {
+	l := &live{Sandbox: started, sealed: make(chan struct{}), unsent: semaphore.NewWeighted(maxUnsent)}
+	l.guestCalls.limit = maxGuestCalls
+	return l
 }
 
 func newBox(r record) *box {
@@ -116,7 +127,7 @@ func (s *Server) start(ctx context.Context, who *caller, b *box, snapshot string
 	}
 	info := started.Guest.Machine().Info()
 	r.CPUs, r.MemoryMB, r.DiskMB, r.State = info.CPUs, info.MemoryBytes>>20, info.DiskBytes>>20, nil
-	l := &live{Sandbox: started, sealed: make(chan struct{})}
+	l := newLive(started)
 	b.record.Store(&r)
 	b.live.Store(l)
 	s.setLife(b, p.orDefault(life))

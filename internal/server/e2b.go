@@ -21,7 +21,6 @@ import (
 const (
 	// envdVersion tells the SDKs which calls they may make.
 	envdVersion = "0.5.7"
-	maxMetadata = 16 << 10
 	pageSize    = 100
 )
 
@@ -101,6 +100,9 @@ func (s *Server) createCall(c call, o order) (*view, error) {
 		}
 	}
 	maps.Copy(r.Env, o.Env)
+	if envBytes(r.Env) > maxEnv {
+		return nil, problem{http.StatusBadRequest, "the variables are larger than 2 MiB: write large values to files"}
+	}
 	maps.Copy(r.Metadata, o.Metadata)
 	if len(fmt.Sprint(r.Metadata)) > maxMetadata {
 		return nil, problem{http.StatusBadRequest, "the metadata is larger than 16 KiB"}

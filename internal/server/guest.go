@@ -17,6 +17,7 @@ import (
 	"net/http/httputil"
 	"slices"
 	"strings"
+	"sync"
 
 	"postern/internal/guest/agentproto"
 	"postern/internal/sandbox"
@@ -79,14 +80,59 @@ func (s *Server) toGuest(w http.ResponseWriter, r *http.Request) {
 		fail(w, err)
 		return
 	}
-	if r.URL.Path == "/process.Process/Start" {
-		if err := completeStart(r, l, b.record.Load().Env); err != nil {
-			refuseCall(w, r, err)
-			return
-		}
+	if err := l.guestCalls.take(tooManyGuestCalls); err != nil {
+		fail(w, err)
+		return
 	}
+	defer l.guestCalls.release()
+	if r.URL.Path != "/process.Process/Start" {
+		relayToAgent(w, r, l, func() {})
+		return
+	}
+	env := b.record.Load().Env
+	sent, err := l.reserveCommand(r, env)
+	if err != nil {
+		refuseCall(w, r, err)
+		return
+	}
+	defer sent()
+	if err := completeStart(r, l, env); err != nil {
+		refuseCall(w, r, err)
+		return
+	}
+	relayToAgent(w, r, l, sent)
+}
+
+// reserveCommand waits until the sandbox has room for the command in r, and holds it until sent is called.
+func (l *live) reserveCommand(r *http.Request, env map[string]string) (sent func(), err error) {
+	var head e2b.Head
+	if _, err := io.ReadFull(r.Body, head[:]); err != nil {
+		return nil, notAMessage(err)
+	}
+	if head.Size() > maxCommand {
+		return nil, &e2b.Error{Code: e2b.InvalidArgument, Message: "the command is larger than 4 MiB: write it to a file, and run that"}
+	}
+	r.Body = io.NopCloser(io.MultiReader(bytes.NewReader(head[:]), r.Body))
+	// A sandbox that an earlier release stored may have more variables.
+	size := min(head.Size()+int64(envBytes(env)), maxUnsent)
+	if err := l.unsent.Acquire(r.Context(), size); err != nil {
+		return nil, err
+	}
+	return sync.OnceFunc(func() { l.unsent.Release(size) }), nil
+}
+
+func notAMessage(cause error) error {
+	return &e2b.Error{Code: e2b.InvalidArgument, Message: "send one Connect message in JSON: " + cause.Error()}
+}
+
+// relayToAgent streams both bodies, and calls answered when the agent's answer begins.
+func relayToAgent(w http.ResponseWriter, r *http.Request, l *live, answered func()) {
 	(&httputil.ReverseProxy{
-		Rewrite: func(r *httputil.ProxyRequest) { addressAgent(r, l) }, ModifyResponse: sanitizeResponse, FlushInterval: -1, ErrorLog: log.New(io.Discard, "", 0),
+		Rewrite: func(r *httputil.ProxyRequest) { addressAgent(r, l) }, FlushInterval: -1, ErrorLog: log.New(io.Discard, "", 0),
+		ModifyResponse: func(response *http.Response) error {
+			answered()
+			return sanitizeResponse(response)
+		},
 		Transport: &http.Transport{
 			DialContext:       func(ctx context.Context, _, _ string) (net.Conn, error) { return l.Guest.Machine().DialAgent(ctx) },
 			DisableKeepAlives: true, DisableCompression: true, MaxResponseHeaderBytes: 16 << 10,
@@ -101,7 +147,7 @@ func (s *Server) toGuest(w http.ResponseWriter, r *http.Request) {
 func completeStart(r *http.Request, l *live, env map[string]string) error {
 	start, err := e2b.Receive[e2b.Start](r.Body)
 	if err != nil {
-		return &e2b.Error{Code: e2b.InvalidArgument, Message: "send one Connect message in JSON: " + err.Error()}
+		return notAMessage(err)
 	}
 	_, _ = io.Copy(io.Discard, io.LimitReader(r.Body, 1)) // Only then does net/http notice a caller that leaves.
 	start.Env, start.Process.Cwd = l.Guest.Defaults().Env, cmp.Or(start.Process.Cwd, l.Guest.Defaults().Dir)
@@ -121,7 +167,9 @@ func completeStart(r *http.Request, l *live, env map[string]string) error {
 	}
 	var body bytes.Buffer
 	err = errors.Join(err, e2b.Send(&body, start))
-	r.Body, r.ContentLength, r.TransferEncoding = io.NopCloser(&body), int64(body.Len()), nil
+	// Buffers let go of what has been read, so a command that runs for long does not hold its message.
+	r.Body = io.NopCloser(&net.Buffers{body.Bytes()})
+	r.ContentLength, r.TransferEncoding = int64(body.Len()), nil
 	return err
 }
 

@@ -15,8 +15,6 @@ import (
 	"postern/internal/sandbox"
 )
 
-const maxRequest = 32 << 20 // A lockfile can be large.
-
 // A problem is an error with its status.
 type problem struct {
 	status  int
@@ -106,10 +104,11 @@ func (s *Server) find(id string) *box {
 func route[In, Out any](s *Server, status int, handle func(call, In) (Out, error)) http.HandlerFunc {
 	return s.keyed(func(c call) error {
 		var in In
-		body, err := io.ReadAll(http.MaxBytesReader(c.w, c.Body, maxRequest))
+		body, release, err := c.readBody()
 		if err != nil {
-			return problem{http.StatusRequestEntityTooLarge, "the body is cut short, or larger than 32 MiB"}
+			return err
 		}
+		defer release()
 		decoder := json.NewDecoder(bytes.NewReader(body))
 		decoder.DisallowUnknownFields()
 		if err := decoder.Decode(&in); err != nil && !errors.Is(err, io.EOF) {

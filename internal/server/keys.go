@@ -14,6 +14,8 @@ import (
 	"slices"
 	"strings"
 
+	"golang.org/x/sync/semaphore"
+
 	"postern/internal/config"
 	"postern/internal/text"
 )
@@ -28,6 +30,16 @@ const (
 type caller struct {
 	name string
 	config.Key
+
+	// bodies and logReaders keep one key from taking the server's memory.
+	bodies     *semaphore.Weighted
+	logReaders slots
+}
+
+func newCaller(name string, key config.Key, maxSandboxes int) *caller {
+	c := &caller{name: name, Key: key, bodies: semaphore.NewWeighted(maxBodies)}
+	c.logReaders.limit = max(leastLogReaders, 2*int64(maxSandboxes))
+	return c
 }
 
 // A keyring is looked up by digest, so that its timing tells nothing of a key.
@@ -56,7 +68,7 @@ func readKeys(options config.Options, profiles []string) (keyring, error) {
 		case ring[digest] != nil:
 			return nil, fmt.Errorf("keys %s and %s are the same: give each its own", name, ring[digest].name)
 		default:
-			ring[digest] = &caller{name, *key}
+			ring[digest] = newCaller(name, *key, options.Serve.MaxSandboxes)
 		}
 	}
 	return ring, nil

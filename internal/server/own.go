@@ -15,6 +15,7 @@ import (
 	"postern/gateway"
 	"postern/internal/auditlog"
 	"postern/internal/sandbox"
+	"postern/internal/text"
 )
 
 //go:embed openapi.yaml
@@ -113,6 +114,9 @@ func putGrant(c call, in struct {
 	Seconds seconds
 	Methods []string
 }) (none, error) {
+	if err := checkMethods(in.Methods); err != nil {
+		return none{}, err
+	}
 	l, err := c.box.running()
 	switch {
 	case err != nil:
@@ -149,6 +153,10 @@ func (s *Server) eachLogged(c call, q auditlog.Query, visit func(*audit.Record, 
 	if len(id) != len(s.newID()) {
 		return errGone // A shorter one would be taken as the start of many.
 	}
+	if err := c.who.logReaders.take(tooManyLogReaders); err != nil {
+		return err
+	}
+	defer c.who.logReaders.release()
 	q.Dir, q.Sandboxes = s.auditDir, []string{id}
 	ctx, stop := context.WithCancelCause(c.Context())
 	defer stop(nil)
@@ -192,6 +200,9 @@ func (s *Server) outcome(c call, _ none) (*auditlog.Summary, error) {
 	var z auditlog.Summarizer
 	err := s.eachLogged(c, auditlog.Query{}, func(r *audit.Record, _ []byte) error {
 		r.Sandbox, _, _ = strings.Cut(r.Sandbox, "_")
+		if r.Kind == audit.KindCommand {
+			r.Command = []string{text.Shorten(strings.Join(r.Command, " "), maxSummarizedCommand)}
+		}
 		z.Add(r)
 		return nil
 	})

@@ -29,6 +29,17 @@ func Line(s string) string {
 	return out.String()
 }
 
+// Shorten returns s, or its first limit bytes and "...". It splits no character, and what it cuts off can be freed.
+func Shorten(s string, limit int) string {
+	if len(s) <= limit {
+		return s
+	}
+	for limit > 0 && !utf8.RuneStart(s[limit]) {
+		limit--
+	}
+	return s[:limit] + "..."
+}
+
 // SafeJSON escapes the control and direction characters that JSON lets through.
 func SafeJSON(encoded []byte) string {
 	var out strings.Builder

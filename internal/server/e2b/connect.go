@@ -22,6 +22,12 @@ const MaxMessage = 16 << 20
 
 const endOfStream = 2
 
+// A Head comes before each message of a stream: its flags, and then its size.
+type Head [5]byte
+
+// Size returns the bytes of the message that follows.
+func (h Head) Size() int64 { return int64(binary.BigEndian.Uint32(h[1:])) }
+
 // An Error is a call's failure.
 type Error struct {
 	Code    string `json:"code"`
@@ -97,15 +103,15 @@ func send[T any](w io.Writer, flags byte, message T) error {
 
 // Receive reads one message of a stream. At its end, the error is io.EOF or the stream's own.
 func Receive[T any](r io.Reader) (message T, err error) {
-	var head [5]byte
+	var head Head
 	if _, err := io.ReadFull(r, head[:]); err != nil {
 		return message, err
 	}
-	size := binary.BigEndian.Uint32(head[1:])
+	size := head.Size()
 	if size > MaxMessage || head[0]&^endOfStream != 0 {
 		return message, &Error{InvalidArgument, fmt.Sprintf("a message is uncompressed JSON of at most %d MiB", MaxMessage>>20)}
 	}
-	body, err := io.ReadAll(io.LimitReader(r, int64(size)))
+	body, err := io.ReadAll(io.LimitReader(r, size))
 	if err != nil {
 		return message, err
 	}
