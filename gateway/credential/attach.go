@@ -92,7 +92,7 @@ func (u use) swap(out *http.Request, value string) {
 	}
 	if u.spec.Query != "" && u.spec.Env != "" {
 		out.URL.RawQuery, _ = carrier.EditParameter(out.URL.RawQuery, u.spec.Query, func(old string) (string, bool) {
-			return value, u.standsIn(old)
+			return value, u.isPlaceholder(old)
 		})
 	}
 }

@@ -11,16 +11,16 @@ import (
 
 const maxCookies = 4096
 
-// A cookieLedger remembers the cookies that bound hosts gave to this sandbox.
+// issuedCookies remembers the cookies that bound hosts gave to this sandbox.
 // Any other may be the session of someone else's account. Refusing all cookies
 // would break every client with a jar, since CDNs set them on API responses.
-type cookieLedger struct {
+type issuedCookies struct {
 	issued *lru.Cache[[sha256.Size]byte, struct{}]
 }
 
-func newCookieLedger() cookieLedger {
+func newIssuedCookies() issuedCookies {
 	issued, _ := lru.New[[sha256.Size]byte, struct{}](maxCookies) // It fails only for a size below 1.
-	return cookieLedger{issued}
+	return issuedCookies{issued}
 }
 
 func cookieKey(c *credential, pair string) [sha256.Size]byte {
@@ -28,7 +28,7 @@ func cookieKey(c *credential, pair string) [sha256.Size]byte {
 	return sha256.Sum256([]byte(c.name + "\n" + strings.TrimSpace(name) + "=" + strings.Trim(value, "\" \t")))
 }
 
-func (l cookieLedger) record(bound []*credential, response http.Header) {
+func (l issuedCookies) record(bound []*credential, response http.Header) {
 	for _, line := range response.Values("Set-Cookie") {
 		pair, _, _ := strings.Cut(line, ";")
 		for _, c := range bound {
@@ -38,7 +38,7 @@ func (l cookieLedger) record(bound []*credential, response http.Header) {
 }
 
 // dropForeign removes the cookies that the hosts of bound did not set.
-func (l cookieLedger) dropForeign(bound []*credential, request http.Header) {
+func (l issuedCookies) dropForeign(bound []*credential, request http.Header) {
 	isForeign := func(pair string) bool {
 		return !slices.ContainsFunc(bound, func(c *credential) bool {
 			_, ok := l.issued.Get(cookieKey(c, pair))

@@ -105,9 +105,9 @@ func (c *credential) namesParameter(name string) bool {
 	return c.spec.Query != "" && carrier.SameParameter(c.spec.Query, name)
 }
 
-// standsIn reports whether a query value stands for the secret. A masked echo
+// isPlaceholder reports whether a query value stands for the secret. A masked echo
 // does, so that redirects and links to a next page keep working.
-func (c *credential) standsIn(value string) bool {
+func (c *credential) isPlaceholder(value string) bool {
 	return c.spec.Env != "" && (value == c.placeholders[0] || isMasked(value))
 }
 

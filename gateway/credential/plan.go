@@ -143,7 +143,7 @@ func (c *credential) inQuery(query string) bool {
 		return false
 	}
 	for name, value := range carrier.Parameters(query) {
-		if name == c.spec.Query && c.standsIn(value) {
+		if name == c.spec.Query && c.isPlaceholder(value) {
 			return true
 		}
 	}

@@ -37,7 +37,7 @@ type Options struct {
 type Set struct {
 	credentials []*credential // in order of name
 	known       scrub.Scrubber
-	cookies     cookieLedger
+	cookies     issuedCookies
 }
 
 // Open checks the specs, reads every source and makes new placeholders. Its
@@ -53,7 +53,7 @@ func Open(ctx context.Context, specs map[string]Spec, opts Options) (*Set, error
 			return nil, fmt.Errorf("credential %s: %w", name, err)
 		}
 	}
-	s := &Set{cookies: newCookieLedger()}
+	s := &Set{cookies: newIssuedCookies()}
 	owners := map[string]string{}
 	for _, name := range names {
 		c, err := openCredential(ctx, name, specs[name], opts)

@@ -55,7 +55,7 @@ func (p *Pass) learnRealm(challenge string) {
 	for _, match := range challengeField.FindAllStringSubmatch(challenge, -1) {
 		fields[match[1]] = match[2]
 	}
-	if address, err := url.Parse(fields["realm"]); err == nil && p.gate.named.reach(p.registry, address) {
+	if address, err := url.Parse(fields["realm"]); err == nil && p.gate.named.canonicalize(p.registry, address) {
 		p.gate.named.realms.Add(address.Scheme+"://"+address.Host+address.Path, realm{p.registry, fields["service"]})
 	}
 }

@@ -86,7 +86,7 @@ func (n *named) lock(registries []*registry, text string, fact policy.Registry) 
 		return
 	}
 	for _, r := range registries {
-		if n.reach(r, address) {
+		if n.canonicalize(r, address) {
 			n.locked[key(address)] = entry{r, fact}
 		}
 	}

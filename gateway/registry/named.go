@@ -65,8 +65,8 @@ func key(address *url.URL) digest {
 	return sha256.Sum256([]byte(address.Scheme + "://" + address.Host + address.Path + "\x00" + query))
 }
 
-// reach gives address a canonical host, and reports whether the operator listed that.
-func (n *named) reach(r *registry, address *url.URL) bool {
+// canonicalize gives address a canonical host, and reports whether the operator listed that.
+func (n *named) canonicalize(r *registry, address *url.URL) bool {
 	host, port, err := hostname.Split(address.Host)
 	if err != nil || hostname.DefaultPort(address.Scheme) == 0 {
 		return false
@@ -81,7 +81,7 @@ func (n *named) reach(r *registry, address *url.URL) bool {
 }
 
 func (n *named) add(r *registry, address *url.URL, fact policy.Registry) {
-	if n.reach(r, address) && r.read(address) == nil {
+	if n.canonicalize(r, address) && r.read(address) == nil {
 		n.urls.Add(key(address), entry{r, fact})
 	}
 }
@@ -132,7 +132,7 @@ var templateMarker = regexp.MustCompile(`\\\{(crate|version|prefix|lowerprefix|s
 // addCrates takes the "dl" of an index's config.json.
 func (n *named) addCrates(r *registry, template string) {
 	address, err := url.Parse(template)
-	if err != nil || !n.reach(r, address) {
+	if err != nil || !n.canonicalize(r, address) {
 		return
 	}
 	if !strings.Contains(address.Path+address.RawQuery, "{") {

@@ -82,7 +82,7 @@ func newGzipEncoder(w io.Writer) (encoder, error) { return gzip.NewWriterLevel(w
 func newGzipDecoder(in *bufio.Reader) (io.Reader, error) {
 	var member gzip.Reader
 	between := true
-	return &pump{next: func(room []byte) ([]byte, error) {
+	return &pieceReader{next: func(room []byte) ([]byte, error) {
 		if between {
 			if _, err := in.Peek(1); err != nil {
 				return nil, err

@@ -49,7 +49,7 @@ func (s *stream) framed(src io.Reader, f framing) io.Reader {
 	}
 	in := bufio.NewReader(src)
 	var left int64
-	return &pump{next: func(room []byte) ([]byte, error) {
+	return &pieceReader{next: func(room []byte) ([]byte, error) {
 		if left == 0 {
 			header, err := in.Peek(envelopeSize)
 			switch {

@@ -16,15 +16,15 @@ const (
 	maxRatio   = 2048
 )
 
-// wire counts the bytes of a body and keeps its error. Some decoders take an
+// countingReader counts the bytes of a body and keeps its error. Some decoders take an
 // error between two frames for a clean end.
-type wire struct {
+type countingReader struct {
 	src  io.Reader
 	size int64
 	err  error
 }
 
-func (w *wire) Read(p []byte) (n int, err error) {
+func (w *countingReader) Read(p []byte) (n int, err error) {
 	if w.err == nil {
 		n, w.err = w.src.Read(p)
 		w.size += int64(n)
@@ -34,19 +34,19 @@ func (w *wire) Read(p []byte) (n int, err error) {
 
 // decode undoes the codecs. It reads nothing until it is read from.
 func decode(src io.Reader, codecs []codec) io.Reader {
-	body := &wire{src: src}
+	body := &countingReader{src: src}
 	src = body
 	for _, c := range slices.Backward(codecs) {
-		src = decodeLayer(&wire{src: src}, c, body)
+		src = decodeLayer(&countingReader{src: src}, c, body)
 	}
 	return src
 }
 
-func decodeLayer(src *wire, c codec, body *wire) io.Reader {
+func decodeLayer(src *countingReader, c codec, body *countingReader) io.Reader {
 	in := bufio.NewReader(src)
 	var decoder io.Reader
 	var size int64
-	return &pump{next: func(room []byte) (_ []byte, err error) {
+	return &pieceReader{next: func(room []byte) (_ []byte, err error) {
 		if decoder == nil {
 			// An empty body is often labelled as compressed.
 			if _, err = in.Peek(1); err != nil {
@@ -86,7 +86,7 @@ func encodeLayer(src io.Reader, c codec) io.Reader {
 	var out bytes.Buffer
 	var enc encoder
 	plain := make([]byte, 32<<10)
-	return &pump{next: func([]byte) (_ []byte, err error) {
+	return &pieceReader{next: func([]byte) (_ []byte, err error) {
 		out.Reset()
 		n, readErr := src.Read(plain)
 		if enc == nil {

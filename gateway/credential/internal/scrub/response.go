@@ -35,7 +35,7 @@ func (s Scrubber) Response(resp *http.Response) error {
 	f := framingOf(resp.Header)
 	if len(codecs) == 0 {
 		if f.coding != "" {
-			forgetLength(resp)
+			dropLengthAndDigests(resp)
 		}
 		s.setBody(resp, (&stream{scrubber: s}).framed(resp.Body, f))
 		return nil
@@ -55,7 +55,7 @@ func (s Scrubber) Response(resp *http.Response) error {
 	if resp.StatusCode == http.StatusPartialContent {
 		return errors.New("the response is a range of compressed data, " + cannotScrub)
 	}
-	forgetLength(resp)
+	dropLengthAndDigests(resp)
 	s.setBody(resp, encode((&stream{scrubber: s}).framed(decode(src, codecs), f), codecs))
 	return nil
 }
@@ -81,8 +81,8 @@ func (s Scrubber) isClean(whole []byte, codecs []codec, f framing) bool {
 	return errors.Is(err, io.EOF) && !st.masked && len(s.find(nil, whole)) == 0
 }
 
-// forgetLength removes what describes the bytes as the origin sent them.
-func forgetLength(resp *http.Response) {
+// dropLengthAndDigests removes what describes the bytes as the origin sent them.
+func dropLengthAndDigests(resp *http.Response) {
 	resp.ContentLength = -1
 	for name := range resp.Header {
 		switch name {
@@ -128,7 +128,7 @@ func (s Scrubber) upgraded(resp *http.Response) error {
 	}
 	// Where the messages of another protocol end is not known, so none waits.
 	st := &stream{scrubber: s}
-	resp.Body = &duplex{&pump{next: func(room []byte) ([]byte, error) {
+	resp.Body = &duplex{&pieceReader{next: func(room []byte) ([]byte, error) {
 		n, err := conn.Read(room)
 		return st.pushLast(room[:n]), err
 	}}, conn}

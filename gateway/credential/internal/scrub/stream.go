@@ -54,8 +54,8 @@ func (s *stream) pushLast(piece []byte) []byte {
 	return out
 }
 
-// A pump makes a reader of a function that produces one piece at a time.
-type pump struct {
+// A pieceReader makes a reader of a function that produces one piece at a time.
+type pieceReader struct {
 	// next may use room, the caller's buffer, as long as a result that lies
 	// there fits there.
 	next    func(room []byte) ([]byte, error)
@@ -63,7 +63,7 @@ type pump struct {
 	err     error
 }
 
-func (p *pump) Read(room []byte) (int, error) {
+func (p *pieceReader) Read(room []byte) (int, error) {
 	for len(p.pending) == 0 && p.err == nil && len(room) > 0 {
 		p.pending, p.err = p.next(room)
 	}
@@ -77,7 +77,7 @@ func (p *pump) Read(room []byte) (int, error) {
 // reader masks src. After an error, what was held back is dropped: it may be
 // most of a secret.
 func (s *stream) reader(src io.Reader) io.Reader {
-	return &pump{next: func(room []byte) ([]byte, error) {
+	return &pieceReader{next: func(room []byte) ([]byte, error) {
 		n, err := src.Read(room)
 		if err == io.EOF {
 			return s.pushLast(room[:n]), err

@@ -26,15 +26,15 @@ type frames struct {
 	stream stream
 	out    []byte
 
-	left   int64 // of the current frame's payload
-	final  bool  // the current frame ends its message
-	recut  bool  // the current message came in fragments
-	opcode byte  // for the next fragment that goes out
+	left       int64 // of the current frame's payload
+	final      bool  // the current frame ends its message
+	fragmented bool  // the current message came in fragments
+	opcode     byte  // for the next fragment that goes out
 }
 
 func (s Scrubber) websocket(src io.Reader) io.Reader {
 	f := &frames{in: bufio.NewReader(src), stream: stream{scrubber: s}}
-	return &pump{next: f.next}
+	return &pieceReader{next: f.next}
 }
 
 func (f *frames) next(room []byte) ([]byte, error) {
@@ -49,14 +49,14 @@ func (f *frames) next(room []byte) ([]byte, error) {
 		}
 		f.left, f.final = size, first&wsFinal != 0
 		if opcode := first & wsOpcode; opcode != 0 {
-			f.opcode, f.recut = opcode, !f.final
+			f.opcode, f.fragmented = opcode, !f.final
 		}
-		if !f.recut {
+		if !f.fragmented {
 			f.out = appendFrameHeader(f.out, first, size)
 		}
 	}
 	payload, err := f.stream.piece(f.in, room, &f.left, f.final)
-	if ends := f.final && f.left == 0; f.recut && (ends || len(payload) > 0) {
+	if ends := f.final && f.left == 0; f.fragmented && (ends || len(payload) > 0) {
 		if ends {
 			f.opcode |= wsFinal
 		}

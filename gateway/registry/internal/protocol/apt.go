@@ -4,8 +4,8 @@ import "regexp"
 
 var apt = &Protocol{
 	Name: "apt", parse: parseApt,
-	telling: mark(`(?:^|/)dists/|\.u?deb$`, "dists/ deb"),
-	agent:   mark(`^Debian APT-`, "APT-"),
+	distinctive: mark(`(?:^|/)dists/|\.u?deb$`, "dists/ deb"),
+	agent:       mark(`^Debian APT-`, "APT-"),
 }
 
 var (

@@ -8,9 +8,9 @@ import (
 
 var cargo = &Protocol{
 	Name: "cargo", parse: parseCargo,
-	telling:    mark(`\.crate$|(?:^|/)crates/[^/]+/[^/]+/download$`, "crate"),
-	agent:      mark(`^cargo[/ ]`, "cargo"),
-	publishing: regexp.MustCompile(`(?:^|/)api/v1/crates/new$`),
+	distinctive: mark(`\.crate$|(?:^|/)crates/[^/]+/[^/]+/download$`, "crate"),
+	agent:       mark(`^cargo[/ ]`, "cargo"),
+	publishing:  regexp.MustCompile(`(?:^|/)api/v1/crates/new$`),
 }
 
 // CargoConfig is the file of a sparse index that says where crates are.

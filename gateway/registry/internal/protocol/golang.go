@@ -9,8 +9,8 @@ import (
 
 var golang = &Protocol{
 	Name: "go", parse: parseGo,
-	telling: mark(`/@v/|/@latest$|(?:^|/)sumdb/`, "/@ sumdb/"),
-	agent:   mark(`^GoCommand/`, "GoCommand"),
+	distinctive: mark(`/@v/|/@latest$|(?:^|/)sumdb/`, "/@ sumdb/"),
+	agent:       mark(`^GoCommand/`, "GoCommand"),
 }
 
 var (

@@ -7,8 +7,8 @@ import (
 
 var maven = &Protocol{
 	Name: "maven", parse: parseMaven,
-	telling: mark(`(?:\.(?:pom|jar|aar|module)|/maven-metadata\.xml)(?:\.\w+)?$`, "."),
-	agent:   mark(`^(?:Apache-Maven|Gradle|Coursier)/`, "Maven Gradle Coursier"),
+	distinctive: mark(`(?:\.(?:pom|jar|aar|module)|/maven-metadata\.xml)(?:\.\w+)?$`, "."),
+	agent:       mark(`^(?:Apache-Maven|Gradle|Coursier)/`, "Maven Gradle Coursier"),
 }
 
 var (

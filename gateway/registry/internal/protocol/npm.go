@@ -7,8 +7,8 @@ import (
 
 var npm = &Protocol{
 	Name: "npm", parse: parseNPM,
-	telling: mark(`/-/.+\.tgz$|^@[^/]+/[^/]+$`, ".tgz @"),
-	agent:   mark(`^(?:npm|yarn|pnpm|Bun)/|application/vnd\.npm\.`, "npm yarn Bun"),
+	distinctive: mark(`/-/.+\.tgz$|^@[^/]+/[^/]+$`, ".tgz @"),
+	agent:       mark(`^(?:npm|yarn|pnpm|Bun)/|application/vnd\.npm\.`, "npm yarn Bun"),
 }
 
 const semanticVersion = `\d+\.\d+\.\d+(?:[-+][0-9A-Za-z.+-]+)?`

@@ -4,9 +4,9 @@ import "regexp"
 
 var oci = &Protocol{
 	Name: "oci", parse: parseOCI,
-	telling:    mark(`(?:^|/)v2/(?:$|.+/(?:manifests|blobs)/)`, "v2/"),
-	agent:      mark(`^(?:docker|containerd|containers|go-containerregistry|crane|buildkit|skopeo)/`, "docker container crane buildkit skopeo"),
-	publishing: regexp.MustCompile(`(?:^|/)v2/.+/blobs/uploads(?:/|$)`),
+	distinctive: mark(`(?:^|/)v2/(?:$|.+/(?:manifests|blobs)/)`, "v2/"),
+	agent:       mark(`^(?:docker|containerd|containers|go-containerregistry|crane|buildkit|skopeo)/`, "docker container crane buildkit skopeo"),
+	publishing:  regexp.MustCompile(`(?:^|/)v2/.+/blobs/uploads(?:/|$)`),
 }
 
 const (

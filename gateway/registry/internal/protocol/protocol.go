@@ -24,9 +24,9 @@ type Protocol struct {
 	// parse takes a decoded path below the registry's own. It knows only plain
 	// reads, and no name that it returns can hold a URL.
 	parse func(path string) (operation, name, version string)
-	// telling matches paths that no other kind of server has. Any other counts
+	// distinctive matches paths that no other kind of server has. Any other counts
 	// only from a client that agent matches.
-	telling, agent marked
+	distinctive, agent marked
 	// publishing matches the paths that only a publisher writes to.
 	publishing *regexp.Regexp
 }
@@ -85,7 +85,7 @@ func Describe(method string, segments []string, hasQuery bool, header http.Heade
 	var fallback *policy.Registry
 	for _, p := range All {
 		isClient, isPublishing := p.agent.matches(client), !reads && p.publishing != nil && p.publishing.MatchString(path)
-		if !isClient && !isPublishing && !p.telling.matches(path) {
+		if !isClient && !isPublishing && !p.distinctive.matches(path) {
 			continue
 		}
 		fact := p.readUnderAnyPrefix(path)

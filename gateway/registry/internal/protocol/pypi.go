@@ -7,9 +7,9 @@ import (
 
 var pypi = &Protocol{
 	Name: "pypi", parse: parsePyPI,
-	telling:    mark(`(?:^|/)simple/[^/]+/$|\.whl(?:\.metadata)?$|(?:^|/)packages/.+\.tar\.gz$`, "simple/ .whl .tar.gz"),
-	agent:      mark(`^(?:pip|uv|poetry|twine|pdm)/|application/vnd\.pypi\.`, "pip uv/ poetry twine pdm pypi"),
-	publishing: regexp.MustCompile(`(?:^|/)legacy/?$`),
+	distinctive: mark(`(?:^|/)simple/[^/]+/$|\.whl(?:\.metadata)?$|(?:^|/)packages/.+\.tar\.gz$`, "simple/ .whl .tar.gz"),
+	agent:       mark(`^(?:pip|uv|poetry|twine|pdm)/|application/vnd\.pypi\.`, "pip uv/ poetry twine pdm pypi"),
+	publishing:  regexp.MustCompile(`(?:^|/)legacy/?$`),
 }
 
 var (
