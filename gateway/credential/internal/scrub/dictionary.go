@@ -30,11 +30,12 @@ type Dictionary struct {
 func (d *Dictionary) Add(value secret.Value) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	before := len(d.values)
-	d.values = slices.DeleteFunc(d.values, func(v secret.Value) bool { return v.Reveal() == value.Reveal() })
-	if d.values = append(d.values, value); len(d.values) == before {
+	at := slices.IndexFunc(d.values, func(v secret.Value) bool { return v.Reveal() == value.Reveal() })
+	if at >= 0 {
+		d.values = append(slices.Delete(d.values, at, at+1), value)
 		return
 	}
+	d.values = append(d.values, value)
 	d.values = d.values[max(0, len(d.values)-history):]
 	var patterns []string
 	for _, v := range d.values {
@@ -72,18 +73,25 @@ func mask(data []byte, found []span) {
 	}
 }
 
-// bytes masks data in place, and reports whether it held a secret.
-func (s Scrubber) bytes(data []byte) bool {
-	found := s.find(nil, data)
-	mask(data, found)
-	return len(found) > 0
+func (s Scrubber) maskAll(data []byte) { mask(data, s.find(nil, data)) }
+
+// contains is find for data of any size: it keeps no list.
+func (s Scrubber) contains(data []byte) bool {
+	for _, d := range s {
+		if m := d.matcher.Load(); m != nil && m.contains(data) {
+			return true
+		}
+	}
+	return false
 }
 
 // Header masks the values in h.
 func (s Scrubber) Header(h http.Header) {
 	for _, values := range h {
 		for i, value := range values {
-			if data := []byte(value); s.bytes(data) {
+			if s.contains([]byte(value)) {
+				data := []byte(value)
+				s.maskAll(data)
 				values[i] = string(data)
 			}
 		}

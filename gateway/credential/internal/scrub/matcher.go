@@ -20,6 +20,8 @@ type matcher struct {
 	stride   int
 	filter   [1 << filterBits / 64]uint64 // rejects most samples before the map is asked
 	places   map[uint32][]place
+	// alphabet marks the bytes that occur in any pattern.
+	alphabet [256]bool
 }
 
 // A place is where in a pattern a sample occurs.
@@ -28,18 +30,21 @@ type place struct{ pattern, offset int32 }
 // A span is the half-open range of one occurrence.
 type span struct{ start, end int }
 
-func hash(sample uint32) uint32 { return sample * 0x9e3779b1 >> (32 - filterBits) }
+func hashSample(sample uint32) uint32 { return sample * 0x9e3779b1 >> (32 - filterBits) }
 
 func newMatcher(patterns []string) *matcher {
 	m := &matcher{stride: maxStride, places: map[uint32][]place{}}
 	for _, pattern := range patterns {
 		m.patterns = append(m.patterns, []byte(pattern))
 		m.stride = min(m.stride, len(pattern)-gram+1)
+		for _, b := range []byte(pattern) {
+			m.alphabet[b] = true
+		}
 	}
 	for i, pattern := range m.patterns {
 		for offset := range m.stride {
 			sample := binary.LittleEndian.Uint32(pattern[offset:])
-			m.filter[hash(sample)/64] |= 1 << (hash(sample) % 64)
+			m.filter[hashSample(sample)/64] |= 1 << (hashSample(sample) % 64)
 			m.places[sample] = append(m.places[sample], place{int32(i), int32(offset)})
 		}
 	}
@@ -48,16 +53,37 @@ func newMatcher(patterns []string) *matcher {
 
 // find appends every occurrence, overlapping ones too.
 func (m *matcher) find(found []span, data []byte) []span {
-	for at := 0; at+gram <= len(data); at += m.stride {
-		sample := binary.LittleEndian.Uint32(data[at:])
-		if h := hash(sample); m.filter[h/64]&(1<<(h%64)) == 0 {
-			continue
+	for at := m.nextSample(data, 0); at >= 0; at = m.nextSample(data, at+m.stride) {
+		found = m.findAround(found, data, at)
+	}
+	return found
+}
+
+func (m *matcher) contains(data []byte) bool {
+	for at := m.nextSample(data, 0); at >= 0; at = m.nextSample(data, at+m.stride) {
+		if m.findAround(nil, data, at) != nil {
+			return true
 		}
-		for _, p := range m.places[sample] {
-			pattern, start := m.patterns[p.pattern], at-int(p.offset)
-			if start >= 0 && bytes.HasPrefix(data[start:], pattern) {
-				found = append(found, span{start, start + len(pattern)})
-			}
+	}
+	return false
+}
+
+// nextSample returns the first offset from at on whose sample passes the filter, or -1.
+func (m *matcher) nextSample(data []byte, at int) int {
+	for ; at+gram <= len(data); at += m.stride {
+		if h := hashSample(binary.LittleEndian.Uint32(data[at:])); m.filter[h/64]&(1<<(h%64)) != 0 {
+			return at
+		}
+	}
+	return -1
+}
+
+// findAround appends the occurrences that hold the sample at an offset among their first bytes.
+func (m *matcher) findAround(found []span, data []byte, at int) []span {
+	for _, p := range m.places[binary.LittleEndian.Uint32(data[at:])] {
+		pattern, start := m.patterns[p.pattern], at-int(p.offset)
+		if start >= 0 && bytes.HasPrefix(data[start:], pattern) {
+			found = append(found, span{start, start + len(pattern)})
 		}
 	}
 	return found
@@ -66,6 +92,10 @@ func (m *matcher) find(found []span, data []byte) []span {
 // unfinished returns the length of the longest suffix of data that more data
 // could make into an occurrence.
 func (m *matcher) unfinished(data []byte) (longest int) {
+	// Most pieces end in a line break or a bracket.
+	if len(data) == 0 || !m.alphabet[data[len(data)-1]] {
+		return 0
+	}
 	for _, pattern := range m.patterns {
 		rest := data[max(0, len(data)-len(pattern)+1):]
 		for len(rest) > longest {

@@ -4,6 +4,7 @@ import (
 	"bufio"
 	"bytes"
 	"cmp"
+	"context"
 	"encoding/binary"
 	"fmt"
 	"io"
@@ -19,6 +20,8 @@ const (
 	maxMessage = 16 << 20
 )
 
+var errLargeMessage = fmt.Errorf("a compressed message is larger than %d MiB, %s", maxMessage>>20, cannotScrub)
+
 // framing is how a body is cut into messages. A binary message can end in any
 // byte, so without this one that ends like the start of a secret would wait for
 // the next.
@@ -29,11 +32,15 @@ type framing struct {
 }
 
 func framingOf(h http.Header) framing {
-	kind, _, _ := strings.Cut(strings.ToLower(h.Get("Content-Type")), ";")
+	kind, _, _ := strings.Cut(h.Get("Content-Type"), ";")
 	kind, _, _ = strings.Cut(strings.TrimSpace(kind), "+")
-	switch kind {
+	switch strings.ToLower(kind) {
 	case "application/grpc", "application/grpc-web", "application/connect":
-		return framing{enveloped: true, coding: cmp.Or(h.Get("Grpc-Encoding"), h.Get("Connect-Content-Encoding"))}
+		coding := strings.ToLower(cmp.Or(h.Get("Grpc-Encoding"), h.Get("Connect-Content-Encoding")))
+		if coding == "identity" {
+			coding = ""
+		}
+		return framing{enveloped: true, coding: coding}
 	case "application/vnd.amazon.eventstream":
 		return framing{eventStream: true}
 	}
@@ -43,62 +50,114 @@ func framingOf(h http.Header) framing {
 // framed masks src, holding nothing back at the end of a message. Headers pass
 // through the stream like all else, so a body that is not framed as it claims
 // is scrubbed all the same.
-func (s *stream) framed(src io.Reader, f framing) io.Reader {
-	if !f.enveloped && !f.eventStream {
+func (s *stream) framed(ctx context.Context, src io.Reader, f framing, owner *resources) io.Reader {
+	if f == (framing{}) {
 		return s.reader(src)
 	}
-	in := bufio.NewReader(src)
-	var left int64
-	return &pieceReader{next: func(room []byte) ([]byte, error) {
-		if left == 0 {
-			header, err := in.Peek(envelopeSize)
-			switch {
-			case err == io.EOF:
-				return s.pushLast(header), err
-			case err != nil:
-				return nil, err
-			case f.eventStream:
-				left = max(envelopeSize, int64(binary.BigEndian.Uint32(header)))
-			case header[0]&flagCompressed != 0 && f.coding != "":
-				return s.compressedMessage(in, int64(binary.BigEndian.Uint32(header[1:])), f.coding)
-			default:
-				left = envelopeSize + int64(binary.BigEndian.Uint32(header[1:]))
-			}
-		}
-		n, err := in.Read(room[:min(int64(len(room)), left)])
-		if left -= int64(n); left == 0 || err == io.EOF {
-			return s.pushLast(room[:n]), err
-		}
-		return s.push(room[:n]), err
-	}}
+	m := &messages{ctx: ctx, stream: s, framing: f, in: bufio.NewReader(src), held: newResources(ctx)}
+	owner.closers = append(owner.closers, m)
+	return &pieceReader{next: m.next}
 }
 
-// compressedMessage returns the next message as it came if it holds no secret,
-// and else masked and uncompressed, which each message may be.
-func (s *stream) compressedMessage(in io.Reader, size int64, coding string) ([]byte, error) {
-	errTooLarge := fmt.Errorf("a compressed message is larger than %d MiB, %s", maxMessage>>20, cannotScrub)
-	if size > maxMessage {
-		return nil, errTooLarge
+type messages struct {
+	ctx     context.Context
+	stream  *stream
+	framing framing
+	in      *bufio.Reader
+
+	// current gives the bytes that are left of this message. It is in, unless
+	// the message came compressed and is held.
+	current io.Reader
+	left    int64
+	held    *resources
+
+	// These count the bytes of all compressed messages.
+	encoded, decoded int64
+}
+
+func (m *messages) next(room []byte) ([]byte, error) {
+	if m.left == 0 {
+		header, err := m.in.Peek(envelopeSize)
+		if isEOF(err) {
+			return m.stream.pushLast(header), err
+		}
+		if err != nil {
+			return nil, err
+		}
+		if err := m.start(header); err != nil {
+			return nil, err
+		}
 	}
-	codecs, err := parseCodings([]string{coding})
+	n, err := m.current.Read(m.stream.limit(room[:min(int64(len(room)), m.left)]))
+	m.left -= int64(n)
+	if m.left > 0 && !isEOF(err) {
+		return m.stream.push(room[:n]), err
+	}
+	if m.left == 0 && isEOF(err) {
+		err = nil // If the body ends here too, the next header meets that.
+	}
+	_ = m.Close() // It never fails.
+	return m.stream.pushLast(room[:n]), err
+}
+
+// Close frees the current message.
+func (m *messages) Close() error {
+	m.current = nil
+	m.held.release()
+	return nil
+}
+
+func (m *messages) start(header []byte) error {
+	m.current = m.in
+	if m.framing.eventStream {
+		m.left = max(envelopeSize, int64(binary.BigEndian.Uint32(header)))
+		return nil
+	}
+	m.left = envelopeSize + int64(binary.BigEndian.Uint32(header[1:]))
+	if header[0]&flagCompressed != 0 && m.framing.coding != "" {
+		return m.holdCompressed()
+	}
+	return nil
+}
+
+// holdCompressed passes a message on as it came if it holds no secret, and else
+// uncompressed, which each message may be. It decodes such a message twice, so
+// that its content is never held.
+func (m *messages) holdCompressed() error {
+	if m.left > envelopeSize+maxMessage {
+		return errLargeMessage
+	}
+	codings, err := parseCodings(m.framing.coding)
 	if err != nil {
-		return nil, err
+		return err
 	}
-	var message bytes.Buffer
-	if _, err := io.CopyN(&message, in, envelopeSize+size); err != nil {
-		return nil, unexpected(err)
-	}
-	plain, err := io.ReadAll(io.LimitReader(decode(bytes.NewReader(message.Bytes()[envelopeSize:]), codecs), maxMessage+1))
+	message, err := m.held.readFull(m.in, m.left)
 	if err != nil {
-		return nil, err
+		return err
 	}
-	if len(plain) > maxMessage {
-		return nil, errTooLarge
+	payload := message[envelopeSize:]
+	size, isClean, err := m.stream.scrubber.scan(m.ctx, payload, codings, framing{}, maxMessage)
+	if err != nil {
+		return err
 	}
-	if !s.scrubber.bytes(plain) {
-		return s.pushLast(message.Bytes()), nil
+	m.encoded += m.left
+	m.decoded += size
+	switch {
+	case size > maxMessage:
+		return errLargeMessage
+	case expandsTooMuch(m.encoded, m.decoded):
+		return errExpands
+	case isClean:
+		m.current = bytes.NewReader(message)
+		return nil
 	}
-	s.masked = true
-	header := binary.BigEndian.AppendUint32([]byte{message.Bytes()[0] &^ flagCompressed}, uint32(len(plain)))
-	return append(header, plain...), nil
+	plain, err := m.held.decode(bytes.NewReader(payload), codings)
+	if err != nil {
+		return err
+	}
+	header := binary.BigEndian.AppendUint32([]byte{message[0] &^ flagCompressed}, uint32(size))
+	m.current = io.MultiReader(bytes.NewReader(header), plain)
+	m.left = envelopeSize + size
+	m.stream.masked = true
+	return nil
 }

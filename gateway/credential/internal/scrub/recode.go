@@ -1,107 +1,148 @@
 package scrub
 
 import (
-	"bufio"
 	"bytes"
+	"context"
 	"errors"
 	"fmt"
 	"io"
 	"slices"
+	"strings"
+
+	"postern/gateway/internal/coding"
+	"postern/gateway/internal/leased"
+	"postern/gateway/internal/memory"
 )
 
-// A decoder's output is limited, so that a small body cannot keep the host
-// busy. The ratio is twice what gzip can reach.
 const (
+	maxCodings = 3
+	// A decoder's output is limited, so that a small body cannot keep the host
+	// busy. The ratio is twice what gzip can reach.
 	freeOutput = 64 << 20
 	maxRatio   = 2048
 )
 
-// countingReader counts the bytes of a body and keeps its error. Some decoders take an
-// error between two frames for a clean end.
-type countingReader struct {
-	src  io.Reader
-	size int64
-	err  error
-}
+var errExpands = fmt.Errorf("the response expands more than %d times, %s", maxRatio, cannotScrub)
 
-func (w *countingReader) Read(p []byte) (n int, err error) {
-	if w.err == nil {
-		n, w.err = w.src.Read(p)
-		w.size += int64(n)
+func expandsTooMuch(encoded, decoded int64) bool { return decoded > freeOutput+maxRatio*encoded }
+
+// parseCodings returns the names in a list of content codings, in their order.
+func parseCodings(list string) (names []string, err error) {
+	for name := range strings.SplitSeq(list, ",") {
+		name = strings.TrimSpace(name)
+		switch name {
+		case "", "identity":
+		case "none", "utf-8", "utf8", "binary", "aws-chunked":
+			// Object stores repeat these from careless uploads. They hide nothing.
+		default:
+			if _, isKnown := encodings[name]; !isKnown {
+				return nil, fmt.Errorf("the response has the unknown encoding %.40q, %s", name, cannotScrub)
+			}
+			if len(names) == maxCodings {
+				return nil, fmt.Errorf("the response has more than %d encodings, %s", maxCodings, cannotScrub)
+			}
+			names = append(names, name)
+		}
 	}
-	return n, w.err
+	return names, nil
 }
 
-// decode undoes the codecs. It reads nothing until it is read from.
-func decode(src io.Reader, codecs []codec) io.Reader {
-	body := &countingReader{src: src}
-	src = body
-	for _, c := range slices.Backward(codecs) {
-		src = decodeLayer(&countingReader{src: src}, c, body)
+// resources are the decoders and leased bytes that one body or message holds.
+// All are leased for [memory.Stream], so that no two uses wait for each other.
+type resources struct {
+	bytes   *leased.Bytes
+	closers []io.Closer
+}
+
+func newResources(ctx context.Context) *resources {
+	return &resources{bytes: leased.NewBytes(ctx, memory.Stream)}
+}
+
+func (r *resources) release() {
+	for _, c := range r.closers {
+		_ = c.Close() // It only frees memory.
 	}
-	return src
+	r.closers = nil
+	r.bytes.Release()
 }
 
-func decodeLayer(src *countingReader, c codec, body *countingReader) io.Reader {
-	in := bufio.NewReader(src)
-	var decoder io.Reader
-	var size int64
-	return &pieceReader{next: func(room []byte) (_ []byte, err error) {
-		if decoder == nil {
-			// An empty body is often labelled as compressed.
-			if _, err = in.Peek(1); err != nil {
-				return nil, err
-			}
-			if decoder, err = c.decoder(in); err != nil {
-				return nil, unexpected(err)
-			}
-		}
-		n, err := decoder.Read(room)
-		if size += int64(n); size > freeOutput+maxRatio*body.size {
-			return nil, fmt.Errorf("the response expands more than %d times, %s", maxRatio, cannotScrub)
-		}
-		if err == io.EOF { //nolint:errorlint // Only io.EOF itself ends a stream.
-			// Reading on brings in the trailers, or shows that the origin broke off.
-			if _, err = in.Peek(1); err == nil {
-				err = errors.New("the response goes on after its compressed data")
-			}
-		}
-		if err != nil && src.err != nil && src.err != io.EOF { //nolint:errorlint // Only io.EOF itself ends a stream.
-			err = src.err
-		}
-		return room[:n], err
-	}}
-}
-
-// encode applies the codecs, and flushes after each read of src. After an error
-// the output has no proper end, so no client takes it for complete.
-func encode(src io.Reader, codecs []codec) io.Reader {
-	for _, c := range codecs {
-		src = encodeLayer(src, c)
+// readFull returns the next size bytes of src.
+func (r *resources) readFull(src io.Reader, size int64) ([]byte, error) {
+	if err := r.bytes.Take(size); err != nil {
+		return nil, err
 	}
-	return src
+	data := make([]byte, size)
+	_, err := io.ReadFull(src, data)
+	return data, unexpected(err)
 }
 
-func encodeLayer(src io.Reader, c codec) io.Reader {
-	var out bytes.Buffer
-	var enc encoder
-	plain := make([]byte, 32<<10)
-	return &pieceReader{next: func([]byte) (_ []byte, err error) {
-		out.Reset()
-		n, readErr := src.Read(plain)
-		if enc == nil {
-			if enc, err = c.encoder(&out); err != nil {
-				return nil, err
-			}
-		}
-		finish := enc.Flush
-		if readErr == io.EOF {
-			finish = enc.Close
-		}
-		_, err = enc.Write(plain[:n])
-		if err := errors.Join(err, finish()); err != nil {
+// decode undoes the codings. It reads nothing until it is read from.
+func (r *resources) decode(src io.Reader, codings []string) (io.Reader, error) {
+	encoded := &countingReader{src: src}
+	src = encoded
+	for _, name := range slices.Backward(codings) {
+		decoder, err := coding.NewReader(name, src, r.bytes.Take)
+		if err != nil {
 			return nil, err
 		}
-		return out.Bytes(), readErr
-	}}
+		r.closers = append(r.closers, decoder)
+		src = &countingReader{src: decoder, decodedFrom: encoded}
+	}
+	return src, nil
+}
+
+// A countingReader counts bytes. If they are decoded, it limits their expansion.
+type countingReader struct {
+	src         io.Reader
+	size        int64
+	decodedFrom *countingReader
+}
+
+func (c *countingReader) Read(p []byte) (int, error) {
+	n, err := c.src.Read(p)
+	c.size += int64(n)
+	if c.decodedFrom != nil && expandsTooMuch(c.decodedFrom.size, c.size) {
+		return 0, errExpands
+	}
+	return n, err
+}
+
+// encode applies the codings, and flushes after each read of src. After an error
+// the output has no proper end, so no client takes it for complete.
+func (r *resources) encode(src io.Reader, codings []string) (io.Reader, error) {
+	for _, name := range codings {
+		if err := r.bytes.Take(outputCost + encodings[name].cost); err != nil {
+			return nil, err
+		}
+		layer := &encodingLayer{src: src}
+		encoder, err := encodings[name].open(&layer.out)
+		if err != nil {
+			return nil, err
+		}
+		layer.encoder = encoder
+		src = &pieceReader{next: layer.next}
+	}
+	return src, nil
+}
+
+type encodingLayer struct {
+	src     io.Reader
+	encoder encoder
+	out     bytes.Buffer
+}
+
+func (l *encodingLayer) next(room []byte) ([]byte, error) {
+	n, readErr := l.src.Read(room[:min(len(room), maxEncodedPiece)])
+	var err error
+	if n > 0 {
+		_, err = l.encoder.Write(room[:n])
+	}
+	finish := l.encoder.Flush
+	if isEOF(readErr) {
+		finish = l.encoder.Close
+	}
+	if err := errors.Join(err, finish()); err != nil {
+		return nil, err
+	}
+	return l.out.Next(l.out.Len()), readErr
 }

@@ -2,11 +2,17 @@ package scrub
 
 import (
 	"bytes"
+	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"io"
 	"net/http"
 	"strings"
+
+	"postern/gateway/internal/coding"
+	"postern/gateway/internal/leased"
+	"postern/gateway/internal/memory"
 )
 
 const (
@@ -20,6 +26,9 @@ const (
 
 // Response masks the headers of resp, and replaces its body with one that masks
 // itself and then the trailers. After an error resp must not be passed on.
+//
+// Decoders, encoders and held bytes are leased from the context of resp.Request
+// until the body ends or is closed. An uncompressed body needs no lease.
 func (s Scrubber) Response(resp *http.Response) error {
 	s.Header(resp.Header)
 	if resp.StatusCode == http.StatusSwitchingProtocols {
@@ -28,36 +37,68 @@ func (s Scrubber) Response(resp *http.Response) error {
 	if !hasBody(resp) {
 		return nil
 	}
-	codecs, err := parseCodings(resp.Header.Values("Content-Encoding"))
+	codings, err := parseCodings(coding.Of(resp.Header))
 	if err != nil {
 		return err
 	}
 	f := framingOf(resp.Header)
-	if len(codecs) == 0 {
-		if f.coding != "" {
-			dropLengthAndDigests(resp)
-		}
-		s.setBody(resp, (&stream{scrubber: s}).framed(resp.Body, f))
+	if len(codings) == 0 && f == (framing{}) {
+		resp.Body = &body{(&stream{scrubber: s}).reader(resp.Body), resp.Body, s, resp}
 		return nil
 	}
-
-	var src io.Reader = resp.Body
-	if 0 < resp.ContentLength && resp.ContentLength <= maxWhole {
-		whole, err := io.ReadAll(io.LimitReader(src, maxWhole+1))
-		if err != nil {
-			return err
-		}
-		if src = bytes.NewReader(whole); s.isClean(whole, codecs, f) {
-			s.setBody(resp, src)
-			return nil
-		}
+	held := newResources(leased.ContextOf(resp))
+	content, err := s.content(resp, codings, f, held)
+	if err != nil {
+		held.release()
+		return err
 	}
-	if resp.StatusCode == http.StatusPartialContent {
-		return errors.New("the response is a range of compressed data, " + cannotScrub)
-	}
-	dropLengthAndDigests(resp)
-	s.setBody(resp, encode((&stream{scrubber: s}).framed(decode(src, codecs), f), codecs))
+	s.setBody(resp, leased.NewBody(content, resp.Body, held.release))
 	return nil
+}
+
+// content returns the masked form of a body that is compressed or framed.
+func (s Scrubber) content(resp *http.Response, codings []string, f framing, held *resources) (io.Reader, error) {
+	ctx := leased.ContextOf(resp)
+	var src io.Reader = resp.Body
+	if len(codings) > 0 && 0 < resp.ContentLength && resp.ContentLength <= maxWhole {
+		whole, err := readWhole(resp, held)
+		if err != nil {
+			return nil, err
+		}
+		src = bytes.NewReader(whole)
+		// Any other error comes again below, after the content that precedes it.
+		_, isClean, err := s.scan(ctx, whole, codings, f, maxWholeDecoded)
+		if errors.Is(err, memory.ErrNoRoom) {
+			return nil, err
+		}
+		if isClean {
+			return src, nil
+		}
+	}
+	if len(codings) > 0 && resp.StatusCode == http.StatusPartialContent {
+		return nil, errors.New("the response is a range of compressed data, " + cannotScrub)
+	}
+	if len(codings) > 0 || f.coding != "" {
+		dropLengthAndDigests(resp)
+	}
+	plain, err := held.decode(src, codings)
+	if err != nil {
+		return nil, err
+	}
+	return held.encode((&stream{scrubber: s}).framed(ctx, plain, f, held), codings)
+}
+
+// readWhole reads a body of a stated length to its end, which brings in the trailers.
+func readWhole(resp *http.Response, held *resources) ([]byte, error) {
+	whole, err := held.readFull(resp.Body, resp.ContentLength)
+	if err != nil {
+		return nil, err
+	}
+	_, err = io.ReadFull(resp.Body, make([]byte, 1))
+	if isEOF(err) {
+		return whole, nil
+	}
+	return nil, cmp.Or(err, errors.New("the response is longer than its Content-Length"))
 }
 
 // Envelope is [Scrubber.Response] for the headers and trailers alone.
@@ -74,11 +115,19 @@ func hasBody(resp *http.Response) bool {
 		(resp.Request == nil || resp.Request.Method != http.MethodHead)
 }
 
-func (s Scrubber) isClean(whole []byte, codecs []codec, f framing) bool {
+// scan decodes data, and stops once it has seen more than limit bytes. isClean
+// says that it saw all, and no secret.
+func (s Scrubber) scan(ctx context.Context, data []byte, codings []string, f framing, limit int64) (size int64, isClean bool, err error) {
+	held := newResources(ctx)
+	defer held.release()
+	plain, err := held.decode(bytes.NewReader(data), codings)
+	if err != nil {
+		return 0, false, err
+	}
 	st := &stream{scrubber: s}
-	_, err := io.CopyN(io.Discard, st.framed(decode(bytes.NewReader(whole), codecs), f), maxWholeDecoded)
+	size, err = io.Copy(io.Discard, io.LimitReader(st.framed(ctx, plain, f, held), limit+1))
 	// The raw bytes count too: gzip has a file name and a comment.
-	return errors.Is(err, io.EOF) && !st.masked && len(s.find(nil, whole)) == 0
+	return size, err == nil && size <= limit && !st.masked && !s.contains(data), err
 }
 
 // dropLengthAndDigests removes what describes the bytes as the origin sent them.
@@ -96,20 +145,22 @@ func dropLengthAndDigests(resp *http.Response) {
 	}
 }
 
-func (s Scrubber) setBody(resp *http.Response, content io.Reader) {
-	resp.Body = &body{content, resp.Body, func() { s.Header(resp.Trailer) }}
+func (s Scrubber) setBody(resp *http.Response, content io.ReadCloser) {
+	resp.Body = &body{content, content, s, resp}
 }
 
+// A body masks its response's trailers once it has ended.
 type body struct {
 	content io.Reader
 	io.Closer
-	atEnd func()
+	scrubber Scrubber
+	resp     *http.Response
 }
 
 func (b *body) Read(p []byte) (int, error) {
 	n, err := b.content.Read(p)
 	if err != nil {
-		b.atEnd()
+		b.scrubber.Header(b.resp.Trailer)
 	}
 	return n, err
 }
@@ -120,16 +171,16 @@ func (s Scrubber) upgraded(resp *http.Response) error {
 		return errors.New("the origin switched protocols, but there is no connection to carry them")
 	}
 	if strings.EqualFold(resp.Header.Get("Upgrade"), "websocket") {
-		if extensions := resp.Header.Get("Sec-Websocket-Extensions"); extensions != "" {
+		if extensions := strings.Join(resp.Header.Values("Sec-Websocket-Extensions"), ""); extensions != "" {
 			return fmt.Errorf("the WebSocket uses the extension %.40q, %s", extensions, cannotScrub)
 		}
-		resp.Body = &duplex{s.websocket(conn), conn}
+		resp.Body = &duplex{&pieceReader{next: newFrames(conn, s).next}, conn}
 		return nil
 	}
 	// Where the messages of another protocol end is not known, so none waits.
 	st := &stream{scrubber: s}
 	resp.Body = &duplex{&pieceReader{next: func(room []byte) ([]byte, error) {
-		n, err := conn.Read(room)
+		n, err := conn.Read(st.limit(room))
 		return st.pushLast(room[:n]), err
 	}}, conn}
 	return nil

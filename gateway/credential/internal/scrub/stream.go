@@ -2,11 +2,17 @@ package scrub
 
 import (
 	"io"
-	"slices"
+)
+
+const (
+	// maxJoinedPiece limits a read that has to be copied behind a stream's tail.
+	maxJoinedPiece = 4 << 10
+	// maxKeptSpans limits the list that a stream keeps for its next piece.
+	maxKeptSpans = 64
 )
 
 // A stream masks data that comes in pieces. It holds back only a suffix that
-// may turn out to be the start of a secret.
+// may turn out to be the start of a secret. Its size does not depend on the data.
 type stream struct {
 	scrubber Scrubber
 	tail     []byte // that suffix, as it came
@@ -14,6 +20,14 @@ type stream struct {
 	joined   []byte
 	found    []span
 	masked   bool // whether any secret was found
+}
+
+// limit returns the part of room that the next piece may fill.
+func (s *stream) limit(room []byte) []byte {
+	if len(s.tail) > 0 {
+		return room[:min(len(room), maxJoinedPiece)]
+	}
+	return room
 }
 
 // push returns the bytes that are now settled. It may overwrite piece, and the
@@ -27,14 +41,17 @@ func (s *stream) push(piece []byte) []byte {
 	}
 	tailStart := len(data) - s.scrubber.unfinished(data)
 	s.tail = append(s.tail[:0], data[tailStart:]...)
-	s.found = s.scrubber.find(s.found[:0], data)
-	s.masked = s.masked || len(s.found) > 0
-	mask(data, s.found)
+	found := s.scrubber.find(s.found[:0], data)
+	if cap(found) <= maxKeptSpans {
+		s.found = found
+	}
+	s.masked = s.masked || len(found) > 0
+	mask(data, found)
 
 	// A secret that reaches into the tail will not be found again, so what it
 	// covers leaves now.
 	settled := max(tailStart, returned)
-	for _, f := range s.found {
+	for _, f := range found {
 		if f.start <= tailStart {
 			settled = max(settled, f.end)
 		}
@@ -47,11 +64,24 @@ func (s *stream) push(piece []byte) []byte {
 // a secret does go on in the next piece, the rest of it is still masked.
 func (s *stream) pushLast(piece []byte) []byte {
 	out := s.push(piece)
-	if len(s.held) > 0 {
-		out = append(slices.Clip(out), s.held...)
-		s.held = s.held[:0]
-	}
+	// The held bytes still lie behind those that are settled.
+	out = out[:len(out)+len(s.held)]
+	s.held = s.held[:0]
 	return out
+}
+
+// read masks the next piece of src. After an error, what was held back is
+// dropped: it may be most of a secret.
+func (s *stream) read(src io.Reader, room []byte) ([]byte, error) {
+	n, err := src.Read(s.limit(room))
+	if isEOF(err) {
+		return s.pushLast(room[:n]), err
+	}
+	return s.push(room[:n]), err
+}
+
+func (s *stream) reader(src io.Reader) io.Reader {
+	return &pieceReader{next: func(room []byte) ([]byte, error) { return s.read(src, room) }}
 }
 
 // A pieceReader makes a reader of a function that produces one piece at a time.
@@ -68,46 +98,20 @@ func (p *pieceReader) Read(room []byte) (int, error) {
 		p.pending, p.err = p.next(room)
 	}
 	n := copy(room, p.pending)
-	if p.pending = p.pending[n:]; len(p.pending) > 0 {
+	p.pending = p.pending[n:]
+	if len(p.pending) > 0 {
 		return n, nil
 	}
+	p.pending = nil // It may lie in room, or in a message that is done.
 	return n, p.err
 }
 
-// reader masks src. After an error, what was held back is dropped: it may be
-// most of a secret.
-func (s *stream) reader(src io.Reader) io.Reader {
-	return &pieceReader{next: func(room []byte) ([]byte, error) {
-		n, err := src.Read(room)
-		if err == io.EOF {
-			return s.pushLast(room[:n]), err
-		}
-		return s.push(room[:n]), err
-	}}
-}
-
-// piece reads up to *left bytes of a message, and returns those that are
-// settled. If last is set, the message ends when nothing is left.
-func (s *stream) piece(src io.Reader, room []byte, left *int64, last bool) ([]byte, error) {
-	var n int
-	var err error
-	if *left > 0 {
-		n, err = src.Read(room[:min(int64(len(room)), *left)])
-	}
-	if *left -= int64(n); *left > 0 {
-		return s.push(room[:n]), unexpected(err)
-	}
-	if err == io.EOF {
-		err = nil // The next header meets it again.
-	}
-	if last {
-		return s.pushLast(room[:n]), err
-	}
-	return s.push(room[:n]), err
+func isEOF(err error) bool {
+	return err == io.EOF //nolint:errorlint // Only io.EOF itself ends a stream.
 }
 
 func unexpected(err error) error {
-	if err == io.EOF { //nolint:errorlint // Only io.EOF itself ends a stream.
+	if isEOF(err) {
 		return io.ErrUnexpectedEOF
 	}
 	return err

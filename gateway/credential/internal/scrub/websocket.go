@@ -18,6 +18,11 @@ const (
 	wsMaxControl = 125
 )
 
+// maxFramePiece limits the copy of a payload that goes out behind a new header.
+const maxFramePiece = 8 << 10
+
+var errFrameOrder = errors.New("the origin's WebSocket fragments are out of order")
+
 // frames masks the frames that a WebSocket server sends. A message in one frame
 // keeps that frame. One in fragments is cut anew, as an intermediary may, since
 // bytes that are held back must move to a later fragment.
@@ -27,14 +32,13 @@ type frames struct {
 	out    []byte
 
 	left       int64 // of the current frame's payload
-	final      bool  // the current frame ends its message
+	final      bool  // the last data frame ends its message
 	fragmented bool  // the current message came in fragments
 	opcode     byte  // for the next fragment that goes out
 }
 
-func (s Scrubber) websocket(src io.Reader) io.Reader {
-	f := &frames{in: bufio.NewReader(src), stream: stream{scrubber: s}}
-	return &pieceReader{next: f.next}
+func newFrames(src io.Reader, s Scrubber) *frames {
+	return &frames{in: bufio.NewReader(src), stream: stream{scrubber: s}, final: true}
 }
 
 func (f *frames) next(room []byte) ([]byte, error) {
@@ -47,16 +51,16 @@ func (f *frames) next(room []byte) ([]byte, error) {
 		if first&wsControl != 0 {
 			return f.control(first, size)
 		}
-		f.left, f.final = size, first&wsFinal != 0
-		if opcode := first & wsOpcode; opcode != 0 {
-			f.opcode, f.fragmented = opcode, !f.final
-		}
-		if !f.fragmented {
-			f.out = appendFrameHeader(f.out, first, size)
+		if err := f.startData(first, size); err != nil {
+			return nil, err
 		}
 	}
-	payload, err := f.stream.piece(f.in, room, &f.left, f.final)
-	if ends := f.final && f.left == 0; f.fragmented && (ends || len(payload) > 0) {
+	if !f.fragmented && len(f.out) == 0 {
+		return f.payload(room)
+	}
+	payload, err := f.payload(room[:min(len(room), maxFramePiece)])
+	ends := f.final && f.left == 0
+	if f.fragmented && (ends || len(payload) > 0) {
 		if ends {
 			f.opcode |= wsFinal
 		}
@@ -65,6 +69,44 @@ func (f *frames) next(room []byte) ([]byte, error) {
 	}
 	f.out = append(f.out, payload...)
 	return f.out, err
+}
+
+func (f *frames) startData(first byte, size int64) error {
+	opcode := first & wsOpcode
+	startsMessage := opcode != 0
+	if startsMessage != f.final {
+		return errFrameOrder
+	}
+	f.left = size
+	f.final = first&wsFinal != 0
+	if startsMessage {
+		f.opcode = opcode
+		f.fragmented = !f.final
+	}
+	if !f.fragmented {
+		f.out = appendFrameHeader(f.out, first, size)
+	}
+	return nil
+}
+
+// payload reads on in the current frame, and returns the bytes that are settled.
+func (f *frames) payload(room []byte) ([]byte, error) {
+	var n int
+	var err error
+	if f.left > 0 {
+		n, err = f.in.Read(f.stream.limit(room[:min(int64(len(room)), f.left)]))
+	}
+	f.left -= int64(n)
+	if f.left > 0 {
+		return f.stream.push(room[:n]), unexpected(err)
+	}
+	if isEOF(err) {
+		err = nil // The next header meets it again.
+	}
+	if f.final {
+		return f.stream.pushLast(room[:n]), err
+	}
+	return f.stream.push(room[:n]), err
 }
 
 func (f *frames) readHeader() (first byte, size int64, err error) {
@@ -92,11 +134,15 @@ func (f *frames) readHeader() (first byte, size int64, err error) {
 }
 
 func (f *frames) control(first byte, size int64) ([]byte, error) {
+	// Each is masked by itself, so fragments of one could spell a secret.
+	if first&wsFinal == 0 {
+		return nil, errors.New("a WebSocket control frame is fragmented, " + cannotScrub)
+	}
 	payload := make([]byte, size)
 	if _, err := io.ReadFull(f.in, payload); err != nil {
 		return nil, unexpected(err)
 	}
-	f.stream.scrubber.bytes(payload)
+	f.stream.scrubber.maskAll(payload)
 	return append(appendFrameHeader(f.out, first, size), payload...), nil
 }
 
