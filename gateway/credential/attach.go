@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"postern/gateway/credential/internal/carrier"
+	"postern/gateway/internal/memory"
 )
 
 // gitPath matches git's smart HTTP and LFS requests, for which GitHub takes a
@@ -17,6 +18,9 @@ var gitPath = regexp.MustCompile(`^/[^/]+/[^/]+/(info/refs|git-upload-pack|git-r
 // Attach puts the credentials into out, which must be final but for them and
 // share neither its header nor its URL. It may fetch a token and replace the
 // body. After an error, which holds no secret, out must not be sent.
+//
+// What it adds to out, and holds of its body, counts toward the limit on memory
+// of the sandbox that ctx belongs to.
 func (p *Plan) Attach(ctx context.Context, out *http.Request) error {
 	if p.refusal != nil {
 		return p.refusal
@@ -27,7 +31,7 @@ func (p *Plan) Attach(ctx context.Context, out *http.Request) error {
 	p.removeForeign(out)
 	if p.scrubsBodies() {
 		// Compressed frames would hide an echo, and clients do without them.
-		out.Header.Del("Sec-Websocket-Extensions")
+		delete(out.Header, "Sec-Websocket-Extensions")
 	}
 	for name, values := range p.sent {
 		out.Header[name] = slices.Clone(values)
@@ -39,6 +43,9 @@ func (p *Plan) Attach(ctx context.Context, out *http.Request) error {
 		}
 		value, err := u.value.Get(ctx)
 		if err != nil {
+			return u.failure(err)
+		}
+		if err := memory.From(ctx).Take(ctx, memory.Header, u.growth(out, value.Reveal())); err != nil {
 			return u.failure(err)
 		}
 		u.swap(out, value.Reveal())
@@ -77,6 +84,25 @@ func (p *Plan) removeForeign(out *http.Request) {
 			out.URL.RawQuery, _ = carrier.EditParameter(out.URL.RawQuery, name, func(string) (string, bool) { return "", true })
 		}
 	}
+}
+
+// growth returns the most that value can add to out. The guest chooses how many
+// places there are to fill.
+func (u use) growth(out *http.Request, value string) int64 {
+	// Escaping can triple a value, and so can two swaps in base64.
+	const perByte = 4
+	places := 0
+	for _, name := range u.headers {
+		places += len(out.Header[name])
+	}
+	if u.spec.Query != "" {
+		for name := range carrier.Parameters(out.URL.RawQuery) {
+			if name == u.spec.Query {
+				places++
+			}
+		}
+	}
+	return int64(places) * int64(len(value)) * perByte
 }
 
 // swap replaces the placeholder where the plan found it.

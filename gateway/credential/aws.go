@@ -22,7 +22,6 @@ type awsAccount struct {
 	spec        *AWS
 	placeholder string // the guest's access key ID
 	keys        func(context.Context) (sigv4.Keys, error)
-	signer      *sigv4.Signer
 }
 
 func (c *credential) openAWS(ctx context.Context, opts Options) error {
@@ -33,7 +32,7 @@ func (c *credential) openAWS(ctx context.Context, opts Options) error {
 	if err != nil {
 		return err
 	}
-	c.aws = &awsAccount{spec: c.spec.AWS, placeholder: c.placeholders[0], signer: sigv4.NewSigner()}
+	c.aws = &awsAccount{spec: c.spec.AWS, placeholder: c.placeholders[0]}
 	c.aws.keys = func(ctx context.Context) (sigv4.Keys, error) {
 		keys, err := read(ctx)
 		if err != nil {
@@ -62,7 +61,7 @@ func (c *credential) openAWSSources(ctx context.Context, opts Options) (func(con
 		if part.from == "" {
 			continue
 		}
-		source, err := secret.Open(ctx, part.from, opts.Dir, c.spec.TTL)
+		source, err := opts.open(ctx, part.from, c.spec.TTL)
 		if err != nil {
 			return nil, fmt.Errorf("`%s`: %w", part.key, err)
 		}
@@ -101,5 +100,5 @@ func (a *awsAccount) sign(ctx context.Context, signed *sigv4.Request, out *http.
 	}
 	// By the host's clock: the guest's may be stale, and must not choose when a
 	// signature is valid.
-	return a.signer.Sign(ctx, signed, out, keys, time.Now)
+	return sigv4.Sign(ctx, signed, out, keys, time.Now)
 }

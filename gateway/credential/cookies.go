@@ -9,6 +9,7 @@ import (
 	lru "github.com/hashicorp/golang-lru/v2"
 )
 
+// maxCookies keeps a sandbox's digests of cookies under 1 MiB.
 const maxCookies = 4096
 
 // issuedCookies remembers the cookies that bound hosts gave to this sandbox.
@@ -29,7 +30,7 @@ func cookieKey(c *credential, pair string) [sha256.Size]byte {
 }
 
 func (l issuedCookies) record(bound []*credential, response http.Header) {
-	for _, line := range response.Values("Set-Cookie") {
+	for _, line := range response["Set-Cookie"] {
 		pair, _, _ := strings.Cut(line, ";")
 		for _, c := range bound {
 			l.issued.Add(cookieKey(c, pair), struct{}{})
@@ -45,11 +46,17 @@ func (l issuedCookies) dropForeign(bound []*credential, request http.Header) {
 			return ok
 		})
 	}
-	lines := request.Values("Cookie")
-	request.Del("Cookie")
+	lines := request["Cookie"]
+	delete(request, "Cookie")
 	for _, line := range lines {
-		if kept := slices.DeleteFunc(strings.Split(line, ";"), isForeign); len(kept) > 0 {
-			request.Add("Cookie", strings.TrimSpace(strings.Join(kept, ";")))
+		var kept strings.Builder
+		for pair := range strings.SplitSeq(line, ";") {
+			if !isForeign(pair) {
+				kept.WriteString(";" + pair)
+			}
+		}
+		if kept.Len() > 0 {
+			request.Add("Cookie", strings.TrimSpace(kept.String()[1:]))
 		}
 	}
 }

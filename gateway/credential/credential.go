@@ -3,7 +3,7 @@ package credential
 import (
 	"context"
 	"crypto/tls"
-	"fmt"
+	"errors"
 	"net/http"
 	"slices"
 	"strings"
@@ -15,6 +15,7 @@ import (
 	"postern/gateway/credential/internal/carrier"
 	"postern/gateway/credential/internal/scrub"
 	"postern/gateway/credential/internal/secret"
+	"postern/gateway/internal/memory"
 )
 
 // A credential is a Spec that has been opened.
@@ -128,5 +129,18 @@ func (c *credential) remember(part string, value secret.Value) {
 // failure names the credential in err. It keeps only the text, redacted, since
 // a wrapped error may hold what a token endpoint answered.
 func (c *credential) failure(err error) error {
-	return fmt.Errorf("credential %s: %s", c.name, scrub.Scrubber{&c.known}.Redact(err.Error()))
+	redacted := redactedError{text: "credential " + c.name + ": " + scrub.Scrubber{&c.known}.Redact(err.Error())}
+	if errors.Is(err, memory.ErrNoRoom) {
+		redacted.cause = memory.ErrNoRoom
+	}
+	return redacted
 }
+
+type redactedError struct {
+	text string
+	// cause is nil, or an error that can hold no secret.
+	cause error
+}
+
+func (e redactedError) Error() string { return e.text }
+func (e redactedError) Unwrap() error { return e.cause }

@@ -67,6 +67,9 @@ func (p *Plan) isForeignParameter(name, value string) bool {
 
 // isForeignValue reports whether a credential header holds more than placeholders.
 func (s *Set) isForeignValue(value string) bool {
+	if s.isPlaceholder(strings.TrimPrefix(value, "Bearer ")) {
+		return false // Nearly all are, and need no parsing.
+	}
 	if login, ok := carrier.DecodeBasic(value); ok {
 		return strings.Contains(login, carrier.Slot) || !carrier.OnlySlotsInLogin(s.toSlots(login))
 	}
@@ -74,6 +77,10 @@ func (s *Set) isForeignValue(value string) bool {
 		return s.toSlots(auth.KeyID) != carrier.Slot
 	}
 	return !carrier.OnlySlots(s.toSlots(value))
+}
+
+func (s *Set) isPlaceholder(text string) bool {
+	return slices.ContainsFunc(s.credentials, func(c *credential) bool { return slices.Contains(c.placeholders, text) })
 }
 
 func (s *Set) toSlots(text string) string {

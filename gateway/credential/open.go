@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"strings"
+	"time"
 	"unicode"
 
 	"postern/gateway/credential/internal/mint"
@@ -49,13 +50,18 @@ func newPlaceholder() string {
 	return "postern_" + hex.EncodeToString(random[:])
 }
 
+// open returns the secret that was given for from, or else opens that source.
+func (o Options) open(ctx context.Context, from string, ttl time.Duration) (secret.Source, error) {
+	if value, given := o.Given[from]; given {
+		return secret.Fixed(value), nil
+	}
+	return secret.Open(ctx, from, o.Dir, ttl)
+}
+
 // openSource opens a source whose values are remembered.
 func (c *credential) openSource(ctx context.Context, from string, opts Options) (secret.Source, error) {
-	var source secret.Source
-	var err error
-	if value, given := opts.Given[from]; given {
-		source = secret.Fixed(value)
-	} else if source, err = secret.Open(ctx, from, opts.Dir, c.spec.TTL); err != nil {
+	source, err := opts.open(ctx, from, c.spec.TTL)
+	if err != nil {
 		return nil, err
 	}
 	source = c.watch("", source)
@@ -93,7 +99,7 @@ func (s checked) Get(ctx context.Context) (secret.Value, error) {
 // prepareToSend makes sure that value fits in a header, and that its echoes
 // will be found.
 func (c *credential) prepareToSend(value secret.Value) error {
-	hidden := func(r rune) bool { return unicode.In(r, unicode.Cc, unicode.Cf) }
+	hidden := func(r rune) bool { return unicode.IsControl(r) || r > unicode.MaxASCII && unicode.Is(unicode.Cf, r) }
 	if strings.ContainsFunc(value.Reveal(), hidden) {
 		return errors.New("the value has several lines or an invisible character: its source should give only the secret")
 	}

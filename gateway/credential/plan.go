@@ -51,14 +51,9 @@ type use struct {
 // Plan decides which credentials r gets. It does no I/O and leaves r as it is.
 func (s *Set) Plan(r *http.Request, t Target) *Plan {
 	p := &Plan{set: s, target: t}
-	if len(s.credentials) == 0 {
-		return p
-	}
-	visible := visibleText(r, t)
 	for _, c := range s.credentials {
-		seen := slices.ContainsFunc(c.placeholders, func(placeholder string) bool { return strings.Contains(visible, placeholder) })
 		if !c.binds(t.Host, t.Port) {
-			if seen {
+			if c.isVisible(r, t) {
 				p.strays = append(p.strays, c.name)
 			}
 			continue
@@ -66,7 +61,7 @@ func (s *Set) Plan(r *http.Request, t Target) *Plan {
 		p.bound = append(p.bound, c)
 		if c.appliesTo(t) {
 			p.consider(c, r)
-		} else if seen && t.Scheme != "https" && !c.spec.AllowHTTP {
+		} else if t.Scheme != "https" && !c.spec.AllowHTTP && c.isVisible(r, t) {
 			p.refuse(fmt.Errorf("credential %s is not sent over plain HTTP: use https://, or set `allow_http: true` on it in the config file", c.name))
 		}
 	}
@@ -79,25 +74,28 @@ func (s *Set) Plan(r *http.Request, t Target) *Plan {
 	return p
 }
 
-// visibleText joins all the places outside the body where a placeholder may be.
-func visibleText(r *http.Request, t Target) string {
-	var text strings.Builder
-	add := func(part string) {
-		text.WriteString(part)
-		text.WriteByte('\n')
-	}
-	add(t.Host)
-	add(r.URL.Path)
-	add(carrier.Unescape(r.URL.RawQuery))
-	for _, values := range r.Header {
-		for _, value := range values {
-			add(value)
-			if login, ok := carrier.DecodeBasic(value); ok {
-				add(login)
+// isVisible reports whether a placeholder of c is anywhere in r but its body.
+func (c *credential) isVisible(r *http.Request, t Target) bool {
+	return slices.ContainsFunc(c.placeholders, func(placeholder string) bool {
+		for _, values := range r.Header {
+			if holdsPlaceholder(values, placeholder) {
+				return true
 			}
 		}
-	}
-	return text.String()
+		return strings.Contains(t.Host, placeholder) || strings.Contains(r.URL.Path, placeholder) ||
+			strings.Contains(carrier.Unescape(r.URL.RawQuery), placeholder)
+	})
+}
+
+// holdsPlaceholder looks in a header's values, and in the Basic logins among them.
+func holdsPlaceholder(values []string, placeholder string) bool {
+	return slices.ContainsFunc(values, func(value string) bool {
+		if len(value) < len(placeholder) {
+			return false
+		}
+		login, isBasic := carrier.DecodeBasic(value)
+		return strings.Contains(value, placeholder) || isBasic && strings.Contains(login, placeholder)
+	})
 }
 
 // consider adds a use of c, which applies to r, if r calls for it.
@@ -122,12 +120,8 @@ func (p *Plan) consider(c *credential, r *http.Request) {
 
 // findPlaceholder returns the credential headers that hold c's placeholder.
 func (p *Plan) findPlaceholder(c *credential, header http.Header) (names []string) {
-	holds := func(value string) bool {
-		login, _ := carrier.DecodeBasic(value)
-		return strings.Contains(value, c.placeholders[0]) || strings.Contains(login, c.placeholders[0])
-	}
 	for name, values := range header {
-		if slices.ContainsFunc(values, holds) && (carrier.IsHeader(name) || c.namesHeader(name)) {
+		if holdsPlaceholder(values, c.placeholders[0]) && (carrier.IsHeader(name) || c.namesHeader(name)) {
 			if p.sent == nil {
 				p.sent = http.Header{}
 			}

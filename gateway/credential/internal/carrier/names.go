@@ -3,8 +3,11 @@
 package carrier
 
 import (
+	"bytes"
 	"slices"
 	"strings"
+	"unicode"
+	"unicode/utf8"
 )
 
 var (
@@ -38,27 +41,67 @@ var (
 // for the key of a record.
 const shortestKey = 16
 
-// fold gives one spelling to names that CGI-style servers cannot tell apart.
-func fold(header string) string { return strings.ReplaceAll(strings.ToLower(header), "_", "-") }
+// nameRoom is enough to fold an ordinary name on the stack.
+const nameRoom = 64
+
+// appendLower is [strings.ToLower] into a buffer.
+func appendLower(room []byte, name string) []byte {
+	for _, r := range name {
+		switch {
+		case r >= utf8.RuneSelf:
+			room = utf8.AppendRune(room, unicode.ToLower(r))
+		case 'A' <= r && r <= 'Z':
+			room = append(room, byte(r-'A'+'a'))
+		default:
+			room = append(room, byte(r))
+		}
+	}
+	return room
+}
+
+// foldHeader gives one spelling to names that CGI-style servers cannot tell apart.
+func foldHeader(room []byte, name string) []byte {
+	folded := appendLower(room, name)
+	for i, b := range folded {
+		if b == '_' {
+			folded[i] = '-'
+		}
+	}
+	return folded
+}
+
+func contains(names []string, name []byte) bool {
+	return slices.ContainsFunc(names, func(other string) bool { return other == string(name) })
+}
+
+func hasSuffix(name []byte, suffix string) bool {
+	return len(name) >= len(suffix) && name[len(name)-1] == suffix[len(suffix)-1] && string(name[len(name)-len(suffix):]) == suffix
+}
 
 // SameHeader reports whether a server may take a and b for one header.
-func SameHeader(a, b string) bool { return len(a) == len(b) && fold(a) == fold(b) }
+func SameHeader(a, b string) bool {
+	var roomA, roomB [nameRoom]byte
+	return len(a) == len(b) && bytes.Equal(foldHeader(roomA[:0], a), foldHeader(roomB[:0], b))
+}
 
-func hasHeaderEnding(folded string) bool {
-	return slices.Contains(otherHeaders, folded) || slices.ContainsFunc(headerEndings, func(ending string) bool {
-		rest, ok := strings.CutSuffix(folded, ending)
-		return ok && (rest == "" || rest[len(rest)-1] == '-')
+func hasHeaderEnding(folded []byte) bool {
+	return contains(otherHeaders, folded) || slices.ContainsFunc(headerEndings, func(ending string) bool {
+		start := len(folded) - len(ending)
+		return hasSuffix(folded, ending) && (start == 0 || folded[start-1] == '-')
 	})
 }
 
 // IsHeader reports whether origins read the header as a credential.
 func IsHeader(name string) bool {
-	name = fold(name)
-	if !hasHeaderEnding(name) || name == "proxy-authorization" || slices.Contains(notCredentialHeaders, name) {
+	var room [nameRoom]byte
+	folded := foldHeader(room[:0], name)
+	if !hasHeaderEnding(folded) || string(folded) == "proxy-authorization" || contains(notCredentialHeaders, folded) {
 		return false
 	}
-	for word := range strings.SplitSeq(name, "-") {
-		if slices.Contains(notCredentialWords, word) {
+	for len(folded) > 0 {
+		var word []byte
+		word, folded, _ = bytes.Cut(folded, []byte("-"))
+		if contains(notCredentialWords, word) {
 			return false
 		}
 	}
@@ -68,9 +111,10 @@ func IsHeader(name string) bool {
 // IsSensitiveHeader reports whether the header may hold a secret of any kind.
 // It is true for more names than [IsHeader].
 func IsSensitiveHeader(name string) bool {
-	name = fold(name)
-	return hasHeaderEnding(name) || name == "cookie" || name == "set-cookie" ||
-		strings.HasSuffix(name, "-customer-key") || strings.HasSuffix(name, "-encryption-key")
+	var room [nameRoom]byte
+	folded := foldHeader(room[:0], name)
+	return hasHeaderEnding(folded) || string(folded) == "cookie" || string(folded) == "set-cookie" ||
+		hasSuffix(folded, "-customer-key") || hasSuffix(folded, "-encryption-key")
 }
 
 func foldParameter(name string) string {

@@ -95,7 +95,9 @@ func TestAMessageHoldsNoMoreThanItLeased(t *testing.T) {
 }
 
 func TestAMessageThatCannotBeCheckedEndsTheStream(t *testing.T) {
-	zeros := func(size int) []byte { return envelope(flagCompressed, brotliFormat.encode(strings.Repeat("\x00", size))) }
+	zeros := func(size int) []byte {
+		return envelope(flagCompressed, brotliFormat.encode(strings.Repeat("\x00", size)))
+	}
 	for _, c := range []struct {
 		coding string
 		sent   []byte

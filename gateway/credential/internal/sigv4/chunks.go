@@ -3,6 +3,7 @@ package sigv4
 import (
 	"bufio"
 	"bytes"
+	"context"
 	"crypto/hmac"
 	"crypto/sha256"
 	"encoding/hex"
@@ -15,6 +16,8 @@ import (
 	"time"
 
 	"postern/gateway/credential/internal/secret"
+	"postern/gateway/internal/leased"
+	"postern/gateway/internal/memory"
 )
 
 const (
@@ -64,73 +67,98 @@ func (c *chain) sign(algorithm string, digests ...string) string {
 
 // chunks is an aws-chunked body in which only the signatures are changed.
 type chunks struct {
-	io.Closer
 	in         *bufio.Reader
 	chain      *chain
 	hasTrailer bool
-	out        bytes.Buffer
-	err        error
+	// buffer is leased, and used again for each chunk that fits.
+	buffer []byte
+	held   *leased.Bytes
+	// signed is what is left of the current chunk.
+	signed []byte
+	err    error
 }
 
-func resignChunks(body io.ReadCloser, c *chain, hasTrailer bool) io.ReadCloser {
-	return &chunks{Closer: body, in: bufio.NewReader(body), chain: c, hasTrailer: hasTrailer}
+func resignChunks(ctx context.Context, body io.ReadCloser, c *chain, hasTrailer bool) io.ReadCloser {
+	held := leased.NewBytes(ctx, memory.Body)
+	return leased.NewBody(&chunks{in: bufio.NewReader(body), chain: c, hasTrailer: hasTrailer, held: held}, body, held.Release)
 }
 
 func (c *chunks) Read(p []byte) (int, error) {
-	if c.out.Len() == 0 && c.err == nil {
-		if c.err = c.next(); c.err != nil && !errors.Is(c.err, io.EOF) {
-			c.out.Reset() // Nothing that is malformed gets a signature.
-		}
+	if len(c.signed) == 0 && c.err == nil {
+		c.signed = nil // It would keep a buffer alive that is replaced.
+		c.signed, c.err = c.next()
 	}
-	if c.out.Len() > 0 {
-		return c.out.Read(p)
+	if len(c.signed) == 0 {
+		return 0, c.err
 	}
-	return 0, c.err
+	n := copy(p, c.signed)
+	c.signed = c.signed[n:]
+	return n, nil
 }
 
-// next puts one chunk in c.out, and returns io.EOF with the last.
-func (c *chunks) next() error {
+// next returns one chunk, and io.EOF with the last. It returns nothing with any
+// other error, so that nothing malformed gets a signature.
+func (c *chunks) next() ([]byte, error) {
 	line, err := c.in.ReadSlice('\n')
 	if err != nil {
-		return malformed(err)
+		return nil, malformed(err)
 	}
 	header := chunkHeader.FindSubmatch(line)
 	if header == nil {
-		return errMalformed
+		return nil, errMalformed
 	}
 	size, err := strconv.ParseInt(string(header[1]), 16, 64)
 	if err != nil || size > maxChunk {
-		return fmt.Errorf("a signed chunk is larger than %d MiB: have the client send smaller ones", maxChunk>>20)
+		return nil, fmt.Errorf("a signed chunk is larger than %d MiB: have the client send smaller ones", maxChunk>>20)
 	}
-	c.out.Write(line)
-	start := c.out.Len()
-	if size > 0 {
-		if _, err := io.CopyN(&c.out, c.in, size+int64(len(crlf))); err != nil {
-			return malformed(err)
-		}
-		if !bytes.HasSuffix(c.out.Bytes(), []byte(crlf)) {
-			return errMalformed
-		}
+	if size == 0 {
+		last := bytes.Clone(line)
+		c.sign(last, nil)
+		return c.finish(last)
 	}
-	chunk := c.out.Bytes()
-	signature := c.chain.sign("AWS4-HMAC-SHA256-PAYLOAD", digest(nil), digest(chunk[start:start+int(size)]))
-	copy(chunk[start-len(crlf)-signatureSize:], signature)
-	if size > 0 {
-		return nil
+	chunk, err := c.room(len(line) + int(size) + len(crlf))
+	if err != nil {
+		return nil, err
 	}
-	return c.finish()
+	start := copy(chunk, line)
+	if _, err := io.ReadFull(c.in, chunk[start:]); err != nil {
+		return nil, malformed(err)
+	}
+	data, isTerminated := bytes.CutSuffix(chunk[start:], []byte(crlf))
+	if !isTerminated {
+		return nil, errMalformed
+	}
+	c.sign(chunk[:start], data)
+	return chunk, nil
 }
 
-// finish puts what follows the empty chunk in c.out.
-func (c *chunks) finish() error {
+func (c *chunks) room(size int) ([]byte, error) {
+	if size > len(c.buffer) {
+		c.buffer = nil
+		c.held.Release()
+		if err := c.held.Take(int64(size)); err != nil {
+			return nil, err
+		}
+		c.buffer = make([]byte, size)
+	}
+	return c.buffer[:size], nil
+}
+
+// sign overwrites the signature in a chunk's first line.
+func (c *chunks) sign(line, data []byte) {
+	copy(line[len(line)-len(crlf)-signatureSize:], c.chain.sign("AWS4-HMAC-SHA256-PAYLOAD", digest(nil), digest(data)))
+}
+
+// finish appends what follows the last, empty chunk.
+func (c *chunks) finish(last []byte) ([]byte, error) {
 	rest, err := io.ReadAll(io.LimitReader(c.in, maxTrailer+1))
 	if err != nil {
-		return err
+		return nil, err
 	}
 	if c.hasTrailer {
 		at := trailerSignature.FindSubmatchIndex(rest)
 		if at == nil || len(rest) > maxTrailer {
-			return errMalformed
+			return nil, errMalformed
 		}
 		// Clients differ in their line ends, but all sign lines that end in LF.
 		var canonical []byte
@@ -139,14 +167,13 @@ func (c *chunks) finish() error {
 		}
 		copy(rest[at[2]:], c.chain.sign("AWS4-HMAC-SHA256-TRAILER", digest(canonical)))
 	} else if string(rest) != crlf {
-		return errMalformed
+		return nil, errMalformed
 	}
-	c.out.Write(rest)
-	return io.EOF
+	return append(last, rest...), io.EOF
 }
 
 func malformed(err error) error {
-	if errors.Is(err, io.EOF) || errors.Is(err, bufio.ErrBufferFull) {
+	if errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) || errors.Is(err, bufio.ErrBufferFull) {
 		return errMalformed
 	}
 	return err

@@ -58,7 +58,7 @@ func (s Sources) readDocument(ctx context.Context) (keys Keys, expires time.Time
 	}
 	type document struct {
 		AccessKeyID, SecretAccessKey, SessionToken string
-		Expiration                                 time.Time
+		Expiration                                 string
 		Credentials                                *document
 	}
 	doc := &document{}
@@ -70,5 +70,23 @@ func (s Sources) readDocument(ctx context.Context) (keys Keys, expires time.Time
 		// The decoder's error would quote the input.
 		return Keys{}, expires, errors.New("`from` is not the JSON of a credential_process: if it is the secret access key, add `aws.access_key_id`")
 	}
-	return Keys{secret.New(doc.AccessKeyID), secret.New(doc.SecretAccessKey), secret.New(doc.SessionToken)}, doc.Expiration, nil
+	expires, err = parseExpiration(doc.Expiration)
+	if err != nil {
+		return Keys{}, expires, err
+	}
+	return Keys{secret.New(doc.AccessKeyID), secret.New(doc.SecretAccessKey), secret.New(doc.SessionToken)}, expires, nil
+}
+
+// parseExpiration takes RFC 3339, and the zone without a colon that date and
+// strftime print. Keys with no expiration get the zero time.
+func parseExpiration(text string) (time.Time, error) {
+	if text == "" {
+		return time.Time{}, nil
+	}
+	for _, layout := range []string{time.RFC3339, "2006-01-02T15:04:05Z0700"} {
+		if expires, err := time.Parse(layout, text); err == nil {
+			return expires, nil
+		}
+	}
+	return time.Time{}, errors.New("the Expiration of its AWS keys is not a time with a zone: have the source print one like 2030-01-02T15:04:05Z")
 }

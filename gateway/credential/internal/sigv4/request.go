@@ -29,16 +29,20 @@ var (
 // Authorization is a parsed Authorization header.
 type Authorization struct {
 	KeyID, Region, Service string
-	SignedHeaders          []string
+	// SignedHeaders has a semicolon between names.
+	SignedHeaders string
 }
 
 // ParseAuthorization reads a Signature Version 4 header, and nothing else.
 func ParseAuthorization(value string) (auth Authorization, ok bool) {
+	if !strings.HasPrefix(value, "AWS4-") {
+		return Authorization{}, false
+	}
 	parts := authorization.FindStringSubmatch(value)
 	if parts == nil {
 		return Authorization{}, false
 	}
-	return Authorization{parts[1], parts[2], parts[3], strings.Split(parts[4], ";")}, true
+	return Authorization{parts[1], parts[2], parts[3], parts[4]}, true
 }
 
 // A Request says how the guest signed a request.

@@ -3,35 +3,27 @@ package sigv4
 import (
 	"context"
 	"net/http"
-	"regexp"
+	"path"
 	"slices"
 	"strings"
 	"time"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
 	v4 "github.com/aws/aws-sdk-go-v2/aws/signer/v4"
-	"golang.org/x/sync/semaphore"
 )
 
-var (
-	// These services sign the path as it is sent. The others sign it
-	// normalised, and escaped once more.
-	s3Services = []string{"s3", "s3-outposts", "s3-object-lambda", "s3express"}
-	slashes    = regexp.MustCompile(`//+`)
-)
-
-// A Signer limits the memory that one credential's bodies take.
-type Signer struct{ buffers *semaphore.Weighted }
-
-// NewSigner returns a Signer that is safe for concurrent use.
-func NewSigner() *Signer { return &Signer{semaphore.NewWeighted(2 * MaxBuffered)} }
+// These services sign the path as it is sent. The others sign it normalised,
+// and escaped once more.
+var s3Services = []string{"s3", "s3-outposts", "s3-object-lambda", "s3express"}
 
 // Sign replaces the signature of out, and of each chunk if its body is a signed
-// stream. The URL and the body's length stay as they are.
-func (s *Signer) Sign(ctx context.Context, signed *Request, out *http.Request, keys Keys, now func() time.Time) (err error) {
+// stream. The URL and the body's length stay as they are. What is held of the
+// body is leased from ctx until it has been read or closed.
+func Sign(ctx context.Context, signed *Request, out *http.Request, keys Keys, now func() time.Time) (err error) {
 	payload := signed.payload
 	if payload == "" || signed.identityOnly {
-		if payload, err = s.hashBody(ctx, out, signed.identityOnly); err != nil {
+		payload, err = hashBody(ctx, out, signed.identityOnly)
+		if err != nil {
 			return err
 		}
 	}
@@ -59,7 +51,8 @@ func (s *Signer) Sign(ctx context.Context, signed *Request, out *http.Request, k
 
 	if (payload == streaming || payload == streamingTrailer) && out.Body != nil {
 		_, seed, _ := strings.Cut(view.Header.Get("Authorization"), "Signature=")
-		out.Body, out.GetBody = resignChunks(out.Body, newChain(keys, signed.Authorization, at, seed), payload == streamingTrailer), nil
+		out.Body = resignChunks(ctx, out.Body, newChain(keys, signed.Authorization, at, seed), payload == streamingTrailer)
+		out.GetBody = nil
 	}
 	return nil
 }
@@ -71,18 +64,29 @@ func (s *Request) view(out *http.Request, isS3 bool) *http.Request {
 	// The SDK would drop a parameter that has a bare semicolon.
 	target.RawQuery = strings.ReplaceAll(target.RawQuery, ";", "%3B")
 	if !isS3 && target.Opaque == "" {
-		target.Opaque = "//" + target.Host + slashes.ReplaceAllString(target.EscapedPath(), "/")
+		target.Opaque = "//" + target.Host + normalise(target.EscapedPath())
 	}
 	view := &http.Request{Method: out.Method, URL: &target, Host: out.Host, Header: http.Header{}}
-	if slices.Contains(s.SignedHeaders, "content-length") {
-		view.ContentLength = out.ContentLength
-	}
-	for _, name := range s.SignedHeaders {
-		// Only what the guest signed: an unsigned header that AWS would reject
-		// does not become valid here.
-		if values := out.Header.Values(name); len(values) > 0 && name != "host" {
-			view.Header[http.CanonicalHeaderKey(name)] = slices.Clone(values)
+	// Only what the guest signed: an unsigned header that AWS would reject does
+	// not become valid here.
+	for name := range strings.SplitSeq(s.SignedHeaders, ";") {
+		if name == "content-length" {
+			view.ContentLength = out.ContentLength
+		}
+		key := http.CanonicalHeaderKey(name)
+		if len(out.Header[key]) > 0 && view.Header[key] == nil && name != "host" {
+			view.Header[key] = slices.Clone(out.Header[key])
 		}
 	}
 	return view
+}
+
+// normalise removes empty and dot segments, as AWS does before it checks a
+// signature. The SDK leaves that to its callers.
+func normalise(escapedPath string) string {
+	clean := path.Clean("/" + escapedPath)
+	if clean != "/" && strings.HasSuffix(escapedPath, "/") {
+		return clean + "/"
+	}
+	return clean
 }
