@@ -2,6 +2,7 @@ package registry
 
 import (
 	"crypto/sha256"
+	"maps"
 	"net/http"
 	"regexp"
 	"slices"
@@ -20,13 +21,14 @@ const maxAccepted = 12
 
 // Trim leaves in a request's header only what the protocol needs.
 func (p *Pass) Trim(header http.Header) {
-	sent := header.Clone()
+	sent := maps.Clone(header)
 	clear(header)
 	// Some registries turn away a client with no name.
 	header.Set("User-Agent", "postern")
 	var accepted []string
 	for entry := range strings.SplitSeq(strings.Join(sent["Accept"], ","), ",") {
-		if entry = strings.TrimSpace(entry); knownType.MatchString(entry) && !slices.Contains(accepted, entry) && len(accepted) < maxAccepted {
+		entry = strings.TrimSpace(entry)
+		if len(accepted) < maxAccepted && knownType.MatchString(entry) && !slices.Contains(accepted, entry) {
 			accepted = append(accepted, entry)
 		}
 	}
@@ -40,7 +42,8 @@ func (p *Pass) Trim(header http.Header) {
 	if p.namesURLs() {
 		header.Set("Accept-Encoding", "gzip")
 		return
-	} else if p.hashes != nil {
+	}
+	if p.hashes != nil {
 		return
 	}
 	if since, err := http.ParseTime(sent.Get("If-Modified-Since")); err == nil {

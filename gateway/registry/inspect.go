@@ -1,8 +1,8 @@
 package registry
 
 import (
+	"bufio"
 	"bytes"
-	"compress/gzip"
 	"crypto/sha256"
 	"encoding/json"
 	"errors"
@@ -11,10 +11,11 @@ import (
 	"io"
 	"net/http"
 	"net/url"
-	"path"
 	"regexp"
-	"strings"
 
+	"postern/gateway/internal/coding"
+	"postern/gateway/internal/leased"
+	"postern/gateway/internal/memory"
 	"postern/gateway/registry/internal/protocol"
 )
 
@@ -31,7 +32,7 @@ func (p *Pass) Inspect(response *http.Response, alert func(string)) error {
 	switch status := response.StatusCode; {
 	case status/100 == 3:
 		if next, err := p.url.Parse(response.Header.Get("Location")); err == nil && response.Header.Get("Location") != "" {
-			p.gate.named.add(p.registry, next, *p.Fact)
+			p.gate.named.addRedirect(p.registry, next, *p.Fact)
 		}
 	case status == http.StatusUnauthorized && p.Fact.Ecosystem == "oci":
 		p.learnRealm(response.Header.Get("WWW-Authenticate"))
@@ -55,8 +56,8 @@ func (p *Pass) learnRealm(challenge string) {
 	for _, match := range challengeField.FindAllStringSubmatch(challenge, -1) {
 		fields[match[1]] = match[2]
 	}
-	if address, err := url.Parse(fields["realm"]); err == nil && p.gate.named.canonicalize(p.registry, address) {
-		p.gate.named.realms.Add(address.Scheme+"://"+address.Host+address.Path, realm{p.registry, fields["service"]})
+	if address, err := url.Parse(fields["realm"]); err == nil {
+		p.gate.named.addRealm(p.registry, address, fields["service"])
 	}
 }
 
@@ -71,31 +72,53 @@ var (
 	}
 )
 
-// scan hands the guest the body uncompressed, and reads it on the way.
+// scan hands the guest the body uncompressed, and reads it on the way. Its
+// window and decoder are leased until the body ends or is closed.
 func (p *Pass) scan(response *http.Response) error {
-	var plain io.Reader = response.Body
-	switch strings.ToLower(response.Header.Get("Content-Encoding")) {
-	case "", "identity":
-	case "gzip":
-		var err error
-		if plain, err = gzip.NewReader(response.Body); err != nil {
-			return errors.New("the registry's answer is not the gzip that it claims to be")
-		}
-		response.Header.Del("Content-Encoding")
-		response.Header.Del("Content-Length")
-		response.ContentLength = -1
-	default:
+	name := coding.Of(response.Header)
+	if name != "" && name != "gzip" {
 		return errors.New("the registry's answer has an encoding that it was not asked for")
 	}
-	response.Body = &scanner{Closer: response.Body, source: plain, pass: p}
+	held := leased.NewBytes(leased.ContextOf(response), memory.Stream)
+	if err := held.Take(scannerCost); err != nil {
+		return err
+	}
+	if name == "" {
+		response.Body = leased.NewBody(&scanner{source: response.Body, pass: p}, response.Body, held.Release)
+		return nil
+	}
+	decoder, err := coding.NewReader(name, response.Body, held.Take)
+	if err != nil {
+		held.Release()
+		return err
+	}
+	release := func() {
+		_ = decoder.Close() // It only frees memory.
+		held.Release()
+	}
+	// The guest can be told of a failure only before the header is sent.
+	plain := bufio.NewReaderSize(decoder, 1)
+	if _, err := plain.Peek(1); err != nil && !errors.Is(err, io.EOF) {
+		release()
+		return fmt.Errorf("read the registry's gzip answer: %w", err)
+	}
+	response.Header.Del("Content-Encoding")
+	response.Header.Del("Content-Length")
+	response.ContentLength = -1
+	response.Body = leased.NewBody(&scanner{source: plain, pass: p}, response.Body, release)
 	return nil
 }
 
-// longestPointer is the most that one match can span.
-const longestPointer = 8 << 10
+const (
+	// longestPointer is the most that one match can span.
+	longestPointer = 8 << 10
+	// windowSize has room for that and for one read.
+	windowSize = 28 << 10
+	// scannerCost covers the window and the scanner itself.
+	scannerCost = 32 << 10
+)
 
 type scanner struct {
-	io.Closer
 	source io.Reader
 	pass   *Pass
 	// window starts with the end of the last read, after its last match.
@@ -103,7 +126,10 @@ type scanner struct {
 }
 
 func (s *scanner) Read(buffer []byte) (int, error) {
-	n, err := s.source.Read(buffer)
+	if s.window == nil {
+		s.window = make([]byte, 0, windowSize)
+	}
+	n, err := s.source.Read(buffer[:min(len(buffer), windowSize-len(s.window))])
 	s.window = append(s.window, buffer[:n]...)
 	done := max(0, len(s.window)-longestPointer)
 	for _, pattern := range pointers[s.pass.Fact.Ecosystem] {
@@ -123,8 +149,8 @@ func (s *scanner) Read(buffer []byte) (int, error) {
 }
 
 func (p *Pass) learn(value string) {
-	n, fact := p.gate.named, *p.Fact
-	switch fact.Ecosystem {
+	n := p.gate.named
+	switch p.Fact.Ecosystem {
 	case "oci":
 		n.tokens.Add(sha256.Sum256([]byte(value)), struct{}{})
 		return
@@ -136,20 +162,12 @@ func (p *Pass) learn(value string) {
 	if err != nil {
 		return
 	}
-	// Whoever publishes a package writes much of its metadata, so only what looks like one of its files counts.
-	file := path.Base(address.Path)
-	if fact.Ecosystem == "npm" {
-		if !strings.HasSuffix(file, ".tgz") {
-			// Some registries end the path in VERSION/DIGEST.
-			file = path.Base(fact.Name) + "-" + path.Base(path.Dir(address.Path)) + ".tgz"
-		}
-		file = fact.Name + "/-/" + file
-	}
-	found := p.registry.protocol.Read(file)
-	if found == nil || found.Name != fact.Name || found.Operation != protocol.Download || strings.Contains(address.Path, ":/") {
+	listed := listedPackage{p.registry, p.Fact.Name}
+	file := listed.readFile(address)
+	if file == nil {
 		return
 	}
-	if _, err := p.gate.checkLocks(found); err == nil {
-		n.add(p.registry, address, *found)
+	if _, err := p.gate.checkLocks(file); err == nil {
+		n.addFile(listed, address)
 	}
 }

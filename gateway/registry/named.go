@@ -2,6 +2,7 @@ package registry
 
 import (
 	"cmp"
+	"crypto/rand"
 	"crypto/sha256"
 	"net/url"
 	"regexp"
@@ -15,18 +16,29 @@ import (
 	"postern/policy"
 )
 
+// With [listedFiles], these keep what a gate learns under 10 MiB.
 const (
-	maxNamedURLs = 200_000
+	// Clients follow a redirect at once, so few are needed.
+	maxRedirects = 2048
 	maxSmallSets = 1024
+	maxRealms    = 64
+	// maxKeptText limits a remembered name and version, token service or template.
+	maxKeptText = 1024
+	// maxMarkers limits a template's markers, of which Cargo has five.
+	maxMarkers = 10
 )
+
+// salt keeps a guest from searching for two URLs whose digests start alike.
+var salt = rand.Text()
 
 type digest [sha256.Size]byte
 
 // named holds the URLs that registries and lockfiles have pointed to.
 type named struct {
 	// locked is filled before the first request.
-	locked map[digest]entry
-	urls   *lru.Cache[digest, entry]
+	locked    map[digest]entry
+	files     listedFiles
+	redirects *lru.Cache[digest, entry]
 	// realms are token services, and tokens what they have issued.
 	realms *lru.Cache[string, realm]
 	tokens *lru.Cache[digest, struct{}]
@@ -49,8 +61,8 @@ type realm struct {
 func newNamed() *named {
 	n := &named{locked: map[digest]entry{}}
 	// The sizes are valid, so there are no errors.
-	n.urls, _ = lru.New[digest, entry](maxNamedURLs)
-	n.realms, _ = lru.New[string, realm](maxSmallSets)
+	n.redirects, _ = lru.New[digest, entry](maxRedirects)
+	n.realms, _ = lru.New[string, realm](maxRealms)
 	n.tokens, _ = lru.New[digest, struct{}](maxSmallSets)
 	n.unlisted, _ = lru.New[string, *registry](maxSmallSets)
 	return n
@@ -62,7 +74,7 @@ func key(address *url.URL) digest {
 	if err != nil {
 		query = address.RawQuery
 	}
-	return sha256.Sum256([]byte(address.Scheme + "://" + address.Host + address.Path + "\x00" + query))
+	return sha256.Sum256([]byte(salt + address.Scheme + "://" + address.Host + address.Path + "\x00" + query))
 }
 
 // canonicalize gives address a canonical host, and reports whether the operator listed that.
@@ -74,23 +86,50 @@ func (n *named) canonicalize(r *registry, address *url.URL) bool {
 	port = cmp.Or(port, hostname.DefaultPort(address.Scheme))
 	address.Host = strings.TrimPrefix(hostname.Origin(address.Scheme, host, port), address.Scheme+"://")
 	if !r.covers(host, port) {
-		n.unlisted.Add(address.Host, r)
+		n.unlisted.Add(strings.Clone(address.Host), r)
 		return false
 	}
 	return true
 }
 
-func (n *named) add(r *registry, address *url.URL, fact policy.Registry) {
-	if n.canonicalize(r, address) && r.read(address) == nil {
-		n.urls.Add(key(address), entry{r, fact})
+// needsNaming reports whether address may be served, but is none of the protocol's own reads.
+func (n *named) needsNaming(r *registry, address *url.URL) bool {
+	return n.canonicalize(r, address) && r.read(address) == nil
+}
+
+func (n *named) addFile(p listedPackage, address *url.URL) {
+	if n.needsNaming(p.registry, address) {
+		n.files.add(key(address), p)
+	}
+}
+
+func (n *named) addRedirect(r *registry, address *url.URL, fact policy.Registry) {
+	if len(fact.Name)+len(fact.Version) > maxKeptText || !n.needsNaming(r, address) {
+		return
+	}
+	// Each may be a part of a long request line.
+	fact.Name = strings.Clone(fact.Name)
+	fact.Version = strings.Clone(fact.Version)
+	n.redirects.Add(key(address), entry{r, fact})
+}
+
+func (n *named) addRealm(r *registry, address *url.URL, service string) {
+	if len(address.Path)+len(service) <= maxKeptText && n.canonicalize(r, address) {
+		n.realms.Add(address.Scheme+"://"+address.Host+address.Path, realm{r, strings.Clone(service)})
 	}
 }
 
 func (n *named) lookUp(address *url.URL) (entry, bool) {
-	if e, ok := n.locked[key(address)]; ok {
+	sum := key(address)
+	if e, ok := n.locked[sum]; ok {
 		return e, true
 	}
-	return n.urls.Get(key(address))
+	if p, ok := n.files.get(sum); ok {
+		if fact := p.readFile(address); fact != nil {
+			return entry{p.registry, *fact}, true
+		}
+	}
+	return n.redirects.Get(sum)
 }
 
 func (n *named) find(address *url.URL) *Pass {
@@ -110,8 +149,11 @@ func (n *named) find(address *url.URL) *Pass {
 // findToken passes a request for a token that can only pull.
 func (n *named) findToken(address *url.URL) *Pass {
 	service, ok := n.realms.Get(address.Scheme + "://" + address.Host + address.Path)
+	if !ok {
+		return nil
+	}
 	query, err := url.ParseQuery(address.RawQuery)
-	if !ok || err != nil {
+	if err != nil {
 		return nil
 	}
 	fact := &policy.Registry{Ecosystem: "oci", Operation: protocol.Metadata}
@@ -131,12 +173,18 @@ var templateMarker = regexp.MustCompile(`\\\{(crate|version|prefix|lowerprefix|s
 
 // addCrates takes the "dl" of an index's config.json.
 func (n *named) addCrates(r *registry, template string) {
+	if len(template) > maxKeptText {
+		return
+	}
 	address, err := url.Parse(template)
 	if err != nil || !n.canonicalize(r, address) {
 		return
 	}
 	if !strings.Contains(address.Path+address.RawQuery, "{") {
 		address.Path = strings.TrimSuffix(address.Path, "/") + "/{crate}/{version}/download"
+	}
+	if strings.Count(plain(address), "{") > maxMarkers {
+		return
 	}
 	pattern := templateMarker.ReplaceAllStringFunc(regexp.QuoteMeta(plain(address)), func(marker string) string {
 		return map[string]string{

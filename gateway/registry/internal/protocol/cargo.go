@@ -10,7 +10,7 @@ var cargo = &Protocol{
 	Name: "cargo", parse: parseCargo,
 	distinctive: mark(`\.crate$|(?:^|/)crates/[^/]+/[^/]+/download$`, "crate"),
 	agent:       mark(`^cargo[/ ]`, "cargo"),
-	publishing:  regexp.MustCompile(`(?:^|/)api/v1/crates/new$`),
+	publishing:  mark(`(?:^|/)api/v1/crates/new$`, "crates/new"),
 }
 
 // CargoConfig is the file of a sparse index that says where crates are.

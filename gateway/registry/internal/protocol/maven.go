@@ -7,7 +7,7 @@ import (
 
 var maven = &Protocol{
 	Name: "maven", parse: parseMaven,
-	distinctive: mark(`(?:\.(?:pom|jar|aar|module)|/maven-metadata\.xml)(?:\.\w+)?$`, "."),
+	distinctive: mark(`(?:\.(?:pom|jar|aar|module)|/maven-metadata\.xml)(?:\.\w+)?$`, ".pom .jar .aar .module maven-"),
 	agent:       mark(`^(?:Apache-Maven|Gradle|Coursier)/`, "Maven Gradle Coursier"),
 }
 

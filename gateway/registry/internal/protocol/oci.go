@@ -6,7 +6,7 @@ var oci = &Protocol{
 	Name: "oci", parse: parseOCI,
 	distinctive: mark(`(?:^|/)v2/(?:$|.+/(?:manifests|blobs)/)`, "v2/"),
 	agent:       mark(`^(?:docker|containerd|containers|go-containerregistry|crane|buildkit|skopeo)/`, "docker container crane buildkit skopeo"),
-	publishing:  regexp.MustCompile(`(?:^|/)v2/.+/blobs/uploads(?:/|$)`),
+	publishing:  mark(`(?:^|/)v2/.+/blobs/uploads(?:/|$)`, "/blobs/uploads"),
 }
 
 const (

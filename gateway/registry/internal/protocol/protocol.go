@@ -28,7 +28,7 @@ type Protocol struct {
 	// only from a client that agent matches.
 	distinctive, agent marked
 	// publishing matches the paths that only a publisher writes to.
-	publishing *regexp.Regexp
+	publishing marked
 }
 
 // A marked expression is tried only on a text with one of its marks, as every match has. Most requests so cost none.
@@ -71,7 +71,7 @@ func (p *Protocol) Read(path string) *policy.Registry {
 }
 
 // knownPrefix is where Artifactory, Nexus and Maven's own layout put a repository.
-var knownPrefix = regexp.MustCompile(`^(?:artifactory/api/[a-z]+/[^/]+/|artifactory/[^/]+/|(?:nexus/)?repository/[^/]+/|maven2/)`)
+var knownPrefix = mark(`^(?:artifactory/api/[a-z]+/[^/]+/|artifactory/[^/]+/|(?:nexus/)?repository/[^/]+/|maven2/)`, "tory/ maven2/")
 
 // Describe guesses what a request to an unknown server means. It is nil if no protocol fits.
 func Describe(method string, segments []string, hasQuery bool, header http.Header) *policy.Registry {
@@ -79,12 +79,15 @@ func Describe(method string, segments []string, hasQuery bool, header http.Heade
 	if len(path) > maxPath {
 		return nil
 	}
-	path = path[len(knownPrefix.FindString(path)):]
+	if knownPrefix.matches(path) {
+		path = path[len(knownPrefix.expression.FindString(path)):]
+	}
 	client := header.Get("User-Agent") + " " + header.Get("Accept")
 	reads := method == http.MethodGet || method == http.MethodHead
 	var fallback *policy.Registry
 	for _, p := range All {
-		isClient, isPublishing := p.agent.matches(client), !reads && p.publishing != nil && p.publishing.MatchString(path)
+		isClient := p.agent.matches(client)
+		isPublishing := !reads && p.publishing.matches(path)
 		if !isClient && !isPublishing && !p.distinctive.matches(path) {
 			continue
 		}

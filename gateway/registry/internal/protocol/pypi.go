@@ -9,7 +9,7 @@ var pypi = &Protocol{
 	Name: "pypi", parse: parsePyPI,
 	distinctive: mark(`(?:^|/)simple/[^/]+/$|\.whl(?:\.metadata)?$|(?:^|/)packages/.+\.tar\.gz$`, "simple/ .whl .tar.gz"),
 	agent:       mark(`^(?:pip|uv|poetry|twine|pdm)/|application/vnd\.pypi\.`, "pip uv/ poetry twine pdm pypi"),
-	publishing:  regexp.MustCompile(`(?:^|/)legacy/?$`),
+	publishing:  mark(`(?:^|/)legacy/?$`, "legacy"),
 }
 
 var (
