@@ -47,3 +47,63 @@ func BenchmarkDecide(b *testing.B) {
 		})
 	}
 }
+
+const budgetedModel = `package postern.http
+import data.postern.lib.budget
+import data.postern.lib.model
+allow if model.anthropic("https://api.example")
+deny contains r if some r in budget.exceeded({"tokens": 1000000000000})`
+
+// BenchmarkModelCall does all that the gateway asks of this package for one call, while the counters move.
+func BenchmarkModelCall(b *testing.B) {
+	budgeted := fixture.Must(policy.Load(b.Context(), policy.Sources{Modules: []string{budgetedModel}}))
+	flags := fixture.Must(policy.Load(b.Context(), policy.Sources{Allow: []hostname.Pattern{{Host: "api.example"}}}))
+	for _, c := range []struct {
+		name   string
+		policy *policy.Policy
+	}{{"flags", flags.Remembering()}, {"remembered", budgeted.Remembering()}, {"fresh", budgeted}} {
+		b.Run(c.name, func(b *testing.B) {
+			b.ReportAllocs()
+			for n := int64(0); b.Loop(); n++ {
+				in := &policy.Input{
+					Scheme: "https", Host: "api.example", Port: 443, Origin: "https://api.example", Method: "POST", ContentLength: n,
+					Path: "/v1/messages", RawPath: "/v1/messages", Segments: []string{"v1", "messages"},
+					Usage: policy.Usage{Counters: policy.Counters{Requests: n, BytesIn: n, Tokens: n}},
+				}
+				needs := fixture.Must(c.policy.Needs(b.Context(), in))
+				if needs&policy.BodyModel != 0 {
+					in.Model = &policy.Model{API: "anthropic", Name: "claude"}
+				}
+				if needs&policy.BodyJSON != 0 {
+					in.JSON = []byte(`{"model": "claude"}`)
+				}
+				in = fixture.Must(policy.Condense(b.Context(), []*policy.Input{in}, nil, c.policy))[0]
+				if !fixture.Must(c.policy.Decide(b.Context(), policy.HTTP, in)).Allow {
+					b.Fatal("refused")
+				}
+				policy.Recorded(policy.HTTP, in, c.policy)
+			}
+		})
+	}
+}
+
+func BenchmarkCondense(b *testing.B) {
+	turn := `{"role": "user", "content": [{"type": "text", "text": "` + strings.Repeat(`Some words.\n`, 200) + `"}]}`
+	bodies := map[string]string{
+		"conversation": `{"model": "a", "messages": [` + strings.Repeat(turn+",", 200) + turn + "]}",
+		"objects":      "[" + strings.Repeat("{},", 1<<20) + "{}]",
+	}
+	for name, condition := range map[string]string{"model": `input.json.model == "a"`, "types": `input.json.messages[_].content[_].type == "a"`, "all": `input.json == 1`} {
+		p := fixture.Must(policy.Load(b.Context(), policy.Sources{Modules: []string{"package postern.http\nallow if " + condition}}))
+		for kind, body := range bodies {
+			b.Run(kind+"/"+name, func(b *testing.B) {
+				readings := []*policy.Input{{JSON: []byte(body)}}
+				b.SetBytes(int64(len(body)))
+				b.ReportAllocs()
+				for b.Loop() {
+					fixture.Must(policy.Condense(b.Context(), readings, nil, p))
+				}
+			})
+		}
+	}
+}

@@ -115,25 +115,19 @@ func (b *condensedBody) appendRecorded(out []byte) []byte {
 	return out
 }
 
-// appendKey appends a digest of each fact that view can notice.
-func (b *condensedBody) appendKey(key []byte, view reads.View) []byte {
-	for i, f := range b.facts {
-		if f == nil || f.err == nil && !view.Reaches(factNames[i]) {
-			continue
-		}
-		f.hashOnce.Do(func() {
-			if f.err != nil {
-				return
-			}
-			hash := sha256.New()
-			for part := range f.parts {
-				hash.Write(part)
-			}
-			hash.Sum(f.hash[:0])
-		})
-		key = append(append(key, '#', byte(i)), f.hash[:]...)
+// appendKey appends a digest of the fact, which may be absent.
+func (f *fact) appendKey(key []byte) []byte {
+	if f == nil {
+		return append(key, '-')
 	}
-	return key
+	f.hashOnce.Do(func() {
+		hash := sha256.New()
+		for part := range f.parts {
+			hash.Write(part)
+		}
+		hash.Sum(f.hash[:0])
+	})
+	return append(append(key, '#'), f.hash[:]...)
 }
 
 // lacking returns the places at which tree reads something that was dropped.

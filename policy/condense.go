@@ -2,13 +2,13 @@ package policy
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"slices"
 	"strings"
 	"time"
 
+	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
 	"github.com/open-policy-agent/opa/v1/ast"
 
@@ -282,7 +282,8 @@ func (c *condenser) outlineMCP(original *MCP) (*MCP, *fact) {
 }
 
 func (c *condenser) outlineModel(model *Model) *fact {
-	text, err := json.Marshal(model)
+	// This encoder writes a nil list as an empty one.
+	text, err := json.Marshal(model, jsontext.AllowInvalidUTF8(true))
 	if err != nil {
 		return &fact{err: err}
 	}

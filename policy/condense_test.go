@@ -1,6 +1,7 @@
 package policy
 
 import (
+	"bytes"
 	"context"
 	"encoding/json"
 	"errors"
@@ -11,6 +12,8 @@ import (
 	"time"
 	"weak"
 
+	jsonv2 "github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
 	"github.com/open-policy-agent/opa/v1/ast"
 	"pgregory.net/rapid"
 
@@ -167,18 +170,17 @@ func withFacts(t *rapid.T, in Input, facts BodyFacts) *Input {
 
 const allBodyFacts = BodyGitRefs | BodyJSON | BodyGraphQL | BodyMCP | BodyModel
 
-// decideOnAll is the reference: OPA sees the whole input, with a body that encoding/json has read.
+// decideOnAll is the reference: OPA sees the whole input, with a body that it has parsed itself.
 func decideOnAll(ctx context.Context, p *Policy, in *Input) (Decision, error) {
 	input := fixture.Must(inputTerm(in, fieldsOf[HTTP]))
-	encoded := ast.MustParseTerm(string(fixture.Must(json.Marshal(in))))
-	for _, name := range factNames {
-		if value := encoded.Get(text(name)); value != nil {
-			input.Value.(ast.Object).Insert(text(name), value)
-		}
-	}
-	if in.GraphQL != nil && in.GraphQL.Fields == nil {
-		input.Get(text("graphql")).Value.(ast.Object).Insert(text("fields"), ast.ArrayTerm())
-	}
+	facts := struct {
+		JSON    jsontext.Value `json:"json,omitzero"`
+		GraphQL *GraphQL       `json:"graphql,omitzero"`
+		MCP     *MCP           `json:"mcp,omitzero"`
+		Model   *Model         `json:"model,omitzero"`
+	}{jsontext.Value(in.JSON), in.GraphQL, in.MCP, in.Model}
+	parsed := fixture.Must(ast.ValueFromReader(bytes.NewReader(fixture.Must(jsonv2.Marshal(facts)))))
+	parsed.(ast.Object).Foreach(input.Value.(ast.Object).Insert)
 	return p.decide(ctx, HTTP, input, p.flags.allow(HTTP, in), time.Now())
 }
 

@@ -53,11 +53,9 @@ type ruleset struct {
 	rules []*ast.Rule
 	// query binds each name to a list of its one value, or of none.
 	query ast.Body
+	// reads are as they are written, for checks and warnings.
 	reads []reads.Read
-	view  reads.View
-	// fields are those that the rules read.
-	fields   []field
-	branches []*branch
+	footprint
 }
 
 // newRuleset returns nil if the package does not exist.
@@ -65,7 +63,7 @@ func newRuleset(compiler *ast.Compiler, kind Kind) *ruleset {
 	if !hasPackage(compiler, packageRef(kind)) {
 		return nil
 	}
-	r, tree := &ruleset{}, &reads.Tree{}
+	r := &ruleset{}
 	for _, name := range ruleNames[kind] {
 		rules := reads.Rules(compiler, ruleRef(kind, name))
 		if len(rules) == 0 {
@@ -76,11 +74,7 @@ func newRuleset(compiler *ast.Compiler, kind Kind) *ruleset {
 		values := ast.ArrayComprehensionTerm(value, ast.NewBody(ast.Equality.Expr(value, ast.NewTerm(ruleRef(kind, name)))))
 		r.query.Append(ast.Equality.Expr(ast.VarTerm(name), values))
 	}
-	r.reads, r.view = reads.Of(compiler, r.rules...), reads.View{tree}
-	for _, read := range r.reads {
-		tree.Add(read.Path, read.Depth)
-	}
-	r.fields, r.branches = readBy(r.view, fieldsOf[kind]), branchesOf(reads.Guarded(compiler, r.rules...))
+	r.reads = reads.Of(compiler, r.rules...)
 	return r
 }
 
@@ -101,19 +95,22 @@ func (p *Policy) Decide(ctx context.Context, kind Kind, in *Input) (Decision, er
 	if rules == nil {
 		return p.decide(ctx, kind, nil, allowedByFlags, time.Time{})
 	}
-	began := time.Now()
-	in, err := rules.condensed(ctx, in)
-	if err != nil {
-		return Decision{}, err
-	}
-	if err := p.checkKept(ctx, kind, in, began); err != nil {
-		return Decision{}, err
+	var began time.Time
+	if in.body != nil || in.hasRawBody() {
+		var err error
+		began = time.Now()
+		in, err = p.withBody(ctx, kind, in, began)
+		if err != nil {
+			return Decision{}, err
+		}
 	}
 	var key []byte
 	if p.memory != nil {
-		key = rules.appendKey(make([]byte, 0, 384), kind, in, allowedByFlags)
-		if d, known := p.memory.recall(key); known {
-			return d, nil
+		buffer := keyBuffers.Get().(*[maxKeyBytes]byte)
+		defer keyBuffers.Put(buffer)
+		key = rules.appendKey(append(buffer[:0], kind...), in, allowedByFlags)
+		if d, known := p.memory.decisions.recall(key); known {
+			return d.clone(), nil
 		}
 	}
 	input, err := inputTerm(in, rules.fields)
@@ -121,10 +118,19 @@ func (p *Policy) Decide(ctx context.Context, kind Kind, in *Input) (Decision, er
 		return Decision{}, err
 	}
 	d, err := p.decide(ctx, kind, input, allowedByFlags, began)
-	if err == nil && key != nil {
-		p.memory.keep(key, d)
+	if err == nil && key != nil && d.isSmall() {
+		p.memory.decisions.keep(key, d.clone())
 	}
 	return d, err
+}
+
+// withBody returns in with all that the decision needs of its body as terms.
+func (p *Policy) withBody(ctx context.Context, kind Kind, in *Input, began time.Time) (*Input, error) {
+	in, err := p.packages[kind].condensed(ctx, in)
+	if err != nil {
+		return nil, err
+	}
+	return in, p.checkKept(ctx, kind, in, began)
 }
 
 func (p *Policy) decide(ctx context.Context, kind Kind, input *ast.Term, allowedByFlags bool, began time.Time) (Decision, error) {

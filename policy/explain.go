@@ -29,11 +29,8 @@ type Line struct {
 func (p *Policy) Explain(ctx context.Context, kind Kind, in *Input) ([]Line, error) {
 	var input *ast.Term
 	if rules := p.packages[kind]; rules != nil {
-		condensed, err := rules.condensed(ctx, in)
+		condensed, err := p.withBody(ctx, kind, in, time.Now())
 		if err != nil {
-			return nil, err
-		}
-		if err := p.checkKept(ctx, kind, condensed, time.Now()); err != nil {
 			return nil, err
 		}
 		if input, err = inputTerm(condensed, rules.fields); err != nil {

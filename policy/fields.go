@@ -22,6 +22,9 @@ type field struct {
 	write func(out []byte, in *Input, view reads.View) []byte
 	// fact, if it is set, returns the field's value in a condensed input, or nil if it is absent.
 	fact func(*Input) *fact
+	// number or text is set if the field is always there, and of that type.
+	number func(*Input) int64
+	text   func(*Input) string
 	// members are those of an object that always has the same ones.
 	members []field
 }
@@ -103,11 +106,15 @@ func plainField[V any](name string, get func(*Input) V, term func(V) *ast.Term, 
 }
 
 func textField(name string, get func(*Input) string) field {
-	return plainField(name, get, text, appendText)
+	f := plainField(name, get, text, appendText)
+	f.text = get
+	return f
 }
 
 func numberField(name string, get func(*Input) int64) field {
-	return plainField(name, get, integer, withheld.AppendInteger)
+	f := plainField(name, get, integer, withheld.AppendInteger)
+	f.number = get
+	return f
 }
 
 func listField(name string, get func(*Input) []string) field {
@@ -173,6 +180,17 @@ func appendFields(out []byte, fields []field, in *Input, view reads.View) []byte
 		}
 	}
 	return append(out, '}')
+}
+
+// appendValue appends nothing if the field is absent.
+func (f *field) appendValue(out []byte, in *Input, view reads.View) []byte {
+	if f.write != nil {
+		return f.write(out, in, view)
+	}
+	if term, _ := f.term(in); term != nil {
+		return withheld.Append(out, term.Value, view)
+	}
+	return out
 }
 
 func (f *field) appendName(out []byte) []byte {

@@ -83,6 +83,6 @@ func TestPathsThatNoReachableRuleTellsApartShareOneDecision(t *testing.T) {
 		in := &Input{Origin: "https://api.github.com", Method: c.method, Path: "/" + c.path, Segments: strings.Split(c.path, "/")}
 		in.Usage.Tokens = int64(i)
 		want.Equal(t, fixture.Must(p.Decide(t.Context(), HTTP, in)).Allow, c.allow)
-		want.Equal(t, len(p.memory.decisions), c.remembered)
+		want.Equal(t, len(p.memory.decisions.byKey), c.remembered)
 	}
 }

@@ -11,13 +11,21 @@ const (
 	maxKeyBytes   = 1024
 )
 
-// A memory keeps decisions under just the parts of the input that the rules read.
+// A memory keeps answers under just the parts of the input that the rules read.
 type memory struct {
-	mu        sync.Mutex
-	decisions map[string]Decision
+	decisions answers[Decision]
+	needs     answers[BodyFacts]
 }
 
-// Remembering returns p with a memory of its own for its decisions. Give each
+type answers[V any] struct {
+	mu    sync.Mutex
+	byKey map[string]V
+}
+
+// keyBuffers saves an allocation for each question.
+var keyBuffers = sync.Pool{New: func() any { return new([maxKeyBytes]byte) }}
+
+// Remembering returns p with a memory of its own for its decisions and needs. Give each
 // sandbox one, since the speed of a shared one would tell what another had asked.
 func (p *Policy) Remembering() *Policy {
 	own := *p
@@ -25,28 +33,30 @@ func (p *Policy) Remembering() *Policy {
 	return &own
 }
 
-func (m *memory) recall(key []byte) (Decision, bool) {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	d, known := m.decisions[string(key)]
-	return d.clone(), known
+func (a *answers[V]) recall(key []byte) (V, bool) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	answer, known := a.byKey[string(key)]
+	return answer, known
 }
 
-func (m *memory) keep(key []byte, d Decision) {
+func (a *answers[V]) keep(key []byte, answer V) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if a.byKey == nil {
+		a.byKey = map[string]V{}
+	} else if len(a.byKey) == maxRemembered {
+		clear(a.byKey)
+	}
+	a.byKey[string(key)] = answer
+}
+
+func (d Decision) isSmall() bool {
 	size := 0
 	for _, message := range slices.Concat(d.Reasons, d.Withhold, d.Alerts) {
 		size += len(message)
 	}
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	if m.decisions == nil {
-		m.decisions = map[string]Decision{}
-	} else if len(m.decisions) == maxRemembered {
-		clear(m.decisions)
-	}
-	if size <= maxKeyBytes {
-		m.decisions[string(key)] = d.clone()
-	}
+	return size <= maxKeyBytes
 }
 
 func (d Decision) clone() Decision {

@@ -48,6 +48,24 @@ not input.registry
 input.content_length == 0
 endswith(input.time, "1Z")
 data.h.is_a with input.host as input.method
+input.usage.requests > 0
+1 <= input.usage.host.tokens
+input.usage.requests < 0.5
+input.content_length >= data.h.limits.requests
+count(data.postern.lib.budget.exceeded({"requests": 1})) == 0
+count(data.postern.lib.budget.exceeded({"bytes_out": 0, "nothing": 1})) == 1
+count(data.postern.lib.budget.exceeded({"requests": input.content_length})) == 0
+count(data.postern.lib.budget.exceeded({input.method: 1, "denied": 1})) == 0
+count(data.postern.lib.budget.exceeded_for_host(data.h.limits)) == 0
+count(data.postern.lib.budget.exceeded(data.h.only)) == 0 with data.h.only as {"requests": 1}
+input.headers[["a", "b"][_]]
+input.headers[["a", input.method][_]]
+input.query[{"a", "ab"}[_]][0] == "a"
+input.headers[object.get(data.h.limits, "x", "b")]
+count([1 | {"a": 1}[k]]) == count([1 | input.headers[k]])
+count([1 | {"a": 1}[k]; input.query[k]]) == 1
+data.h.pick(["a", "b"][_], input.headers)
+data.h.pick(input.method, input.query)
 input.json.a == 1`, "\n")
 
 var (
@@ -56,12 +74,22 @@ var (
 	small = rapid.Int64Range(0, 1)
 )
 
+const helpers = `package h
+first(list) := list[0]
+is_a if input.host == "a"
+limits := {"tokens": 1, "requests": 1}
+only := {"denied": 1}
+pick("a", values) if values.a
+pick("b", values) if values.bb
+pick("GET", values) if values.b
+`
+
 func drawPolicy(t *rapid.T) Sources {
 	module := "package postern.http\n"
 	for _, head := range rapid.SliceOfN(rapid.SampledFrom([]string{"allow", "allow", "quiet", `deny contains "no"`, "deny contains input.raw_path", "alert contains input.upgrade", `withhold contains "a"`}), 1, 3).Draw(t, "heads") {
 		module += fmt.Sprintf("%s if {\n%s\n}\n", head, strings.Join(rapid.SliceOfN(rapid.SampledFrom(conditions), 1, 2).Draw(t, "body"), "\n"))
 	}
-	return Sources{Modules: []string{module, "package h\nfirst(list) := list[0]\nis_a if input.host == `a`"}, Allow: rapid.SampledFrom([][]hostname.Pattern{nil, {{Host: "b"}}}).Draw(t, "flags")}
+	return Sources{Modules: []string{module, helpers}, Allow: rapid.SampledFrom([][]hostname.Pattern{nil, {{Host: "b"}}}).Draw(t, "flags")}
 }
 
 // change alters one part of in, so that inputs in turn differ in little.
@@ -80,7 +108,7 @@ func change(t *rapid.T, in *Input) {
 
 func TestRememberedRecordedAndFreshDecisionsAgree(t *testing.T) {
 	asked, kept := 0, 0
-	want.Always(t, 300, func(t *rapid.T) {
+	want.Always(t, 400, func(t *rapid.T) {
 		fresh := fixture.Must(Load(t.Context(), drawPolicy(t)))
 		remembering, in := fresh.Remembering(), &Input{Port: 80}
 		for range 60 {
@@ -92,7 +120,7 @@ func TestRememberedRecordedAndFreshDecisionsAgree(t *testing.T) {
 				t.Fatalf("on the whole input %s, on what is read %s, remembered %s, recorded %s", whole, decision, remembered, recorded)
 			}
 		}
-		asked, kept = asked+60, kept+len(remembering.memory.decisions)
+		asked, kept = asked+60, kept+len(remembering.memory.decisions.byKey)
 	})
 	if kept == 0 || kept > asked/2 {
 		t.Errorf("%d of %d decisions were new, so the memory was hardly tested", kept, asked)

@@ -32,6 +32,9 @@ var bodyPaths = []reads.Path{{"git", "refs"}, {"json"}, {"graphql"}, {"mcp"}, {"
 type plan struct {
 	// all is for any input. afterFlags leaves out allow, for when a flag settles that.
 	all, afterFlags []*partial.Rule
+	// footprint is that of the rules that can read an unknown. Only plans for bodies have one.
+	footprint
+	rules []*ast.Rule
 }
 
 type planners struct {
@@ -46,9 +49,18 @@ func (p *Policy) planBodies() {
 	// The size is valid, so there is no error.
 	p.planners.recorded, _ = lru.New[string, *plan](256)
 	if p.packages[HTTP] != nil {
-		p.planners.push = p.plan(HTTP, bodyPaths)
-		p.planners.other = p.plan(HTTP, append([]reads.Path{nil}, bodyPaths[1:]...))
+		p.planners.push = p.planBody(bodyPaths)
+		p.planners.other = p.planBody(append([]reads.Path{nil}, bodyPaths[1:]...))
 	}
+}
+
+func (p *Policy) planBody(unknowns []reads.Path) *plan {
+	planned := p.plan(HTTP, unknowns)
+	if planned != nil {
+		planned.footprint = p.footprintOf(HTTP, planned.rules)
+		planned.fields = slices.DeleteFunc(planned.fields, func(f field) bool { return f.fact != nil })
+	}
+	return planned
 }
 
 // plan returns nil if no unknown is ever read.
@@ -65,6 +77,10 @@ func (p *Policy) plan(kind Kind, unknowns []reads.Path) *plan {
 	planner, planned := partial.NewPlanner(p.engine.Compiler, read), &plan{}
 	for _, name := range rules.names {
 		rule := planner.Plan(ruleRef(kind, name))
+		if !rule.ReadsUnknown() {
+			continue
+		}
+		planned.rules = append(planned.rules, reads.Rules(p.engine.Compiler, ruleRef(kind, name))...)
 		planned.all = append(planned.all, rule)
 		if name != "allow" {
 			planned.afterFlags = append(planned.afterFlags, rule)
@@ -88,20 +104,33 @@ func (p *Policy) depends(ctx context.Context, planned *plan, input *ast.Term, al
 // on. It may name one too many, but never one too few. Only a push, as in.Git
 // shows it before its refs are read, can need [BodyGitRefs].
 func (p *Policy) Needs(ctx context.Context, in *Input) (BodyFacts, error) {
-	planned := p.planners.other
+	planned, name := p.planners.other, "other"
 	if in.Git != nil && in.Git.Operation == "push" {
-		planned = p.planners.push
+		planned, name = p.planners.push, "push"
 	}
 	if planned == nil {
 		return 0, nil
 	}
-	input, err := inputTerm(in, p.packages[HTTP].fields)
+	allowedByFlags := p.flags.allow(HTTP, in)
+	var key []byte
+	if p.memory != nil {
+		buffer := keyBuffers.Get().(*[maxKeyBytes]byte)
+		defer keyBuffers.Put(buffer)
+		key = planned.appendKey(append(buffer[:0], name...), in, allowedByFlags)
+		if facts, known := p.memory.needs.recall(key); known {
+			return facts, nil
+		}
+	}
+	input, err := inputTerm(in, planned.fields)
 	if err != nil {
 		return 0, err
 	}
-	mask, err := p.depends(ctx, planned, input, p.flags.allow(HTTP, in), time.Now())
+	mask, err := p.depends(ctx, planned, input, allowedByFlags, time.Time{})
 	if err != nil {
 		return 0, fmt.Errorf("cannot tell whether the body matters: %w", err)
+	}
+	if key != nil {
+		p.memory.needs.keep(key, BodyFacts(mask))
 	}
 	return BodyFacts(mask), nil
 }

@@ -121,8 +121,30 @@ func build(ctx context.Context, c *contents, library library) (*Policy, error) {
 		return nil, problems.sorted()
 	}
 	p.engine.Precompute(ctx, constants(program.compiler))
+	for kind, rules := range p.packages {
+		rules.footprint = p.footprintOf(kind, rules.rules)
+	}
 	p.planBodies()
 	return p, ctx.Err()
+}
+
+func (p *Policy) footprintOf(kind Kind, rules []*ast.Rule) footprint {
+	return newFootprint(kind, reads.Guarded(p.engine.Compiler, p.constantAt, rules...))
+}
+
+// constantAt is a [reads.Constants].
+func (p *Policy) constantAt(ref ast.Ref) (*ast.Term, int) {
+	prefix := ref.StringPrefix()
+	for length := 2; length <= len(prefix); length++ {
+		if value := p.engine.Constant(prefix[:length]); value != nil {
+			return value, length
+		}
+	}
+	value, err := p.data.Find(prefix[1:])
+	if err != nil || len(reads.Rules(p.engine.Compiler, prefix)) > 0 {
+		return nil, 0
+	}
+	return ast.NewTerm(value), len(prefix)
 }
 
 // constants lists the rules that can neither read input nor take arguments.

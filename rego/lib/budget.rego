@@ -14,9 +14,14 @@ _exceeded(usage, limits, whose) := {sprintf("%s has used up its budget of %v %s"
 }
 
 # A mistyped name is within nothing, so it refuses.
-_within("bytes_out", usage, limit) if usage.bytes_out + max([object.get(input, "content_length", 0), 0]) <= limit
+_within("bytes_out", usage, limit) if usage.bytes_out + _declared_length <= limit
 
 _within(name, usage, limit) if {
 	name != "bytes_out"
 	usage[name] < limit
 }
+
+# Naming the field, and not all of input, keeps a budget from needing the request's body.
+_declared_length := input.content_length if {
+	input.content_length > 0
+} else := 0

@@ -52,6 +52,12 @@ func (e *Engine) Precompute(ctx context.Context, rules []ast.Ref) {
 	}
 }
 
+// Constant returns the value that Precompute found for a rule, or nil.
+func (e *Engine) Constant(rule ast.Ref) *ast.Term {
+	value, _ := e.constants.Get(rule)
+	return value
+}
+
 // A Session answers queries about one input.
 type Session struct {
 	// Tracer, if set, sees every step, with no rule skipped.
@@ -68,13 +74,17 @@ type Session struct {
 
 // Start starts the clock. Close the session after use.
 func (e *Engine) Start(ctx context.Context, input *ast.Term) *Session {
-	return e.Continue(ctx, input, time.Now())
+	return e.Continue(ctx, input, time.Time{})
 }
 
-// Continue is Start for a decision whose clock has run since began.
+// Continue is Start for a decision whose clock has run since began, unless that is zero.
 func (e *Engine) Continue(ctx context.Context, input *ast.Term, began time.Time) *Session {
 	s := &Session{engine: e, ctx: ctx, input: input, cancel: topdown.NewCancel()}
-	s.timer = time.AfterFunc(Timeout-time.Since(began), s.cancel.Cancel)
+	left := Timeout
+	if !began.IsZero() {
+		left -= time.Since(began)
+	}
+	s.timer = time.AfterFunc(left, s.cancel.Cancel)
 	s.detach = context.AfterFunc(ctx, s.cancel.Cancel)
 	return s
 }

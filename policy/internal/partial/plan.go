@@ -32,6 +32,9 @@ type Rule struct {
 	partOfData bool
 }
 
+// ReadsUnknown reports whether the rule names any unknown, itself or through others.
+func (r *Rule) ReadsUnknown() bool { return r.mask != 0 }
+
 // A body is a conjunction, split in two.
 type body struct {
 	mask, head Mask

@@ -17,12 +17,20 @@ func (g Guard) Admits(input Guard) bool {
 	return (g.Origin == "" || g.Origin == input.Origin) && (g.Host == "" || g.Host == input.Host) && (g.Method == "" || g.Method == input.Method)
 }
 
-// Guarded is [Of], with each read's Guard set.
-func Guarded(compiler *ast.Compiler, rules ...*ast.Rule) []Read {
-	a := analyse(compiler, rules, true)
+// Guarded is [Of], with each read's Guard and Bounds set. It also follows constants, so that
+// input[name] reads only the names that can occur.
+func Guarded(compiler *ast.Compiler, constants Constants, rules ...*ast.Rule) []Read {
+	if replacesData(compiler) {
+		constants = func(ast.Ref) (*ast.Term, int) { return nil, 0 }
+	}
+	a := analyse(compiler, rules, true, constants)
+	if a.sawUnknown {
+		constants = nil
+		a = analyse(compiler, rules, true, nil)
+	}
 	// Below "with", a rule compares some other input than the real one.
 	if a.sawWith || len(a.done) > maxGuardedVisits {
-		return Of(compiler, rules...)
+		return analyse(compiler, rules, false, constants).reads
 	}
 	return a.reads
 }

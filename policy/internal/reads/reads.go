@@ -5,6 +5,7 @@ package reads
 
 import (
 	"fmt"
+	"maps"
 	"slices"
 	"strconv"
 
@@ -23,15 +24,17 @@ type Read struct {
 	// Leading, if it is not 0, limits the read to so many first items or bytes of a field of input.
 	Leading int
 	Guard   Guard
+	// Bounds, if there are any, are the constants with which the value is compared for order. Nothing else is read of it.
+	Bounds []*ast.Term
 }
 
 // Of returns the reads of rules, and of all that they refer to.
 func Of(compiler *ast.Compiler, rules ...*ast.Rule) []Read {
-	return analyse(compiler, rules, false).reads
+	return analyse(compiler, rules, false, nil).reads
 }
 
-func analyse(compiler *ast.Compiler, rules []*ast.Rule, guarding bool) *analysis {
-	a := &analysis{compiler: compiler, done: map[visit]bool{}, guarding: guarding}
+func analyse(compiler *ast.Compiler, rules []*ast.Rule, guarding bool, constants Constants) *analysis {
+	a := &analysis{compiler: compiler, done: map[visit]bool{}, guarding: guarding, constants: constants}
 	for _, rule := range rules {
 		scope{analysis: a}.rule(rule, nil)
 	}
@@ -58,8 +61,12 @@ type analysis struct {
 	compiler *ast.Compiler
 	done     map[visit]bool
 	reads    []Read
+	// constants is nil if the values of terms are not followed.
+	constants Constants
 
 	guarding, sawWith bool
+	// sawUnknown is set after an expression of which it is not known what it binds.
+	sawUnknown bool
 }
 
 type visit struct {
@@ -69,12 +76,15 @@ type visit struct {
 	guard   Guard
 }
 
-// An alias is the part of input that a term stands for, if ok.
+// An alias is what is known of a term's value.
 type alias struct {
-	path    Path
-	ok      bool
+	// paths are the parts of input of which it is one, if it is from there. They have the same length.
+	paths   []Path
 	leading int
+	choices choices
 }
+
+var wholeInput = alias{paths: []Path{nil}}
 
 // A scope walks one rule. The compiler has ordered its body so that a
 // variable's first mention is the one that binds it.
@@ -88,6 +98,14 @@ type scope struct {
 
 // rule walks a rule that s refers to.
 func (s scope) rule(rule *ast.Rule, args []alias) {
+	for i := range min(len(args), len(rule.Head.Args)) {
+		if len(s.done) > maxGuardedVisits {
+			args[i].choices = nil
+		}
+		if args[i].choices.excludes(rule.Head.Args[i]) {
+			return
+		}
+	}
 	key := visit{rule, fmt.Sprintf("%#v", args), s.negated, s.guard}
 	if s.done[key] {
 		return
@@ -110,8 +128,14 @@ func (s scope) rule(rule *ast.Rule, args []alias) {
 }
 
 func (s scope) note(value alias, depth Depth) {
-	if value.ok {
-		s.reads = append(s.reads, Read{Path: value.path, Depth: depth, At: s.at, Negated: s.negated, Leading: value.leading, Guard: s.guard})
+	s.add(value, Read{Depth: depth})
+}
+
+func (s scope) add(value alias, read Read) {
+	read.At, read.Negated, read.Leading, read.Guard = s.at, s.negated, value.leading, s.guard
+	for _, path := range value.paths {
+		read.Path = path
+		s.reads = append(s.reads, read)
 	}
 }
 
@@ -127,10 +151,11 @@ func (s scope) bind(term *ast.Term, value alias) {
 		s.vars[term.Value.(ast.Var)] = value
 		return
 	}
-	s.note(value, Whole)
-	if value.ok && term.IsGround() {
-		s.reads[len(s.reads)-1].Constant = term.Value
+	read := Read{Depth: Whole}
+	if term.IsGround() {
+		read.Constant = term.Value
 	}
+	s.add(value, read)
 	s.use(term)
 }
 
@@ -147,7 +172,7 @@ func (s scope) resolve(term *ast.Term) alias {
 	switch value := term.Value.(type) {
 	case ast.Var:
 		if term.Equal(ast.InputRootDocument) {
-			return alias{ok: true}
+			return wholeInput
 		}
 		known := s.vars[value]
 		s.vars[value] = known
@@ -155,19 +180,23 @@ func (s scope) resolve(term *ast.Term) alias {
 	case ast.Ref:
 		return s.ref(value)
 	case *ast.ArrayComprehension:
-		s.body(value.Body)
-		s.use(value.Term)
+		s.closure(value.Body, value.Term)
 	case *ast.SetComprehension:
-		s.body(value.Body)
-		s.use(value.Term)
+		s.closure(value.Body, value.Term)
 	case *ast.ObjectComprehension:
-		s.body(value.Body)
-		s.use(value.Key, value.Value)
+		s.closure(value.Body, value.Key, value.Value)
 	case ast.String, ast.Number, ast.Boolean, ast.Null:
 	default:
 		s.useAllWithin(value)
 	}
-	return alias{}
+	return alias{choices: s.literal(term)}
+}
+
+// closure walks a body whose variables are its own, and then its results.
+func (s scope) closure(body ast.Body, results ...*ast.Term) {
+	s.vars = maps.Clone(s.vars)
+	s.body(body)
+	s.use(results...)
 }
 
 func (s scope) useAllWithin(node any) {
@@ -189,23 +218,48 @@ func (s scope) ref(ref ast.Ref) alias {
 		s.rule(rule, nil)
 	}
 	value := s.resolve(ref[0])
-	for _, key := range ref[1:] {
-		s.use(key)
-		value = value.child(key)
+	fixed, length := s.constant(ref)
+	for i, key := range ref[1:] {
+		isFresh := s.isFresh(key)
+		index := s.resolve(key)
+		s.note(index, Whole)
+		if isFresh {
+			keys, _ := value.choices.entries()
+			s.vars[key.Value.(ast.Var)] = alias{choices: keys}
+		}
+		members := value.choices.at(index.choices)
+		value = value.child(key, index.choices)
+		value.choices = members
+		if fixed != nil && i+2 == length {
+			value.choices = choicesOf(fixed)
+		}
 	}
 	s.note(value, Shape)
 	return value
 }
 
-func (a alias) child(key *ast.Term) alias {
-	if !a.ok {
-		return a
+func (s scope) constant(ref ast.Ref) (value *ast.Term, length int) {
+	if s.constants == nil || !ref.HasPrefix(ast.DefaultRootRef) {
+		return nil, 0
 	}
-	name := Any
-	if text, ok := key.Value.(ast.String); ok {
-		name = string(text)
+	return s.constants(ref)
+}
+
+// child takes the choices of the key, if they are known.
+func (a alias) child(key *ast.Term, keys choices) alias {
+	if keys == nil || len(keys)*len(a.paths) > maxChoices {
+		keys = choices{key}
 	}
-	child := alias{path: append(slices.Clip(a.path), name), ok: true}
+	var child alias
+	for _, path := range a.paths {
+		for _, one := range keys {
+			name := Any
+			if text, ok := one.Value.(ast.String); ok {
+				name = string(text)
+			}
+			child.paths = append(child.paths, append(slices.Clip(path), name))
+		}
+	}
 	if index, ok := naturalNumber(key); ok {
 		child.leading = a.first(index + 1).leading
 	}
@@ -214,7 +268,7 @@ func (a alias) child(key *ast.Term) alias {
 
 // first narrows a field of input to its first n items or bytes. Any other value stays whole.
 func (a alias) first(n int) alias {
-	if len(a.path) == 1 {
+	if len(a.paths) > 0 && len(a.paths[0]) == 1 {
 		a.leading = n
 	}
 	return a
@@ -241,7 +295,7 @@ func (s scope) expr(expr *ast.Expr) {
 		s.use(with.Value)
 		// A replaced function may read anything of its arguments.
 		if target, ok := with.Target.Value.(ast.Ref); !ok || s.compiler.GetArity(target) >= 0 {
-			s.note(alias{ok: true}, Whole)
+			s.note(wholeInput, Whole)
 		}
 	}
 	s.negated = s.negated != expr.Negated
@@ -251,15 +305,17 @@ func (s scope) expr(expr *ast.Expr) {
 	case []*ast.Term:
 		s.call(expr.Operator(), terms[1:])
 	case *ast.Every:
-		item := s.resolve(terms.Domain).child(ast.StringTerm(Any))
+		item := s.resolve(terms.Domain).child(ast.StringTerm(Any), nil)
 		s.note(item, Shape)
+		s.vars = maps.Clone(s.vars)
 		s.use(terms.Key)
 		s.bind(terms.Value, item)
 		s.body(terms.Body)
 	case *ast.Not:
 		s.negated = !s.negated
-		s.body(terms.Body)
+		s.closure(terms.Body)
 	default:
+		s.sawUnknown = true
 		s.useAllWithin(terms)
 	}
 }
@@ -295,12 +351,13 @@ func (s scope) call(operator ast.Ref, operands []*ast.Term) {
 	case name == "object.get" && len(operands) == 4 && ast.IsConstant(operands[1].Value):
 		member := s.resolve(operands[0])
 		if keys, ok := operands[1].Value.(*ast.Array); ok {
-			keys.Foreach(func(key *ast.Term) { member = member.child(key) })
+			keys.Foreach(func(key *ast.Term) { member = member.child(key, nil) })
 		} else {
-			member = member.child(operands[1])
+			member = member.child(operands[1], nil)
 		}
 		s.note(member, Shape)
 		s.use(operands[2])
+		member.choices = nil
 		s.bind(operands[3], member)
 	case name == "array.slice" && len(operands) >= 3:
 		list := s.resolve(operands[0])
@@ -313,6 +370,11 @@ func (s scope) call(operator ast.Ref, operands []*ast.Term) {
 		prefix, _ := operands[1].Value.(ast.String)
 		s.note(s.resolve(operands[0]).first(len(prefix)), Whole)
 		s.use(operands[1:]...)
+	case (name == "lt" || name == "lte" || name == "gt" || name == "gte") && len(operands) >= 2:
+		left, right := s.resolve(operands[0]), s.resolve(operands[1])
+		s.add(left, Read{Depth: Whole, Bounds: right.choices})
+		s.add(right, Read{Depth: Whole, Bounds: left.choices})
+		s.use(operands[2:]...)
 	case isShallow:
 		s.note(s.resolve(operands[0]), depth)
 		s.use(operands[1:]...)
