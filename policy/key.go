@@ -104,18 +104,17 @@ func (f *footprint) appendKey(key []byte, in *Input, allowedByFlags bool) []byte
 	}
 	view, pathBytes, segments := make(reads.View, 0, 8), 0, 0
 	values := reads.Guard{Origin: validText(in.Origin), Host: validText(in.Host), Method: validText(in.Method)}
-	for _, b := range f.branches {
+	for i, b := range f.branches {
 		if !b.guard.Admits(values) {
-			key = append(key, '-')
 			continue
 		}
 		view, pathBytes, segments = append(view, b.tree), max(pathBytes, b.pathBytes), max(segments, b.segments)
-		key = append(key, '|')
+		key = binary.AppendUvarint(append(key, '|'), uint64(i))
 		for _, t := range b.thresholds {
 			key = append(key, "<=>"[1+cmp.Compare(t.number(in), t.value)])
 		}
 	}
-	key = appendFieldKeys(key, f.fields, in, view)
+	key = appendFieldKeys(append(key, '.'), f.fields, in, view)
 	path := validText(in.Path)
 	key = appendSized(key, path[:min(pathBytes, len(path))])
 	for _, segment := range in.Segments[:min(segments, len(in.Segments))] {
