@@ -3,9 +3,11 @@
 package machine
 
 import (
+	"cmp"
 	"context"
 	"io"
 	"net"
+	"time"
 
 	"postern/internal/guest/agentproto"
 )
@@ -22,19 +24,21 @@ func (m *Machine) DialAgent(ctx context.Context) (Conn, error) {
 
 // open returns a stream that carries plain bytes once the agent has agreed.
 func (m *Machine) open(ctx context.Context, request agentproto.Request) (Conn, error) {
-	conn, err := m.session.OpenStream()
+	conn, err := m.openStream()
 	if err != nil {
 		return Conn{}, m.explain(ctx, err)
 	}
-	defer context.AfterFunc(ctx, func() { conn.Close() })()
+	// Closing would not end a read.
+	stop := context.AfterFunc(ctx, func() { _ = conn.SetDeadline(time.Now()) })
 	stream := agentproto.NewStream(conn)
 	err = stream.SendRequest(request)
 	if err == nil {
 		err = receiveAll(stream, nil)
 	}
-	if err != nil {
+	interrupted := !stop()
+	if interrupted || err != nil {
 		conn.Close()
-		return Conn{}, m.explain(ctx, err)
+		return Conn{}, m.explain(ctx, cmp.Or(err, ctx.Err()))
 	}
 	return Conn{conn}, nil
 }

@@ -46,6 +46,7 @@ type Machine struct {
 	keeper  *keeper.Keeper
 	network *tap.Network
 	session *yamux.Session
+	opening atomic.Int32 // streams that wait for the agent to accept earlier ones
 	console *console
 	control pauser
 	paused  atomic.Bool

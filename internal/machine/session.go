@@ -22,9 +22,17 @@ import (
 const (
 	heartbeat   = 5 * time.Second
 	missedBeats = 12
+
+	// streamWindow is the most unread bytes that one stream holds on the host, and the least that yamux allows.
+	streamWindow = 256 << 10
+	// maxStreams has room for every connection to published ports, and for calls beside them.
+	maxStreams = 1280
 )
 
-var errAgent = errors.New("the guest's agent broke the protocol")
+var (
+	errAgent          = errors.New("the guest's agent broke the protocol")
+	errTooManyStreams = fmt.Errorf("the guest has %d calls and connections that it has not ended: end some, or start another sandbox", maxStreams)
+)
 
 // callAgent tells a restored agent to dial again, until stop is called.
 func (m *Machine) callAgent() (stop func()) {
@@ -79,7 +87,9 @@ func (m *Machine) connect() error {
 
 func (m *Machine) attach(conn net.Conn) error {
 	guarded := &replyOnlyConn{Conn: conn, violated: func() { m.stop(errAgent) }}
-	session, err := yamux.Client(guarded, agentproto.Multiplexing())
+	config := agentproto.Multiplexing()
+	config.MaxStreamWindowSize = streamWindow
+	session, err := yamux.Client(guarded, config)
 	if err != nil {
 		conn.Close()
 		return err
@@ -168,6 +178,21 @@ func (c *replyOnlyConn) scan(p []byte) bool {
 	return true
 }
 
+// openStream refuses past maxStreams. A stream is freed only when the agent closes its end too, and
+// a guest can keep it from doing so.
+func (m *Machine) openStream() (*yamux.Stream, error) {
+	waiting := int(m.opening.Add(1))
+	defer m.opening.Add(-1)
+	if m.session.NumStreams()+waiting > maxStreams {
+		return nil, errTooManyStreams
+	}
+	stream, err := m.session.OpenStream()
+	if err != nil {
+		return nil, streamError(err)
+	}
+	return stream, nil
+}
+
 // exchange sends a request and lets talk handle its stream. It returns at once
 // when ctx ends, even if talk is stuck in the caller's reader or writer.
 func (m *Machine) exchange(ctx context.Context, request agentproto.Request, talk func(*agentproto.Stream) error) error {
@@ -176,9 +201,9 @@ func (m *Machine) exchange(ctx context.Context, request agentproto.Request, talk
 	}
 	result := make(chan error, 1)
 	go func() {
-		conn, err := m.session.OpenStream()
+		conn, err := m.openStream()
 		if err != nil {
-			result <- streamError(err)
+			result <- err
 			return
 		}
 		// Closing tells the agent to stop, and draining lets it.
