@@ -132,13 +132,44 @@ func writeDisk(dir string, fill func(io.Writer) error) error {
 
 func inside(name string) string { return strings.TrimPrefix(path.Clean("/"+name), "/") }
 
+// treeSize holds a tree to the limits of an image.
+type treeSize struct {
+	bytes, names, entries int64
+	folders               map[string]bool
+}
+
+// add also counts the folders that a name only implies, since the disk's writer keeps each in memory.
+func (s *treeSize) add(header *tar.Header) error {
+	const maxPath = 4095
+	if len(header.Name) > maxPath {
+		return fmt.Errorf("a path in an image has at most %d bytes, and %.60q has more", maxPath, header.Name)
+	}
+	s.entries++
+	s.bytes += min(header.Size, maxImageBytes+1)
+	s.names += int64(len(header.Name) + len(header.Linkname))
+	for key, value := range header.PAXRecords {
+		s.names += int64(len(key) + len(value))
+	}
+	if header.Typeflag == tar.TypeDir {
+		s.folders[header.Name] = true
+	}
+	for end := strings.LastIndexByte(header.Name, '/'); end > 0 && !s.folders[header.Name[:end]]; end = strings.LastIndexByte(header.Name[:end], '/') {
+		s.folders[header.Name[:end]] = true
+		s.entries++
+	}
+	if s.bytes > maxImageBytes || s.entries > maxImageEntries || s.names > maxNameBytes {
+		return fmt.Errorf("an image holds at most %d GiB, %d entries and %d MiB of names", maxImageBytes>>30, maxImageEntries, maxNameBytes>>20)
+	}
+	return nil
+}
+
 // clean copies the tree within the limits. Hard links come last, since a lower layer may hold their target.
 func (t Tree) clean(w io.Writer) error {
 	in, out := tar.NewReader(t.Tar), tar.NewWriter(w)
 	var links []*tar.Header
-	var size, names int64
+	total := treeSize{folders: map[string]bool{}}
 	kinds := map[string]byte{}
-	for count := 1; ; count++ {
+	for {
 		header, err := in.Next()
 		if errors.Is(err, io.EOF) {
 			break
@@ -146,13 +177,10 @@ func (t Tree) clean(w io.Writer) error {
 			return err
 		}
 		header.Name, header.Format = inside(header.Name), tar.FormatPAX
-		size, names = size+min(header.Size, maxImageBytes+1), names+int64(len(header.Name)+len(header.Linkname))
-		for _, value := range header.PAXRecords {
-			names += int64(len(value))
+		if err := total.add(header); err != nil {
+			return err
 		}
 		switch {
-		case size > maxImageBytes || count > maxImageEntries || names > maxNameBytes:
-			return fmt.Errorf("an image holds at most %d GiB, %d entries and %d MiB of names", maxImageBytes>>30, maxImageEntries, maxNameBytes>>20)
 		case header.Name == "" || header.Typeflag == tar.TypeBlock || header.Typeflag == tar.TypeChar:
 		case header.Typeflag == tar.TypeLink:
 			links = append(links, &tar.Header{Typeflag: tar.TypeLink, Name: header.Name, Linkname: inside(header.Linkname)})
