@@ -79,8 +79,8 @@ func (q Query) wait(ctx context.Context) error {
 // Pending pairs each allowed request and tunnel with its result. It holds only those under way.
 type Pending[T any] map[[2]string]T
 
-// Expects reports whether a result should follow r.
-func Expects(r *audit.Record) bool {
+// ExpectsResult reports whether a result should follow r.
+func ExpectsResult(r *audit.Record) bool {
 	return r.Decision == audit.Allow && (r.Kind == audit.KindHTTP || r.Kind == audit.KindTCP)
 }
 

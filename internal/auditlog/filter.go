@@ -64,7 +64,7 @@ func (f Filter) Matcher() func(*audit.Record) bool {
 			target := r.Target()
 			passes = slices.ContainsFunc(f.Hosts, func(p hostname.Pattern) bool { return MatchHost(p, target) })
 		}
-		if passes && Expects(r) {
+		if passes && ExpectsResult(r) {
 			shown.Put(r, true)
 		}
 		return passes

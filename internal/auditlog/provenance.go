@@ -27,7 +27,7 @@ func Provenance(ctx context.Context, q Query, digest string) (found []Sighting, 
 	found = []Sighting{}
 	pending := Pending[string]{}
 	err = q.Each(ctx, func(r *audit.Record, _ []byte) error {
-		if Expects(r) {
+		if ExpectsResult(r) {
 			pending.Put(r, Subject(r))
 		}
 		for _, file := range r.Files {

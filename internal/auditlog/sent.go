@@ -29,7 +29,7 @@ type Sent struct {
 
 const maxListed = 100
 
-func note(list *[]string, item string) {
+func addOnce(list *[]string, item string) {
 	if len(*list) < maxListed && !slices.Contains(*list, item) {
 		*list = append(*list, item)
 	}
@@ -57,17 +57,17 @@ func SentTo(ctx context.Context, q Query, host hostname.Pattern) (*Sent, error) 
 		return nil, err
 	}
 	for key := range pending {
-		note(&sent.Doubts, fmt.Sprintf("request %s of sandbox %s was allowed, and has no result", key[1], key[0]))
+		addOnce(&sent.Doubts, fmt.Sprintf("request %s of sandbox %s was allowed, and has no result", key[1], key[0]))
 	}
 	for _, stream := range report.Streams {
 		if stream.State != audit.Sealed && !otherLabels[stream.Sandbox] && (stream.State != audit.Pruned || !stream.Last.Before(q.Since)) {
-			note(&sent.Doubts, fmt.Sprintf("the stream of sandbox %s is %s", stream.Sandbox, stream.State))
+			addOnce(&sent.Doubts, fmt.Sprintf("the stream of sandbox %s is %s", stream.Sandbox, stream.State))
 		} else if stream.State == audit.Sealed && stream.Removed > 0 {
-			note(&sent.Doubts, fmt.Sprintf("the first records of sandbox %s were pruned", stream.Sandbox))
+			addOnce(&sent.Doubts, fmt.Sprintf("the first records of sandbox %s were pruned", stream.Sandbox))
 		}
 	}
 	for _, finding := range report.Alterations {
-		note(&sent.Doubts, finding.String())
+		addOnce(&sent.Doubts, finding.String())
 	}
 	slices.Sort(sent.Doubts)
 	switch {
@@ -85,17 +85,17 @@ func SentTo(ctx context.Context, q Query, host hostname.Pattern) (*Sent, error) 
 func (s *Sent) addDecision(r *audit.Record, pending Pending[bool]) {
 	isForwarded := r.Kind == audit.KindDNS && r.Decision == audit.Allow && r.By == audit.ByPolicy && len(r.Reasons) > 0
 	switch {
-	case Expects(r):
+	case ExpectsResult(r):
 		pending.Put(r, r.Socket != "")
 	case r.Decision == audit.Deny:
 		s.Refused++
 	case isForwarded:
 		s.Requests++
-		note(&s.Sandboxes, r.Sandbox)
+		addOnce(&s.Sandboxes, r.Sandbox)
 	default:
 		return
 	}
-	note(&s.Policies, r.Policy)
+	addOnce(&s.Policies, r.Policy)
 }
 
 func (s *Sent) addResult(r *audit.Record, pending Pending[bool]) {
@@ -109,5 +109,5 @@ func (s *Sent) addResult(r *audit.Record, pending Pending[bool]) {
 		return
 	}
 	s.BytesOut, s.BytesIn = s.BytesOut+r.BytesOut, s.BytesIn+r.BytesIn
-	note(&s.Sandboxes, r.Sandbox)
+	addOnce(&s.Sandboxes, r.Sandbox)
 }

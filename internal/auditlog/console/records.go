@@ -101,22 +101,22 @@ func (c *console) timeline(w http.ResponseWriter, r *http.Request) {
 	}
 }
 
-// A judged is one decision, with the lines behind it.
-type judged struct {
-	Sandbox string
-	Rows    []row
-	Record  audit.Record
-	Input   string
-	Judges  []judge
+// A decisionView is one decision, with the lines behind it.
+type decisionView struct {
+	Sandbox      string
+	Rows         []row
+	Record       audit.Record
+	Input        string
+	Explanations []explanation
 }
 
-type judge struct {
+type explanation struct {
 	Name, Digest, Failure string
 	Lines                 []policy.Line
 }
 
 func (c *console) decision(w http.ResponseWriter, r *http.Request) {
-	d := judged{Sandbox: r.PathValue("sandbox")}
+	d := decisionView{Sandbox: r.PathValue("sandbox")}
 	err := c.each(r.Context(), d.Sandbox, func(record *audit.Record, _ []byte) error {
 		if record.ID != r.PathValue("id") {
 			return nil
@@ -145,10 +145,10 @@ func (c *console) decision(w http.ResponseWriter, r *http.Request) {
 }
 
 // explain returns the reading that the policy refused, or else the first.
-func (c *console) explain(ctx context.Context, d *judged) json.RawMessage {
+func (c *console) explain(ctx context.Context, d *decisionView) json.RawMessage {
 	kind, shown := policy.Kind(d.Record.Kind), d.Record.Input
 	for i, digest := range append([]string{d.Record.Policy}, d.Record.Guardrails...) {
-		j := judge{Name: map[bool]string{true: "Policy", false: "Guardrail"}[i == 0], Digest: digest}
+		e := explanation{Name: map[bool]string{true: "Policy", false: "Guardrail"}[i == 0], Digest: digest}
 		p, err := c.policies.Get(ctx, digest)
 		if err == nil {
 			for _, reading := range auditlog.Inputs(&d.Record) {
@@ -157,12 +157,12 @@ func (c *console) explain(ctx context.Context, d *judged) json.RawMessage {
 					break
 				}
 			}
-			j.Lines, err = p.ExplainRecorded(ctx, kind, shown)
+			e.Lines, err = p.ExplainRecorded(ctx, kind, shown)
 		}
 		if err != nil {
-			j.Failure = err.Error()
+			e.Failure = err.Error()
 		}
-		d.Judges = append(d.Judges, j)
+		d.Explanations = append(d.Explanations, e)
 	}
 	return shown
 }

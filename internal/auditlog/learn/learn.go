@@ -22,8 +22,8 @@ const (
 	maxRefused = 50
 )
 
-// A Student collects decisions.
-type Student struct {
+// A Learner collects decisions.
+type Learner struct {
 	rules   map[shape]*rule
 	refused map[string]int
 }
@@ -42,19 +42,19 @@ type rule struct {
 	inTask         bool
 }
 
-// New returns a student that has seen nothing.
-func New() *Student { return &Student{rules: map[shape]*rule{}, refused: map[string]int{}} }
+// New returns a learner that has seen nothing.
+func New() *Learner { return &Learner{rules: map[shape]*rule{}, refused: map[string]int{}} }
 
 // Add learns from one record.
-func (s *Student) Add(r *audit.Record) error {
+func (l *Learner) Add(r *audit.Record) error {
 	if r.Decision == audit.Deny {
 		line := auditlog.Subject(r) + ": " + strings.Join(r.Reasons, "; ")
-		if s.refused[line] == 0 && len(s.refused) >= maxRefused {
+		if l.refused[line] == 0 && len(l.refused) >= maxRefused {
 			line = "others"
 		}
-		s.refused[line]++
+		l.refused[line]++
 	}
-	if !auditlog.Expects(r) || r.Target().Host == gateway.HelpHost {
+	if !auditlog.ExpectsResult(r) || r.Target().Host == gateway.HelpHost {
 		return nil
 	}
 	for _, recorded := range auditlog.Inputs(r) {
@@ -62,7 +62,7 @@ func (s *Student) Add(r *audit.Record) error {
 		if err := json.Unmarshal(recorded, &in); err != nil {
 			return fmt.Errorf("record %d of %s: %w", r.Seq, r.Sandbox, err)
 		}
-		s.allow(r.Kind, in)
+		l.allow(r.Kind, in)
 	}
 	return nil
 }
@@ -77,7 +77,7 @@ type reading struct {
 	Sandbox              struct{ Phase string }
 }
 
-func (s *Student) allow(kind audit.Kind, in reading) {
+func (l *Learner) allow(kind audit.Kind, in reading) {
 	key, name, method := shape{kind: kind, place: "input.origin == " + quote(in.Origin)}, "", ""
 	reads := in.Method == http.MethodGet || in.Method == http.MethodHead
 	switch {
@@ -95,10 +95,10 @@ func (s *Student) allow(kind audit.Kind, in reading) {
 		// Each write keeps its own paths.
 		key.what, key.field, name = "input.method == "+quote(in.Method), "input.path", "/"+strings.Join(in.Segments, "/")
 	}
-	r := s.rules[key]
+	r := l.rules[key]
 	if r == nil {
 		r = &rule{names: map[string]bool{}, methods: map[string]bool{}}
-		s.rules[key] = r
+		l.rules[key] = r
 	}
 	r.inTask = r.inTask || in.Sandbox.Phase != "setup"
 	if len(r.names) <= maxNames {
@@ -117,24 +117,24 @@ type Result struct {
 }
 
 // Result writes the policy.
-func (s *Student) Result() Result {
-	result := Result{HTTP: s.module(audit.KindHTTP), TCP: s.module(audit.KindTCP), Refused: []string{}}
+func (l *Learner) Result() Result {
+	result := Result{HTTP: l.module(audit.KindHTTP), TCP: l.module(audit.KindTCP), Refused: []string{}}
 	if strings.Contains(result.TCP, "allow if") {
 		result.HTTP += "\n# Tunnels were used too: `postern policy learn --package tcp` prints their file.\n"
 	}
-	if len(s.refused) > 0 {
+	if len(l.refused) > 0 {
 		result.HTTP += "\n# Refused, and not allowed here:\n"
 	}
-	for _, line := range slices.Sorted(maps.Keys(s.refused)) {
+	for _, line := range slices.Sorted(maps.Keys(l.refused)) {
 		result.Refused = append(result.Refused, line)
-		result.HTTP += fmt.Sprintf("# %.300s (%s)\n", text.Line(line), auditlog.Count(s.refused[line], "time"))
+		result.HTTP += fmt.Sprintf("# %.300s (%s)\n", text.Line(line), auditlog.Count(l.refused[line], "time"))
 	}
 	return result
 }
 
-func (s *Student) module(kind audit.Kind) string {
+func (l *Learner) module(kind audit.Kind) string {
 	var rules []string
-	for key, r := range s.rules {
+	for key, r := range l.rules {
 		if key.kind == kind {
 			rules = append(rules, "\nallow if {\n\t"+strings.Join(r.conditions(key), "\n\t")+"\n}\n")
 		}

@@ -2,7 +2,7 @@
 // from the folder, so the collector's speed is nothing to the gateway.
 //
 // A file under cursors/ says how far a stream has been delivered. It goes when
-// the seal has, so each such file is a debt, which any later process may pay.
+// the seal has, so any later process can finish the streams that still have one.
 package otlp
 
 import (
@@ -26,8 +26,8 @@ const (
 	batchBytes   = 1 << 20
 	interval     = 500 * time.Millisecond
 	longestWait  = 15 * time.Second
-	// closePatience is how long a collector may hold up the end of a run.
-	closePatience = 3 * time.Second
+	// closeTimeout is how long a collector may hold up the end of a run.
+	closeTimeout = 3 * time.Second
 )
 
 // Config names a folder and a collector.
@@ -43,7 +43,7 @@ func (c Config) cursors() string {
 	return filepath.Join(c.Dir, "cursors", fmt.Sprintf("%.8x", sha256.Sum256([]byte(c.URL))))
 }
 
-// Follow delivers c.Sandbox as it is written, and what earlier runs still owe. Call stop after the seal.
+// Follow delivers c.Sandbox as it is written, and what earlier runs left undelivered. Call stop after the seal.
 func Follow(c Config) (stop func()) {
 	err := os.MkdirAll(c.cursors(), 0o700)
 	if err == nil {
@@ -62,13 +62,13 @@ func Follow(c Config) (stop func()) {
 	return func() {
 		close(sealed)
 		defer cancel()
-		defer time.AfterFunc(closePatience, cancel).Stop()
+		defer time.AfterFunc(closeTimeout, cancel).Stop()
 		<-done
 	}
 }
 
 func (c Config) follow(ctx context.Context, sealed <-chan struct{}) {
-	owesOlder, wait := true, interval
+	hasBacklog, wait := true, interval
 	for last := false; !last; {
 		select {
 		case <-sealed:
@@ -76,9 +76,9 @@ func (c Config) follow(ctx context.Context, sealed <-chan struct{}) {
 		case <-time.After(wait):
 		}
 		_, err := c.deliver(ctx, c.Sandbox)
-		if err == nil && owesOlder {
+		if err == nil && hasBacklog {
 			_, err = CatchUp(ctx, c)
-			owesOlder = err != nil
+			hasBacklog = err != nil
 		}
 		switch {
 		case err == nil:
@@ -93,13 +93,13 @@ func (c Config) follow(ctx context.Context, sealed <-chan struct{}) {
 	}
 }
 
-// CatchUp delivers what the folder owes the collector, and counts those records.
+// CatchUp delivers what the collector has not had yet, and counts those records.
 func CatchUp(ctx context.Context, c Config) (sent int, err error) {
-	owed, err := os.ReadDir(c.cursors())
+	cursors, err := os.ReadDir(c.cursors())
 	if errors.Is(err, os.ErrNotExist) {
 		return 0, errors.New("no run in this folder had that --otlp URL")
 	}
-	for _, cursor := range owed {
+	for _, cursor := range cursors {
 		n, err := c.deliver(ctx, cursor.Name())
 		if sent += n; err != nil {
 			return sent, err

@@ -24,14 +24,14 @@ Read it before you use it: it also allows whatever a task should not have done.`
 	cmd.Flags().StringToStringVar(&filter.Labels, "label", nil, "learn only from sandboxes with the label `KEY=VALUE`")
 	kind, format := output.Choose(cmd, "package", "print the `PACKAGE` http or tcp", "http", "tcp"), output.Format(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		student := learn.New()
+		learner := learn.New()
 		progress, erase := output.Progress(cmd.ErrOrStderr(), "reading")
-		err := auditlog.Query{Dir: args[0], Filter: filter, Progress: progress}.Each(cmd.Context(), func(r *audit.Record, _ []byte) error { return student.Add(r) })
+		err := auditlog.Query{Dir: args[0], Filter: filter, Progress: progress}.Each(cmd.Context(), func(r *audit.Record, _ []byte) error { return learner.Add(r) })
 		erase()
 		if err != nil {
 			return err
 		}
-		learned := student.Result()
+		learned := learner.Result()
 		switch {
 		case format.IsJSON():
 			output.JSON(cmd, learned)
