@@ -58,7 +58,8 @@ func reference(r *audit.Record) string {
 }
 
 func describeDecision(r *audit.Record) (word, text string) {
-	word, text = string(r.Decision), Subject(r)
+	word = string(r.Decision)
+	text = Subject(r)
 	if len(r.Credentials) > 0 {
 		text += " with " + strings.Join(r.Credentials, ", ")
 	}

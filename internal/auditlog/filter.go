@@ -37,6 +37,11 @@ func (f Filter) hasTime(t time.Time) bool {
 	return !t.Before(f.Since) && (f.Until.IsZero() || !t.After(f.Until))
 }
 
+// hasDecision takes a dropped packet as a refusal.
+func (f Filter) hasDecision(r *audit.Record) bool {
+	return f.Decision == "" || r.Decision == f.Decision || f.Decision == audit.Deny && r.Kind == audit.KindPacket
+}
+
 // MatchHost reports whether target is at pattern, on any port unless pattern names one.
 func MatchHost(pattern hostname.Pattern, target audit.Target) bool {
 	return pattern.MatchHost(target.Host) && (pattern.Port == 0 || pattern.Port == target.Port)
@@ -44,7 +49,8 @@ func MatchHost(pattern hostname.Pattern, target audit.Target) bool {
 
 // Matcher returns a test that must see every record in order. A result goes with its decision.
 func (f Filter) Matcher() func(*audit.Record) bool {
-	labelled, shown := map[string]bool{}, Pending[bool]{}
+	labelled := map[string]bool{}
+	shown := Pending[bool]{}
 	return func(r *audit.Record) bool {
 		if r.Kind == audit.KindStart && len(f.Labels) > 0 {
 			labelled[r.Sandbox] = f.hasLabels(r.Labels)
@@ -59,7 +65,7 @@ func (f Filter) Matcher() func(*audit.Record) bool {
 			passes, _ := shown.Take(r)
 			return passes
 		}
-		passes := f.hasTime(r.Time) && (f.Decision == "" || r.Decision == f.Decision || f.Decision == audit.Deny && r.Kind == audit.KindPacket)
+		passes := f.hasTime(r.Time) && f.hasDecision(r)
 		if passes && len(f.Hosts) > 0 {
 			target := r.Target()
 			passes = slices.ContainsFunc(f.Hosts, func(p hostname.Pattern) bool { return MatchHost(p, target) })

@@ -32,7 +32,10 @@ func Provenance(ctx context.Context, q Query, digest string) (found []Sighting, 
 		}
 		for _, file := range r.Files {
 			if file.SHA256 == digest {
-				how := map[bool]string{true: "at_start", false: "written"}[file.Change == audit.Present]
+				how := "written"
+				if file.Change == audit.Present {
+					how = "at_start"
+				}
 				found = append(found, Sighting{How: how, Sandbox: r.Sandbox, Time: r.Time, Path: file.Path})
 			}
 		}

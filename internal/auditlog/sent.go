@@ -39,14 +39,17 @@ func addOnce(list *[]string, item string) {
 // records are missing. It does not ask who signed them.
 func SentTo(ctx context.Context, q Query, host hostname.Pattern) (*Sent, error) {
 	sent := &Sent{Sandboxes: []string{}, Policies: []string{}, Doubts: []string{}}
-	passes, pending, otherLabels := q.Matcher(), Pending[bool]{}, map[string]bool{}
+	passes := q.Matcher()
+	pending := Pending[bool]{}
+	otherLabels := map[string]bool{}
 	report, err := audit.Verify(ctx, q.Dir, audit.VerifyOptions{
 		AllowUnknownKeys: true, Select: q.hasSandbox, Progress: q.Progress,
 		Visit: func(_ string, r *audit.Record) {
 			if r.Kind == audit.KindStart && !q.hasLabels(r.Labels) {
 				otherLabels[r.Sandbox] = true
 			}
-			if picked := passes(r); r.Kind == audit.KindResult {
+			picked := passes(r)
+			if r.Kind == audit.KindResult {
 				sent.addResult(r, pending)
 			} else if picked && r.Kind.IsDecision() && MatchHost(host, r.Target()) {
 				sent.addDecision(r, pending)
@@ -108,6 +111,7 @@ func (s *Sent) addResult(r *audit.Record, pending Pending[bool]) {
 	default:
 		return
 	}
-	s.BytesOut, s.BytesIn = s.BytesOut+r.BytesOut, s.BytesIn+r.BytesIn
+	s.BytesOut += r.BytesOut
+	s.BytesIn += r.BytesIn
 	addOnce(&s.Sandboxes, r.Sandbox)
 }

@@ -97,12 +97,14 @@ func (t *Totals) host(name string) *HostUse {
 // Add counts one record.
 func (z *Summarizer) Add(r *audit.Record) {
 	if z.byID == nil {
-		z.byID, z.pending = map[string]*Summary{}, Pending[*HostUse]{}
+		z.byID = map[string]*Summary{}
+		z.pending = Pending[*HostUse]{}
 	}
 	s := z.byID[r.Sandbox]
 	if s == nil {
 		s = &Summary{Sandbox: r.Sandbox, Labels: map[string]string{}, Started: r.Time, Outcome: Unfinished, Totals: newTotals()}
-		z.byID[r.Sandbox], z.order = s, append(z.order, s)
+		z.byID[r.Sandbox] = s
+		z.order = append(z.order, s)
 	}
 	s.Last = r.Time
 	switch r.Kind {
@@ -110,15 +112,22 @@ func (z *Summarizer) Add(r *audit.Record) {
 		z.addDecision(s, r)
 	case audit.KindResult:
 		if use, ok := z.pending.Take(r); ok {
-			use.BytesOut, use.BytesIn = use.BytesOut+r.BytesOut, use.BytesIn+r.BytesIn
+			use.BytesOut += r.BytesOut
+			use.BytesIn += r.BytesIn
 		}
 		s.AddTokens(tokensOf(r))
 		countEach(s.ToolCalls, r.Tools...)
 	case audit.KindStart:
-		s.VMM, s.Mode, s.Outcome, s.Exit, s.Reason = r.VMM, r.Mode, Unfinished, nil, ""
+		s.VMM = r.VMM
+		s.Mode = r.Mode
+		s.Outcome = Unfinished
+		s.Exit = nil
+		s.Reason = ""
 		maps.Copy(s.Labels, r.Labels)
 	case audit.KindEnd:
-		s.Outcome, s.Exit, s.Reason = r.Outcome, r.Exit, strings.Join(r.Reasons, "; ")+r.Error
+		s.Outcome = r.Outcome
+		s.Exit = r.Exit
+		s.Reason = strings.Join(r.Reasons, "; ") + r.Error
 	case audit.KindCommand:
 		countEach(s.Commands, strings.Join(r.Command, " "))
 	case audit.KindAlert:
@@ -186,14 +195,16 @@ func (s *Summary) Clone() *Summary {
 		return nil
 	}
 	clone := *s
-	clone.Labels, clone.Totals = maps.Clone(s.Labels), newTotals()
+	clone.Labels = maps.Clone(s.Labels)
+	clone.Totals = newTotals()
 	clone.add(s.Totals)
 	return &clone
 }
 
 // Labels returns a summary for each KEY=VALUE, in order.
 func (z *Summarizer) Labels() []*LabelSummary {
-	byLabel, all := map[string]*LabelSummary{}, []*LabelSummary{}
+	byLabel := map[string]*LabelSummary{}
+	all := []*LabelSummary{}
 	for _, s := range z.order {
 		for key, value := range s.Labels {
 			label := key + "=" + value
@@ -219,14 +230,21 @@ func (t *Totals) add(more Totals) {
 	t.AddTokens(more.Tokens)
 	for name, use := range more.Hosts {
 		sum := t.host(name)
-		*sum = HostUse{sum.Allowed + use.Allowed, sum.Refused + use.Refused, sum.BytesOut + use.BytesOut, sum.BytesIn + use.BytesIn}
+		sum.Allowed += use.Allowed
+		sum.Refused += use.Refused
+		sum.BytesOut += use.BytesOut
+		sum.BytesIn += use.BytesIn
 	}
-	for _, pair := range [][2]map[string]int64{
-		{t.Credentials, more.Credentials}, {t.Commands, more.Commands}, {t.ToolCalls, more.ToolCalls}, {t.Alerts, more.Alerts}, {t.Files, more.Files},
-	} {
-		for name, count := range pair[1] {
-			pair[0][name] += count
-		}
+	addCounts(t.Credentials, more.Credentials)
+	addCounts(t.Commands, more.Commands)
+	addCounts(t.ToolCalls, more.ToolCalls)
+	addCounts(t.Alerts, more.Alerts)
+	addCounts(t.Files, more.Files)
+}
+
+func addCounts(sums, more map[string]int64) {
+	for name, count := range more {
+		sums[name] += count
 	}
 }
 

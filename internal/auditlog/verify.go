@@ -36,12 +36,14 @@ type Verification struct {
 func Verify(ctx context.Context, dir string, options audit.VerifyOptions) (*Verification, error) {
 	if len(options.Keys) == 0 {
 		var err error
-		if options.Keys, err = ownKeys(); err != nil {
+		options.Keys, err = ownKeys()
+		if err != nil {
 			return nil, err
 		}
 		options.AllowUnknownKeys = true
 	}
-	v, policies := &Verification{}, NewPolicies(dir)
+	v := &Verification{}
+	policies := NewPolicies(dir)
 	var wrong []audit.Finding
 	var failure error
 	faulty := map[string]bool{}
@@ -56,10 +58,12 @@ func Verify(ctx context.Context, dir string, options audit.VerifyOptions) (*Veri
 		if fault != "" {
 			wrong = append(wrong, audit.Finding{File: file, Record: r.Seq, Message: fault})
 		}
-		faulty[r.Sandbox], failure = fault != "" || err != nil, cmp.Or(failure, err)
+		faulty[r.Sandbox] = fault != "" || err != nil
+		failure = cmp.Or(failure, err)
 	}
 	var err error
-	if v.Report, err = audit.Verify(ctx, dir, options); errors.Is(err, fs.ErrNotExist) {
+	v.Report, err = audit.Verify(ctx, dir, options)
+	if errors.Is(err, fs.ErrNotExist) {
 		return nil, fmt.Errorf("%w: name the folder that --audit named", err)
 	} else if err != nil {
 		return nil, err
@@ -118,7 +122,8 @@ func checkDecision(ctx context.Context, policies Policies, r *audit.Record) (fau
 		if err != nil {
 			return "", err
 		}
-		switch verdict, _, err := Derive(ctx, p, r); {
+		verdict, _, err := Derive(ctx, p, r)
+		switch {
 		case err != nil:
 			return "", fmt.Errorf("record %d of %s: %w", r.Seq, r.Sandbox, err)
 		case i == 0 && verdict != r.Verdict:

@@ -58,9 +58,13 @@ func (f folder) verify(dir string) string {
 func alter(t *rapid.T, files fixture.Files) {
 	names := slices.Sorted(maps.Keys(files))
 	name := rapid.SampledFrom(names).Draw(t, "file")
-	content, lines := files[name], slices.Collect(strings.Lines(files[name]))
-	at, i, j := rapid.IntRange(0, len(content)-1).Draw(t, "byte"), rapid.IntRange(0, len(lines)-1).Draw(t, "line"), rapid.IntRange(0, len(lines)-1).Draw(t, "other line")
-	other, b := rapid.SampledFrom(names).Draw(t, "other file"), string([]byte{rapid.Byte().Draw(t, "new byte")})
+	content := files[name]
+	lines := slices.Collect(strings.Lines(files[name]))
+	at := rapid.IntRange(0, len(content)-1).Draw(t, "byte")
+	i := rapid.IntRange(0, len(lines)-1).Draw(t, "line")
+	j := rapid.IntRange(0, len(lines)-1).Draw(t, "other line")
+	other := rapid.SampledFrom(names).Draw(t, "other file")
+	b := string([]byte{rapid.Byte().Draw(t, "new byte")})
 	rapid.SampledFrom([]func(){
 		func() { files[name] = content[:at] + b + content[at+1:] },
 		func() { files[name] = content[:at] + b + content[at:] },
@@ -70,7 +74,10 @@ func alter(t *rapid.T, files fixture.Files) {
 		func() { files[name] = strings.Join(lines[:i], "") },
 		func() { files[name] = strings.Join(slices.Delete(lines, i, i+1), "") },
 		func() { files[name] = strings.Join(slices.Insert(lines, i, lines[j]), "") },
-		func() { lines[i], lines[j] = lines[j], lines[i]; files[name] = strings.Join(lines, "") },
+		func() {
+			lines[i], lines[j] = lines[j], lines[i]
+			files[name] = strings.Join(lines, "")
+		},
 		func() { files[name], files[other] = files[other], content },
 		func() { delete(files, name) },
 		func() { maps.DeleteFunc(files, func(name, _ string) bool { return strings.HasPrefix(name, "two.") }) },
@@ -81,11 +88,14 @@ func TestNoAlterationOfASealedLogPasses(t *testing.T) {
 	f := newFolder(t)
 	f.write("one", "a.example")
 	f.write("two", "a.example")
-	sealed, scratch, tried := fixture.ReadTree(t, f.dir), filepath.Join(t.TempDir(), "copy"), map[string]bool{}
+	sealed := fixture.ReadTree(t, f.dir)
+	scratch := filepath.Join(t.TempDir(), "copy")
+	tried := map[string]bool{}
 	want.Equal(t, f.verify(sealed.Write(t, scratch)), auditlog.Intact)
 	want.Always(t, 2500, func(rt *rapid.T) {
 		files := maps.Clone(sealed)
-		if alter(rt, files); maps.Equal(files, sealed) {
+		alter(rt, files)
+		if maps.Equal(files, sealed) {
 			return
 		}
 		tried[fmt.Sprint(files)] = true

@@ -61,7 +61,13 @@ var samples = map[string]struct {
 
 func sample(name string) string { return string(fixture.Must(os.ReadFile("testdata/" + name))) }
 
-func before(text, mark string) string { return text[:strings.Index(text, mark)] }
+func before(text, mark string) string {
+	start, _, found := strings.Cut(text, mark)
+	if !found {
+		panic("the sample lacks " + mark)
+	}
+	return start
+}
 
 // count checks that the rises add up to the use.
 func count(t testing.TB, path string, status int, complete bool, chunks ...string) model.Use {
@@ -282,7 +288,7 @@ func TestMemoryDoesNotGrowWithTheAnswer(t *testing.T) {
 		"a number":    `{"data":` + long("1") + `,`,
 		"nesting":     `{"choices":` + long("[") + long("]") + `,`,
 		"a line":      ":" + long("x") + "\ndata: {",
-		"many events": long(sample("responses.sse")[:strings.Index(sample("responses.sse"), "event: response.output")]) + "data: {",
+		"many events": long(before(sample("responses.sse"), "event: response.output")) + "data: {",
 	} {
 		answer := []byte(start + `"usage":{"input_tokens":7,"output_tokens":3}}`)
 		var use model.Use

@@ -1,5 +1,7 @@
 package model
 
+import "slices"
+
 // A field is what a value in an answer means.
 type field uint8
 
@@ -77,7 +79,7 @@ func list(f field, element *place) *place      { return &place{field: f, element
 // with returns a copy of p that has more members.
 func (p *place) with(members ...member) *place {
 	wider := *p
-	wider.members = append(members, p.members...)
+	wider.members = slices.Concat(p.members, members)
 	return &wider
 }
 

@@ -146,12 +146,9 @@ func (s *SocketCounter) cover(used tokens) {
 }
 
 func (s *SocketCounter) estimate(calls int64) tokens {
-	history := min(min(calls, maxOpenCalls)*s.lastInput, maxTokens)
+	history := int64(min(float64(calls)*float64(s.lastInput), maxTokens))
 	return tokens{fresh: max(tokensOfSize(s.sentBytes), history), out: s.unreported.tokens()}
 }
-
-// maxOpenCalls keeps a product from overflowing.
-const maxOpenCalls = 1 << 16
 
 // Finish returns what the whole connection used, and counts an estimate for the calls
 // that were left open. Call it once.

@@ -73,9 +73,12 @@ func (d *Detector) Add(r *audit.Record) *audit.Record {
 	if !ok || r.Status < 200 || r.Status >= 400 || target.Host == gateway.HelpHost {
 		return nil
 	}
-	writer, what := d.byResource(r, target), "what sandbox %s wrote there"
-	if other := d.byContent(r); writer == "" {
-		writer, what = other, "the very bytes that sandbox %s sent out"
+	writer := d.byResource(r, target)
+	what := "what sandbox %s wrote there"
+	other := d.byContent(r)
+	if writer == "" {
+		writer = other
+		what = "the very bytes that sandbox %s sent out"
 	}
 	if writer == "" {
 		return nil
@@ -118,7 +121,8 @@ func (d *Detector) otherAuthor(reader string, parts ...string) string {
 }
 
 func (d *Detector) byResource(r *audit.Record, t audit.Target) (writer string) {
-	place, method := hostname.Join(t.Host, t.Port), t.Method
+	place := hostname.Join(t.Host, t.Port)
+	method := t.Method
 	resource, _ := url.PathUnescape(t.RawPath)
 	resource = path.Clean("/" + resource)
 	switch last := path.Base(resource); {
@@ -129,7 +133,8 @@ func (d *Detector) byResource(r *audit.Record, t audit.Target) (writer string) {
 	case last == "mcp" || last == "sse" || r.Model != "" || method == http.MethodOptions:
 		// These keep each caller's session apart at one address.
 	case slices.Contains([]string{http.MethodGet, http.MethodHead, "PROPFIND"}, method):
-		if writer = d.otherAuthor(r.Sandbox, "at", place, resource); writer == "" {
+		writer = d.otherAuthor(r.Sandbox, "at", place, resource)
+		if writer == "" {
 			writer = d.otherAuthor(r.Sandbox, "in", place, path.Dir(resource))
 		}
 	case method != http.MethodPost:

@@ -19,7 +19,9 @@ func play(exchanges ...string) (alerts []string) {
 		if _, err := fmt.Sscan(exchange, &sandbox, &method, &path, &result.Status, &result.RequestSHA256, &result.ResponseSHA256); err != nil {
 			panic(err)
 		}
-		result.Sandbox, result.RequestSHA256, result.ResponseSHA256 = sandbox, strings.Trim(result.RequestSHA256, "-"), strings.Trim(result.ResponseSHA256, "-")
+		result.Sandbox = sandbox
+		result.RequestSHA256 = strings.Trim(result.RequestSHA256, "-")
+		result.ResponseSHA256 = strings.Trim(result.ResponseSHA256, "-")
 		detector.Add(&audit.Record{
 			Kind: audit.KindHTTP, Decision: audit.Allow, Sandbox: sandbox, ID: "id",
 			Input: fmt.Appendf(nil, `{"host":"a.example","method":%q,"raw_path":%q}`, method, path),

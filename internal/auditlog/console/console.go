@@ -108,7 +108,8 @@ func (c *console) answer(w http.ResponseWriter, r *http.Request) {
 	if r.FormValue("answer") == "read" {
 		grant.Methods = []string{http.MethodGet, http.MethodHead}
 	}
-	if _, err := control.Answer(r.Context(), r.PathValue("id"), grant.Methods != nil || r.FormValue("answer") == "approve", grant); err != nil {
+	isApproved := grant.Methods != nil || r.FormValue("answer") == "approve"
+	if _, err := control.Answer(r.Context(), r.PathValue("id"), isApproved, grant); err != nil {
 		c.fail(w, r, http.StatusConflict, err.Error())
 		return
 	}

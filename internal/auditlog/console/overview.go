@@ -35,7 +35,8 @@ func (c *console) overview(w http.ResponseWriter, r *http.Request) {
 	requests, _ := control.Requests(r.Context()) // A copy of a folder has no running sandbox.
 	c.state.locked(func() {
 		all := c.state.summaries.Sandboxes()
-		o.Count, o.Alerts = len(all), c.state.alerts
+		o.Count = len(all)
+		o.Alerts = c.state.alerts
 		for _, s := range slices.Backward(all) {
 			o.Requests += s.Requests
 			o.OutOfScope += s.OutOfScope
@@ -75,7 +76,8 @@ type edge struct {
 func draw(summaries []*auditlog.Summary) (g graph) {
 	summaries = slices.DeleteFunc(slices.Clone(summaries), func(s *auditlog.Summary) bool { return len(s.Hosts) == 0 })
 	summaries = summaries[:min(len(summaries), drawnSandboxes)]
-	tries, allowed := map[string]int64{}, map[string]int64{}
+	tries := map[string]int64{}
+	allowed := map[string]int64{}
 	for _, s := range summaries {
 		for host, use := range s.Hosts {
 			tries[host] += use.Allowed + use.Refused

@@ -56,7 +56,8 @@ func (c *console) each(ctx context.Context, sandbox string, visit func(*audit.Re
 // list pages through the records that hold every word of the query.
 func (c *console) list(r *http.Request, sandbox string) (l listing, err error) {
 	skip, _ := strconv.Atoi(r.FormValue("skip"))
-	words, matched := strings.Fields(strings.ToLower(r.FormValue("q"))), 0
+	words := strings.Fields(strings.ToLower(r.FormValue("q")))
+	matched := 0
 	err = c.each(r.Context(), sandbox, func(record *audit.Record, _ []byte) error {
 		if record.Kind == audit.KindCheckpoint || len(words) == 0 && record.Kind == audit.KindDNS && record.Decision == audit.Allow {
 			return nil
@@ -68,7 +69,8 @@ func (c *console) list(r *http.Request, sandbox string) (l listing, err error) {
 				return nil
 			}
 		}
-		if matched++; len(l.Rows) == rowsPerPage {
+		matched++
+		if len(l.Rows) == rowsPerPage {
 			l.Next = matched - 1
 			return errEnough
 		} else if matched > skip {
@@ -121,7 +123,8 @@ func (c *console) decision(w http.ResponseWriter, r *http.Request) {
 		if record.ID != r.PathValue("id") {
 			return nil
 		}
-		if d.Rows = append(d.Rows, newRow(record)); record.Kind.IsDecision() {
+		d.Rows = append(d.Rows, newRow(record))
+		if record.Kind.IsDecision() {
 			d.Record = *record
 		} else if record.Kind == audit.KindResult {
 			return errEnough
@@ -146,9 +149,13 @@ func (c *console) decision(w http.ResponseWriter, r *http.Request) {
 
 // explain returns the reading that the policy refused, or else the first.
 func (c *console) explain(ctx context.Context, d *decisionView) json.RawMessage {
-	kind, shown := policy.Kind(d.Record.Kind), d.Record.Input
+	kind := policy.Kind(d.Record.Kind)
+	shown := d.Record.Input
 	for i, digest := range append([]string{d.Record.Policy}, d.Record.Guardrails...) {
-		e := explanation{Name: map[bool]string{true: "Policy", false: "Guardrail"}[i == 0], Digest: digest}
+		e := explanation{Name: "Guardrail", Digest: digest}
+		if i == 0 {
+			e.Name = "Policy"
+		}
 		p, err := c.policies.Get(ctx, digest)
 		if err == nil {
 			for _, reading := range auditlog.Inputs(&d.Record) {

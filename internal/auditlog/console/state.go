@@ -100,11 +100,15 @@ func (s *state) verify(ctx context.Context, dir string, trust audit.VerifyOption
 }
 
 func (s *status) setVerification(v *auditlog.Verification, err error) {
-	if s.Checked, s.Findings = time.Now(), nil; err != nil {
-		s.Result, s.Findings = "error", []string{err.Error()}
+	s.Checked = time.Now()
+	s.Findings = nil
+	if err != nil {
+		s.Result = "error"
+		s.Findings = []string{err.Error()}
 		return
 	}
-	s.Result, s.Verdicts = v.Result, v.Verdicts
+	s.Result = v.Result
+	s.Verdicts = v.Verdicts
 	for _, finding := range v.Alterations[:min(len(v.Alterations), maxFindings)] {
 		s.Findings = append(s.Findings, finding.String())
 	}

@@ -52,7 +52,7 @@ func TestNewColumnsFollowTheReleasedOnes(t *testing.T) {
 }
 
 func TestNoCellIsAFormula(t *testing.T) {
-	for name, cell := range map[string]string{"=1+1": "'=1+1", " @a": "' @a", "a;-1": "a;'-1", "＋1": "'＋1", "gpt-5": "gpt-5"} {
+	for name, cell := range map[string]string{"=1+1": "'=1+1", "a; @b": "a;' @b", "a;-1": "a;'-1", "＋1": "'＋1", "gpt-5": "gpt-5"} {
 		want.Equal(t, table(t, audit.Record{Kind: audit.KindResult, Model: name})[1][18], cell)
 	}
 }

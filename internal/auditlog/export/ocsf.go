@@ -22,7 +22,9 @@ const (
 
 	other = 99
 
-	informational, low, high = 1, 2, 4
+	informational = 1
+	low           = 2
+	high          = 4
 )
 
 // httpActivities is in the order of their ids, from 1.
@@ -84,35 +86,54 @@ type endpoint struct {
 func OCSF(r *audit.Record, line []byte) ([]byte, error) {
 	word, text := auditlog.Describe(r)
 	e := event{Class: baseEvent, Activity: other, Time: r.Time.UnixMilli(), Severity: informational, Message: word + " " + text, Raw: string(line)}
-	e.Metadata.Version, e.Metadata.Product.Name, e.Metadata.Product.Vendor = ocsfVersion, "Postern", "Postern"
-	e.Metadata.UID, e.Metadata.Correlation = fmt.Sprintf("%s-%d", r.Sandbox, r.Seq), r.ID
+	e.Metadata.Version = ocsfVersion
+	e.Metadata.Product.Name = "Postern"
+	e.Metadata.Product.Vendor = "Postern"
+	e.Metadata.UID = fmt.Sprintf("%s-%d", r.Sandbox, r.Seq)
+	e.Metadata.Correlation = r.ID
 	const create, query, open, closed, refuse, traffic = 1, 1, 1, 2, 5, 6
 	target := r.Target()
 	switch r.Kind {
 	case audit.KindAlert:
-		e.Class, e.Activity, e.Severity = detectionFinding, create, high
-		e.Finding.UID, e.Finding.Title = e.Metadata.UID, r.Alert
+		e.Class = detectionFinding
+		e.Activity = create
+		e.Severity = high
+		e.Finding.UID = e.Metadata.UID
+		e.Finding.Title = r.Alert
 	case audit.KindDNS:
-		e.Class, e.Activity, e.Query.Hostname, e.Query.Type = dnsActivity, query, target.Host, target.Type
+		e.Class = dnsActivity
+		e.Activity = query
+		e.Query.Hostname = target.Host
+		e.Query.Type = target.Type
 	case audit.KindHTTP:
 		e.Class = httpActivity
 		if known := slices.Index(httpActivities, target.Method); known >= 0 {
-			e.Activity, e.Request.Method = known+1, target.Method
+			e.Activity = known + 1
+			e.Request.Method = target.Method
 		}
-		e.Request.URL.Scheme, e.Request.URL.Hostname, e.Request.URL.Port, e.Request.URL.Path = target.Scheme, target.Host, target.Port, target.RawPath
+		e.Request.URL.Scheme = target.Scheme
+		e.Request.URL.Hostname = target.Host
+		e.Request.URL.Port = target.Port
+		e.Request.URL.Path = target.RawPath
 	case audit.KindTCP, audit.KindPacket:
-		if e.Class, e.Activity = networkActivity, refuse; r.Decision == audit.Allow {
+		e.Class = networkActivity
+		e.Activity = refuse
+		if r.Decision == audit.Allow {
 			e.Activity = open
 		}
 	case audit.KindResult:
-		e.Class, e.Activity, e.Traffic.In, e.Traffic.Out = networkActivity, traffic, r.BytesIn, r.BytesOut
+		e.Class = networkActivity
+		e.Activity = traffic
+		e.Traffic.In = r.BytesIn
+		e.Traffic.Out = r.BytesOut
 		// A WebSocket message has no status either, and its connection stays open.
 		isMessage := r.RequestSHA256 != "" && r.Error == ""
 		if r.Status == 0 && !isMessage {
 			e.Activity = closed
 		}
 	}
-	e.Category, e.Type = e.Class/1000, e.Class*100+e.Activity
+	e.Category = e.Class / 1000
+	e.Type = e.Class*100 + e.Activity
 	if e.Class >= networkActivity {
 		e.addNetwork(r, target)
 	}
@@ -120,7 +141,8 @@ func OCSF(r *audit.Record, line []byte) ([]byte, error) {
 }
 
 func (e *event) addNetwork(r *audit.Record, target audit.Target) {
-	e.Source, e.Destination = endpoint{UID: r.Sandbox}, endpoint{Hostname: target.Host, Port: target.Port}
+	e.Source = endpoint{UID: r.Sandbox}
+	e.Destination = endpoint{Hostname: target.Host, Port: target.Port}
 	if address, err := netip.ParseAddrPort(r.Address + r.Destination); err == nil {
 		e.Destination = endpoint{IP: address.Addr().String(), Port: address.Port()}
 	} else if address, err := netip.ParseAddr(r.Destination); err == nil {
@@ -129,8 +151,10 @@ func (e *event) addNetwork(r *audit.Record, target audit.Target) {
 		e.Destination = endpoint{UID: "unknown"}
 	}
 	const allowed, denied = 1, 2
-	e.Metadata.Profiles, e.Action = []string{"security_control"}, allowed
+	e.Metadata.Profiles = []string{"security_control"}
+	e.Action = allowed
 	if r.Decision == audit.Deny || r.Kind == audit.KindPacket {
-		e.Action, e.Severity = denied, low
+		e.Action = denied
+		e.Severity = low
 	}
 }

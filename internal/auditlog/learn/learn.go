@@ -78,22 +78,32 @@ type reading struct {
 }
 
 func (l *Learner) allow(kind audit.Kind, in reading) {
-	key, name, method := shape{kind: kind, place: "input.origin == " + quote(in.Origin)}, "", ""
+	key := shape{kind: kind, place: "input.origin == " + quote(in.Origin)}
+	name := ""
+	method := ""
 	reads := in.Method == http.MethodGet || in.Method == http.MethodHead
 	switch {
 	case kind == audit.KindTCP:
-		key.place, key.what = "input.host == "+quote(in.Host), fmt.Sprint("input.port == ", in.Port)
+		key.place = "input.host == " + quote(in.Host)
+		key.what = fmt.Sprint("input.port == ", in.Port)
 	case in.Git != nil:
-		key.what, key.field, name = "input.git.operation == "+quote(in.Git.Operation), "input.git.repo", in.Git.Repo
+		key.what = "input.git.operation == " + quote(in.Git.Operation)
+		key.field = "input.git.repo"
+		name = in.Git.Repo
 	case in.Registry != nil && (in.Registry.Operation == "metadata" || in.Registry.Operation == "download"):
 		key.what = "input.registry.ecosystem == " + quote(in.Registry.Ecosystem) + "\n\t" + `input.registry.operation in {"metadata", "download"}`
 	case len(in.Segments) == 0:
-		key.what, method = `input.path == "/"`, in.Method
+		key.what = `input.path == "/"`
+		method = in.Method
 	case reads:
-		key.field, name, method = "input.segments[0]", in.Segments[0], in.Method
+		key.field = "input.segments[0]"
+		name = in.Segments[0]
+		method = in.Method
 	default:
 		// Each write keeps its own paths.
-		key.what, key.field, name = "input.method == "+quote(in.Method), "input.path", "/"+strings.Join(in.Segments, "/")
+		key.what = "input.method == " + quote(in.Method)
+		key.field = "input.path"
+		name = "/" + strings.Join(in.Segments, "/")
 	}
 	r := l.rules[key]
 	if r == nil {

@@ -54,7 +54,8 @@ func Follow(c Config) (stop func()) {
 		return func() {}
 	}
 	ctx, cancel := context.WithCancel(context.Background())
-	sealed, done := make(chan struct{}), make(chan struct{})
+	sealed := make(chan struct{})
+	done := make(chan struct{})
 	go func() {
 		defer close(done)
 		c.follow(ctx, sealed)
@@ -62,13 +63,15 @@ func Follow(c Config) (stop func()) {
 	return func() {
 		close(sealed)
 		defer cancel()
-		defer time.AfterFunc(closeTimeout, cancel).Stop()
+		timer := time.AfterFunc(closeTimeout, cancel)
+		defer timer.Stop()
 		<-done
 	}
 }
 
 func (c Config) follow(ctx context.Context, sealed <-chan struct{}) {
-	hasBacklog, wait := true, interval
+	hasBacklog := true
+	wait := interval
 	for last := false; !last; {
 		select {
 		case <-sealed:
@@ -101,7 +104,8 @@ func CatchUp(ctx context.Context, c Config) (sent int, err error) {
 	}
 	for _, cursor := range cursors {
 		n, err := c.deliver(ctx, cursor.Name())
-		if sent += n; err != nil {
+		sent += n
+		if err != nil {
 			return sent, err
 		}
 	}
@@ -117,7 +121,8 @@ func (c Config) deliver(ctx context.Context, sandbox string) (sent int, err erro
 		return 0, err
 	}
 	defer cursor.Close()
-	if busy := syscall.Flock(int(cursor.Fd()), syscall.LOCK_EX|syscall.LOCK_NB) != nil; busy {
+	isBusy := syscall.Flock(int(cursor.Fd()), syscall.LOCK_EX|syscall.LOCK_NB) != nil
+	if isBusy {
 		return 0, nil
 	}
 	var from audit.Position
@@ -160,7 +165,8 @@ func readBatch(reader *audit.Reader) (b batch, err error) {
 		} else if err != nil {
 			return b, err
 		}
-		b.records, b.sealed = append(b.records, newLogRecord(record, reader.Line())), record.Kind == audit.KindSeal
+		b.records = append(b.records, newLogRecord(record, reader.Line()))
+		b.sealed = record.Kind == audit.KindSeal
 		_, b.end = reader.Position()
 	}
 	return b, nil
