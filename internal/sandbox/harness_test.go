@@ -100,11 +100,13 @@ func (w *world) start(order Order) proxied {
 	return proxied{s, &http.Client{Transport: transport}, end}
 }
 
-func (p proxied) post(address, body string) int {
-	response := fixture.Must(p.client.Post(address, "text/plain", strings.NewReader(body)))
+// status is that of one request to the origin, or 0 if it got no answer.
+func (p proxied) status() int {
+	response, err := p.client.Get("http://a.example/")
+	if err != nil {
+		return 0
+	}
 	defer response.Body.Close()
 	_, _ = io.Copy(io.Discard, response.Body)
 	return response.StatusCode
 }
-
-func (p proxied) status() int { return p.post("http://a.example/", "") }

@@ -119,7 +119,7 @@ func TestASandboxTakesSoManyCallsAtOnce(t *testing.T) {
 	b.live.Store(l)
 	s.boxes["one"] = b
 	start := func() *httptest.ResponseRecorder {
-		request := httptest.NewRequest("POST", "/process.Process/Start", nil)
+		request := httptest.NewRequest(http.MethodPost, "/process.Process/Start", nil)
 		request.Header = http.Header{"E2b-Sandbox-Id": {"one"}, "X-Access-Token": {"token"}}
 		answer := httptest.NewRecorder()
 		s.toGuest(answer, request)

@@ -9,6 +9,7 @@ import (
 	"strings"
 	"testing"
 
+	"postern/audit"
 	"postern/internal/server/client"
 	"postern/internal/server/e2b"
 	"postern/test/fixture"
@@ -39,4 +40,24 @@ func TestAFullLogStaysFullThroughAPauseAndAForkStartsItsOwn(t *testing.T) {
 	want.Equal(t, isRefused(field(s.expect("POST "+own+"/"+id+"/fork", 201), "sandboxID")), false)
 	s.expect("DELETE /sandboxes/"+id, 204)
 	s.expect("GET "+own+"/"+id+"/outcome", 200, `"outcome":"killed"`)
+}
+
+func TestATasksFilesComeBackWhenTheirListDoesNotFitTheLog(t *testing.T) {
+	w := hostWorld(t)
+	flags := "--out out --config " + w.write("c.yaml", "limits: {log_size: 200K}")
+	w.expect(w.run(flags, "seq 3000 | xargs touch"), 0, "does not list all 3000 files")
+	want.Equal(t, len(fixture.ReadTree(t, w.dir+"/out")), 3000)
+	want.Equal(t, len(w.records(audit.KindFile)), 1)
+	want.Equal(t, w.records(audit.KindLimit)[0].Limit, "log_size")
+}
+
+func TestConnectionsToAPublishedPortCannotOverfillTheLog(t *testing.T) {
+	w := hostWorld(t)
+	s := w.serve("--config " + w.write("c.yaml", "limits: {log_size: 16K}"))
+	id := s.create("{}")
+	s.in(id, "cd /; python3 -m http.server -b 127.0.0.1 8000 &>/dev/null & until curl -s localhost:8000; do sleep 0.1; done")
+	address := field(s.expect("POST "+own+"/"+id+`/ports {"port": 8000}`, 201), "address")
+	codes := w.sh("curl -sI -w '%{http_code} ' -o /dev/null 'http://" + address + "/?[1-60]'").stdout
+	want.Has(t, codes, "200 200 ", "000 000 ")
+	want.Equal(t, len(w.records(audit.KindIngress)), strings.Count(codes, "200"))
 }

@@ -41,7 +41,10 @@ func prune() *cobra.Command {
 		options.Progress, erase = output.Progress(cmd.ErrOrStderr(), "verifying")
 		removed, report, err := audit.Prune(cmd.Context(), dir, options)
 		erase()
-		verb := map[bool]string{false: "removed", true: "would remove"}[options.DryRun]
+		verb := "removed"
+		if options.DryRun {
+			verb = "would remove"
+		}
 		for _, r := range removed {
 			fmt.Fprintf(cmd.OutOrStdout(), "%s %s of %s (%s)\n", verb, auditlog.Count(r.Records, "record"), text.Line(r.Sandbox), auditlog.Size(r.Bytes))
 		}

@@ -110,8 +110,12 @@ func (t trial) run(ctx context.Context, policies []*policy.Policy, method, targe
 	for i, p := range policies {
 		for _, in := range readings {
 			in.Credentials, in.Time = t.credentials, time.Now().UTC()
-			if err := result.ask(ctx, p, kind, in); err != nil || result.Decision == audit.Deny {
-				result.By = map[bool]audit.Judge{true: audit.ByPolicy, false: audit.ByGuardrail}[i == 0]
+			err := result.ask(ctx, p, kind, in)
+			if err != nil || result.Decision == audit.Deny {
+				result.By = audit.ByGuardrail
+				if i == 0 {
+					result.By = audit.ByPolicy
+				}
 				return result, err
 			}
 		}
@@ -187,7 +191,11 @@ func (e *evaluated) print(cmd *cobra.Command) {
 	}
 	for _, line := range e.Lines {
 		place := strings.TrimSuffix(fmt.Sprintf("%s:%d", cmp.Or(line.File, "flag"), line.Line), ":0")
-		say(cmd, "  %s: %s %s", place, line.Rule, map[bool]string{true: "held:", false: "stopped at:"}[line.Held])
+		outcome := "stopped at:"
+		if line.Held {
+			outcome = "held:"
+		}
+		say(cmd, "  %s: %s %s", place, line.Rule, outcome)
 		for source := range strings.Lines(line.Text) {
 			say(cmd, "      %s", strings.ReplaceAll(strings.TrimRight(source, "\n"), "\t", "    "))
 		}
