@@ -61,7 +61,7 @@ func (o *Options) readYAML(content []byte, given *pflag.FlagSet) error {
 	if err := decoder.Decode(&document); errors.Is(err, io.EOF) {
 		return nil
 	} else if err != nil {
-		return err
+		return withSyntaxHint(err, content)
 	}
 	if err := decoder.Decode(&second); err == nil && second.Content[0].Tag != "!!null" {
 		return at(&second, errors.New("a second document starts here: keep all settings in one"))
@@ -86,6 +86,20 @@ func (o *Options) readYAML(content []byte, given *pflag.FlagSet) error {
 		err = o.readProfiles(profiles, file)
 	}
 	return cmp.Or(err, badCredential)
+}
+
+// withSyntaxHint names what a copy from a web page or a chat often leaves in a file. The parser's error does not.
+func withSyntaxHint(err error, content []byte) error {
+	for _, leftover := range []struct{ text, hint string }{
+		{"\n\t", "indent with spaces, not tabs"},
+		{"\u00a0", "replace the file's no-break spaces with plain ones"},
+		{"```", "remove the lines with ```"},
+	} {
+		if bytes.Contains(content, []byte(leftover.text)) {
+			return fmt.Errorf("%w: %s", err, leftover.hint)
+		}
+	}
+	return err
 }
 
 // keys returns those of the given commands.
