@@ -38,7 +38,8 @@ func openCredential(ctx context.Context, name string, spec Spec, opts Options) (
 }
 
 func (c *credential) setPlaceholders(opts Options, fresh ...string) {
-	if c.placeholders = opts.Placeholders[c.name]; len(c.placeholders) != len(fresh) {
+	c.placeholders = opts.Placeholders[c.name]
+	if len(c.placeholders) != len(fresh) {
 		c.placeholders = fresh
 	}
 }
@@ -136,7 +137,8 @@ func (c *credential) openOAuth2(ctx context.Context, opts Options) (err error) {
 		OnRefreshToken: func(token secret.Value) { c.remember("refresh_token", token) },
 	}
 	if c.spec.From != "" {
-		if client.ClientSecret, err = c.openSource(ctx, c.spec.From, opts); err != nil {
+		client.ClientSecret, err = c.openSource(ctx, c.spec.From, opts)
+		if err != nil {
 			return err
 		}
 	}
@@ -155,7 +157,8 @@ func (c *credential) openGitHubApp(ctx context.Context, opts Options) (err error
 		Client: mint.Client(opts.Client), APIURL: spec.APIURL, AppID: spec.AppID, InstallationID: spec.InstallationID,
 		Repositories: spec.Repositories, Permissions: spec.Permissions, OnAssertion: c.known.Add,
 	}
-	if app.Key, err = c.openSource(ctx, c.spec.From, opts); err != nil {
+	app.Key, err = c.openSource(ctx, c.spec.From, opts)
+	if err != nil {
 		return err
 	}
 	c.mintWith(app.Token)
@@ -169,7 +172,8 @@ func (c *credential) openCertificate(ctx context.Context, opts Options) error {
 	}
 	chain := key
 	if from := c.spec.ClientCertificate.Chain; from != "" {
-		if chain, err = secret.Open(ctx, from, opts.Dir, c.spec.TTL); err != nil {
+		chain, err = secret.Open(ctx, from, opts.Dir, c.spec.TTL)
+		if err != nil {
 			return fmt.Errorf("`client_certificate.chain`: %w", err)
 		}
 	}

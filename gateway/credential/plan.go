@@ -105,7 +105,8 @@ func (p *Plan) consider(c *credential, r *http.Request) {
 	switch {
 	case c.aws != nil:
 		var err error
-		if u.signed, err = c.aws.accept(r); err != nil {
+		u.signed, err = c.aws.accept(r)
+		if err != nil {
 			p.refuse(c.failure(err))
 		}
 		wanted = u.signed != nil

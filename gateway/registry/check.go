@@ -37,12 +37,15 @@ func (g *Gate) Check(r *http.Request, origin string) (*Pass, error) {
 	if err != nil {
 		return nil, err
 	}
-	address.Path, address.RawPath, address.RawQuery = r.URL.Path, r.URL.RawPath, r.URL.RawQuery
+	address.Path = r.URL.Path
+	address.RawPath = r.URL.RawPath
+	address.RawQuery = r.URL.RawQuery
 	pass := g.find(address)
 	if pass == nil {
 		return nil, g.explain(address)
 	}
-	pass.gate, pass.url = g, address
+	pass.gate = g
+	pass.url = address
 	pass.hashes, err = g.checkLocks(pass.Fact)
 	return pass, err
 }

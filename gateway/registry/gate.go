@@ -72,7 +72,8 @@ func Open(specs []Spec, lockPaths []string) (*Gate, error) {
 		}
 		addresses := []string{spec.URL}
 		if spec.URL == "" {
-			if addresses = client.HostURLs(spec.Kind); len(addresses) == 0 {
+			addresses = client.HostURLs(spec.Kind)
+			if len(addresses) == 0 {
 				return nil, fmt.Errorf("this host's %s client is set to no registry: name one, as in --registry %[1]s=https://HOST/PATH", spec.Kind)
 			}
 		}
@@ -97,7 +98,8 @@ func Open(specs []Spec, lockPaths []string) (*Gate, error) {
 func (g *Gate) Narrow(lockfiles []string) (*Gate, error) {
 	if g == nil && len(lockfiles) == 0 {
 		return nil, nil
-	} else if g == nil {
+	}
+	if g == nil {
 		return nil, errors.New("a lockfile narrows a registry, and this profile has none")
 	}
 	narrowed := &Gate{registries: g.registries, locks: g.locks, named: newNamed()}
@@ -127,20 +129,24 @@ func newRegistry(spec Spec, address string) (*registry, error) {
 	if spec.Kind == "pypi" && base.Path == "" {
 		base.Path = "/simple"
 	} else if spec.Kind == "oci" {
-		base.Path, base.RawPath = strings.TrimSuffix(base.Path, "/v2"), ""
+		base.Path = strings.TrimSuffix(base.Path, "/v2")
+		base.RawPath = ""
 	}
 	host, port, _ := hostname.Split(base.Host) // parseBase has checked it.
 	r := &registry{protocol: protocol.Named(spec.Kind), base: base, own: hostname.Pattern{Host: host, Port: port}, fromHost: spec.URL == ""}
 	r.hosts = append([]hostname.Pattern{r.own}, spec.Hosts...)
 	login := Login{Kind: spec.Kind, Host: hostname.Pattern{Host: host, Port: cmp.Or(port, hostname.DefaultPort(base.Scheme))}, Plain: base.Scheme == "http"}
 	if password, set := base.User.Password(); set && password != "" {
-		login.Username, login.Password = base.User.Username(), password
+		login.Username = base.User.Username()
+		login.Password = password
 	} else if base.User != nil {
 		login.Password = base.User.Username()
 	} else if r.fromHost && spec.Kind == "npm" && !login.Plain {
-		login.Bearer, login.Password = true, client.NPMToken(base.Host+base.Path)
+		login.Bearer = true
+		login.Password = client.NPMToken(base.Host + base.Path)
 	}
-	if base.User = nil; login.Password != "" {
+	base.User = nil
+	if login.Password != "" {
 		r.login = &login
 	}
 	return r, nil

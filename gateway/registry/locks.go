@@ -57,14 +57,18 @@ func (g *Gate) addLock(path string) error {
 
 func (l *locks) add(lock lockfile.Lock) {
 	if l.pins == nil {
-		l.pins, l.files = map[pinKey]*pin{}, map[string]string{}
+		l.pins = map[pinKey]*pin{}
+		l.files = map[string]string{}
 	}
-	l.files[lock.Digest], l.pins[pinKey{ecosystem: lock.Ecosystem}] = lock.Ecosystem, &pin{}
+	l.files[lock.Digest] = lock.Ecosystem
+	l.pins[pinKey{ecosystem: lock.Ecosystem}] = &pin{}
 	for _, p := range lock.Packages {
 		at := newPinKey(lock.Ecosystem, p.Name, p.Version)
 		pinned := cmp.Or(l.pins[at], &pin{})
-		pinned.hashes, pinned.downloadable = append(pinned.hashes, p.Hashes...), pinned.downloadable || !p.MetadataOnly
-		l.pins[pinKey{lock.Ecosystem, p.Name, ""}], l.pins[at] = &pin{}, pinned
+		pinned.hashes = append(pinned.hashes, p.Hashes...)
+		pinned.downloadable = pinned.downloadable || !p.MetadataOnly
+		l.pins[pinKey{lock.Ecosystem, p.Name, ""}] = &pin{}
+		l.pins[at] = pinned
 	}
 }
 

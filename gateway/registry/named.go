@@ -205,7 +205,8 @@ func (n *named) findCrate(address *url.URL) *Pass {
 	for r, template := range n.crates.Range {
 		pattern := template.(*regexp.Regexp)
 		match := pattern.FindStringSubmatch(plain(address))
-		parts, agree := map[string]string{}, match != nil
+		parts := map[string]string{}
+		agree := match != nil
 		for i := range match {
 			if name := pattern.SubexpNames()[i]; name != "" {
 				agree = agree && (parts[name] == "" || parts[name] == match[i])

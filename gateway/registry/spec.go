@@ -118,7 +118,8 @@ func (s *Spec) UnmarshalYAML(node *yaml.Node) (err error) {
 			}
 		}
 		type fields Spec
-		if err = node.Decode((*fields)(s)); err == nil {
+		err = node.Decode((*fields)(s))
+		if err == nil {
 			s.Kind = strings.ToLower(s.Kind)
 			err = s.validate()
 		}

@@ -51,7 +51,8 @@ func (v *verifier) Read(p []byte) (int, error) {
 	if errors.Is(err, io.EOF) && !v.matches() {
 		err = v.differs()
 	}
-	if v.err = err; err != nil && !errors.Is(err, io.EOF) {
+	v.err = err
+	if err != nil && !errors.Is(err, io.EOF) {
 		return 0, err
 	}
 	return n, err

@@ -38,7 +38,8 @@ type OAuth2 struct {
 
 // UseRefreshToken opens the source of the refresh token, as [secret.Open] does.
 func (o *OAuth2) UseRefreshToken(ctx context.Context, from, dir string, ttl time.Duration) (err error) {
-	if o.refresh, err = secret.Open(ctx, from, dir, ttl); err != nil {
+	o.refresh, err = secret.Open(ctx, from, dir, ttl)
+	if err != nil {
 		return err
 	}
 	token, err := o.refresh.Get(ctx)
@@ -91,7 +92,8 @@ func (o *OAuth2) redeem(ctx context.Context, params url.Values) (*oauth2.Token, 
 		return token, err
 	}
 
-	o.replaced, o.rotated = stored, secret.New(token.RefreshToken)
+	o.replaced = stored
+	o.rotated = secret.New(token.RefreshToken)
 	o.OnRefreshToken(o.rotated)
 	err = errors.New("its source is not a file: source")
 	if isFile {

@@ -47,7 +47,8 @@ func unquote(quoted string) string { return quoted[1 : len(quoted)-1] }
 func base64Cores(value string) (cores []string) {
 	for offset := range 3 {
 		encoded := base64.RawStdEncoding.EncodeToString(append(make([]byte, offset), value...))
-		first, end := (8*offset+5)/6, 8*(offset+len(value))/6
+		first := (8*offset + 5) / 6
+		end := 8 * (offset + len(value)) / 6
 		if first < end {
 			cores = append(cores, encoded[first:end])
 		}

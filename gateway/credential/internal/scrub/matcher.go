@@ -81,7 +81,8 @@ func (m *matcher) nextSample(data []byte, at int) int {
 // findAround appends the occurrences that hold the sample at an offset among their first bytes.
 func (m *matcher) findAround(found []span, data []byte, at int) []span {
 	for _, p := range m.places[binary.LittleEndian.Uint32(data[at:])] {
-		pattern, start := m.patterns[p.pattern], at-int(p.offset)
+		pattern := m.patterns[p.pattern]
+		start := at - int(p.offset)
 		if start >= 0 && bytes.HasPrefix(data[start:], pattern) {
 			found = append(found, span{start, start + len(pattern)})
 		}

@@ -71,7 +71,8 @@ func (c *Cache) finish(ctx context.Context, a *attempt) {
 	ctx, cancel := context.WithTimeout(ctx, fetchTimeout)
 	defer cancel()
 	var life time.Duration
-	if a.value, life, a.err = c.fetch(ctx); a.err != nil {
+	a.value, life, a.err = c.fetch(ctx)
+	if a.err != nil {
 		life = retryAfter
 	}
 	c.mu.Lock()

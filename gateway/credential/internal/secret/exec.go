@@ -31,7 +31,8 @@ func run(ctx context.Context, command, dir string) (Value, error) {
 	defer stop()
 	out := &output{full: stop}
 	cmd := exec.CommandContext(ctx, "/bin/sh", "-c", command)
-	cmd.Dir, cmd.Stdout = dir, out
+	cmd.Dir = dir
+	cmd.Stdout = out
 	// In a session of its own it cannot read the guest's keystrokes from the
 	// terminal, and its children end with it.
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
@@ -60,7 +61,8 @@ type output struct {
 }
 
 func (o *output) Write(p []byte) (int, error) {
-	if o.data = append(o.data, p...); len(o.data) > MaxSize {
+	o.data = append(o.data, p...)
+	if len(o.data) > MaxSize {
 		o.full()
 		return 0, errors.New("too much output")
 	}

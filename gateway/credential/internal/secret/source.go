@@ -25,7 +25,8 @@ type Source interface {
 // Files and commands are relative to dir, and a command's output lasts for ttl.
 func Open(ctx context.Context, from, dir string, ttl time.Duration) (Source, error) {
 	kind, rest, _ := strings.Cut(strings.TrimSpace(from), ":")
-	if rest = strings.TrimSpace(rest); rest != "" {
+	rest = strings.TrimSpace(rest)
+	if rest != "" {
 		switch strings.ToLower(kind) {
 		case "env":
 			return openVariable(rest)

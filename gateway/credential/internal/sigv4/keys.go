@@ -23,11 +23,13 @@ func (s Sources) Keys(ctx context.Context) (keys Keys, err error) {
 	if s.ID == nil {
 		return s.fromDocument(ctx)
 	}
-	if keys.ID, err = s.ID.Get(ctx); err != nil {
+	keys.ID, err = s.ID.Get(ctx)
+	if err != nil {
 		return Keys{}, err
 	}
 	if s.SessionToken != nil {
-		if keys.SessionToken, err = s.SessionToken.Get(ctx); err != nil {
+		keys.SessionToken, err = s.SessionToken.Get(ctx)
+		if err != nil {
 			return Keys{}, err
 		}
 	}

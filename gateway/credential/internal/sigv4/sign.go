@@ -33,7 +33,8 @@ func Sign(ctx context.Context, signed *Request, out *http.Request, keys Keys, no
 	out.Header.Del("X-Amz-Security-Token")
 
 	isS3 := slices.Contains(s3Services, signed.Service)
-	view, at := signed.view(out, isS3), now().UTC()
+	view := signed.view(out, isS3)
+	at := now().UTC()
 	// A new signer each time: its cache of keys would grow with every region
 	// that the guest makes up.
 	signer := v4.NewSigner(func(o *v4.SignerOptions) { o.DisableURIPathEscaping = isS3 })

@@ -67,7 +67,8 @@ func ask(program string, args ...string) string {
 	ctx, cancel := context.WithTimeout(context.Background(), 30*time.Second)
 	defer cancel()
 	cmd := exec.CommandContext(ctx, program, args...)
-	cmd.Dir, cmd.Env = "/", append(os.Environ(), "COLUMNS=1000", "npm_config_update_notifier=false")
+	cmd.Dir = "/"
+	cmd.Env = append(os.Environ(), "COLUMNS=1000", "npm_config_update_notifier=false")
 	out, _ := cmd.Output() // A client that is missing has no setting.
 	return strings.TrimSpace(string(out))
 }
@@ -118,8 +119,10 @@ func NPMToken(registry string) (token string) {
 	for line := range strings.Lines(string(readFile(cmp.Or(os.Getenv("NPM_CONFIG_USERCONFIG"), home(".npmrc"))))) {
 		key, value, _ := strings.Cut(line, "=")
 		scope, isToken := strings.CutSuffix(strings.TrimSpace(key), ":_authToken")
-		if scope = strings.TrimSuffix(scope, "/") + "/"; isToken && len(scope) > max(longest, 2) && strings.HasPrefix("//"+registry+"/", scope) {
-			token, longest = strings.Trim(value, "\"' \r\n"), len(scope)
+		scope = strings.TrimSuffix(scope, "/") + "/"
+		if isToken && len(scope) > max(longest, 2) && strings.HasPrefix("//"+registry+"/", scope) {
+			token = strings.Trim(value, "\"' \r\n")
+			longest = len(scope)
 		}
 	}
 	if name, isVariable := strings.CutPrefix(token, "${"); isVariable {

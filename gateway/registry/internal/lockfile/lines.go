@@ -15,7 +15,8 @@ func parseGoSum(content []byte) (string, []Package, error) {
 		fields := strings.Fields(line)
 		if len(fields) == 0 {
 			continue
-		} else if len(fields) != 3 {
+		}
+		if len(fields) != 3 {
 			return "", nil, fmt.Errorf("line %d is not MODULE VERSION HASH", number+1)
 		}
 		version, onlyGoMod := strings.CutSuffix(fields[1], "/go.mod")
@@ -38,7 +39,8 @@ func parseRequirements(content []byte) (string, []Package, error) {
 	var line string
 	for number, part := range strings.Split(string(content), "\n") {
 		part, continues := strings.CutSuffix(strings.TrimSpace(comment.ReplaceAllString(part, "")), `\`)
-		if line += part; continues {
+		line += part
+		if continues {
 			line += " "
 			continue
 		}

@@ -59,7 +59,8 @@ func Read(path string) (Lock, error) {
 	content, err := io.ReadAll(io.LimitReader(file, maxSize+1))
 	if err != nil {
 		return Lock{}, err
-	} else if len(content) > maxSize {
+	}
+	if len(content) > maxSize {
 		return Lock{}, fmt.Errorf("%s is larger than %d MiB", path, maxSize>>20)
 	}
 	lock, err := Parse(content)

@@ -25,7 +25,8 @@ func (n *nodePackages) add(name, version, resolved, integrity string) {
 	if hashes == nil && len(fragment) == 40 {
 		hashes = []string{"sha1:" + fragment}
 	}
-	n.all, n.err = append(n.all, Package{Name: name, Version: version, Hashes: hashes, URLs: webURLs(resolved)}), cmp.Or(n.err, err)
+	n.all = append(n.all, Package{Name: name, Version: version, Hashes: hashes, URLs: webURLs(resolved)})
+	n.err = cmp.Or(n.err, err)
 }
 
 // splitName splits NAME@REST, where a scoped name starts with another @.
@@ -51,7 +52,8 @@ func parseNPM(content []byte) (string, []Package, error) {
 	}
 	if err := json.Unmarshal(content, &lock); err != nil {
 		return "", nil, err
-	} else if lock.LockfileVersion == 0 {
+	}
+	if lock.LockfileVersion == 0 {
 		return "", nil, errors.New("it has no lockfileVersion: name package-lock.json, not package.json")
 	}
 	var found nodePackages
@@ -117,7 +119,8 @@ func parseBerry(content []byte) (string, []Package, error) {
 
 func parseYarn(content []byte) (string, []Package, error) {
 	var found nodePackages
-	name, fields := "", map[string]string{}
+	name := ""
+	fields := map[string]string{}
 	for line := range strings.Lines(string(content) + "\nend") {
 		if field, ok := strings.CutPrefix(line, "  "); ok {
 			key, value, _ := strings.Cut(field, " ")
@@ -126,7 +129,8 @@ func parseYarn(content []byte) (string, []Package, error) {
 			found.add(name, fields["version"], fields["resolved"], fields["integrity"])
 			clear(fields)
 			var rest string
-			if name, rest = splitName(strings.TrimLeft(line, `"`)); strings.HasPrefix(rest, "npm:") {
+			name, rest = splitName(strings.TrimLeft(line, `"`))
+			if strings.HasPrefix(rest, "npm:") {
 				name, _ = splitName(rest[len("npm:"):])
 			}
 		}

@@ -23,8 +23,10 @@ func parseGo(path string) (operation, name, version string) {
 	match := goSums.FindStringSubmatch(path)
 	if match != nil && match[1] == "" {
 		return Metadata, "", ""
-	} else if match == nil {
-		if match = goPath.FindStringSubmatch(path); match == nil {
+	}
+	if match == nil {
+		match = goPath.FindStringSubmatch(path)
+		if match == nil {
 			return "", "", ""
 		}
 	}
@@ -37,7 +39,8 @@ func parseGo(path string) (operation, name, version string) {
 	}
 	// Only .info may ask about a branch or a commit.
 	isInfo := len(match) > 3 && match[3] == "info"
-	if version, err = module.UnescapeVersion(match[2]); err != nil || !isInfo && !semver.IsValid(version) {
+	version, err = module.UnescapeVersion(match[2])
+	if err != nil || !isInfo && !semver.IsValid(version) {
 		return "", "", ""
 	}
 	if len(match) > 3 && match[3] == "zip" {

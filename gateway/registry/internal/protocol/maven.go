@@ -23,7 +23,8 @@ func parseMaven(path string) (operation, name, version string) {
 	}
 	bare := mavenChecksum.ReplaceAllString(path, "")
 	parts := strings.Split(bare, "/")
-	file, folders := parts[len(parts)-1], parts[:len(parts)-1]
+	file := parts[len(parts)-1]
+	folders := parts[:len(parts)-1]
 	coordinates := func(folders []string) string {
 		return strings.Join(folders[:len(folders)-1], ".") + ":" + folders[len(folders)-1]
 	}
@@ -42,7 +43,8 @@ func parseMaven(path string) (operation, name, version string) {
 	if !ok || match == nil {
 		return "", "", ""
 	}
-	if operation = Download; bare != path || match[1] == "pom" || match[1] == "module" {
+	operation = Download
+	if bare != path || match[1] == "pom" || match[1] == "module" {
 		operation = Metadata
 	}
 	return operation, coordinates(folders[:len(folders)-1]), last

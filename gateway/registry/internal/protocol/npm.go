@@ -23,7 +23,8 @@ func parseNPM(path string) (operation, name, version string) {
 	if match == nil || len(match[1]) > 214 {
 		return "", "", ""
 	}
-	name, file := match[1], match[3]
+	name = match[1]
+	file := match[3]
 	if file == "" {
 		return Metadata, name, strings.TrimPrefix(match[2], "latest")
 	}

@@ -103,7 +103,8 @@ func Describe(method string, segments []string, hasQuery bool, header http.Heade
 		}
 		if isKnown {
 			return fact
-		} else if isClient && fallback == nil {
+		}
+		if isClient && fallback == nil {
 			fallback = fact
 		}
 	}
@@ -118,7 +119,8 @@ func (p *Protocol) readUnderAnyPrefix(path string) *policy.Registry {
 			return fact
 		}
 		var dropped string
-		if dropped, path, more = strings.Cut(path, "/"); dropped == "-" || dropped == "" || strings.Contains(dropped, ":") {
+		dropped, path, more = strings.Cut(path, "/")
+		if dropped == "-" || dropped == "" || strings.Contains(dropped, ":") {
 			break
 		}
 	}
