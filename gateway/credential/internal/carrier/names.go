@@ -75,13 +75,32 @@ func contains(names []string, name []byte) bool {
 }
 
 func hasSuffix(name []byte, suffix string) bool {
-	return len(name) >= len(suffix) && name[len(name)-1] == suffix[len(suffix)-1] && string(name[len(name)-len(suffix):]) == suffix
+	return len(name) >= len(suffix) && string(name[len(name)-len(suffix):]) == suffix
 }
 
 // SameHeader reports whether a server may take a and b for one header.
 func SameHeader(a, b string) bool {
 	var roomA, roomB [nameRoom]byte
 	return len(a) == len(b) && bytes.Equal(foldHeader(roomA[:0], a), foldHeader(roomB[:0], b))
+}
+
+// finalWords holds the last word of each known name and ending. One look-up in
+// it settles nearly every header.
+var finalWords = func() map[string]bool {
+	words := map[string]bool{}
+	for _, name := range slices.Concat(otherHeaders, headerEndings, []string{"cookie"}) {
+		words[finalWord(name)] = true
+	}
+	return words
+}()
+
+func finalWord(name string) string {
+	return name[max(strings.LastIndexByte(name, '-'), strings.LastIndexByte(name, '_'))+1:]
+}
+
+func hasKnownFinalWord(name string) bool {
+	var room [nameRoom]byte
+	return finalWords[string(appendLower(room[:0], finalWord(name)))]
 }
 
 func hasHeaderEnding(folded []byte) bool {
@@ -93,6 +112,9 @@ func hasHeaderEnding(folded []byte) bool {
 
 // IsHeader reports whether origins read the header as a credential.
 func IsHeader(name string) bool {
+	if !hasKnownFinalWord(name) {
+		return false
+	}
 	var room [nameRoom]byte
 	folded := foldHeader(room[:0], name)
 	if !hasHeaderEnding(folded) || string(folded) == "proxy-authorization" || contains(notCredentialHeaders, folded) {
@@ -111,6 +133,9 @@ func IsHeader(name string) bool {
 // IsSensitiveHeader reports whether the header may hold a secret of any kind.
 // It is true for more names than [IsHeader].
 func IsSensitiveHeader(name string) bool {
+	if !hasKnownFinalWord(name) {
+		return false
+	}
 	var room [nameRoom]byte
 	folded := foldHeader(room[:0], name)
 	return hasHeaderEnding(folded) || string(folded) == "cookie" || string(folded) == "set-cookie" ||
