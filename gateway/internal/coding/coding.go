@@ -43,9 +43,6 @@ var openers = map[string]opener{
 	"zstd":    openZstd,
 }
 
-// IsKnown reports whether [NewReader] takes name.
-func IsKnown(name string) bool { return openers[name] != nil }
-
 // NewReader undoes one coding. It fails only if the coding is unknown: nothing
 // is read or reserved before the first Read.
 //

@@ -10,6 +10,7 @@ import (
 	"io"
 	"math/rand/v2"
 	"net/http"
+	"os/exec"
 	"runtime"
 	"slices"
 	"strings"
@@ -120,6 +121,34 @@ func TestDecodesHoweverTheInputIsSplit(t *testing.T) {
 				}
 			}
 		}
+	}
+}
+
+func TestReadsWhatRealProgramsWrite(t *testing.T) {
+	node := func(function string) []string {
+		return []string{"node", "-e", "process.stdout.write(zlib." + function + "(fs.readFileSync(0)))"}
+	}
+	for _, c := range []struct {
+		name    string
+		command []string
+	}{{"gzip", []string{"gzip"}}, {"zstd", []string{"zstd"}}, {"deflate", node("deflateSync")}, {"br", node("brotliCompressSync")}} {
+		t.Run(c.name, func(t *testing.T) {
+			if _, err := exec.LookPath(c.command[0]); err != nil {
+				t.Skip(c.command[0], "is not installed")
+			}
+			for _, size := range []int{500, 140_000} {
+				program := exec.Command(c.command[0], c.command[1:]...)
+				program.Stdin = bytes.NewReader(sample(size))
+				encoded, err := program.Output()
+				want.NoError(t, err)
+				got, err := decode(c.name, bytes.NewReader(encoded), unlimited)
+				want.NoError(t, err)
+				want.Equal(t, bytes.Equal(got, sample(size)), true)
+				reserved, held := measure(c.name, encoded)
+				t.Logf("%d bytes: reserved %d, holds %d", size, reserved, held)
+				want.Equal(t, held <= reserved, true)
+			}
+		})
 	}
 }
 
