@@ -10,13 +10,11 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"log"
 	"net"
 	"net/http"
 	"runtime"
 	"runtime/debug"
 	"sync"
-	"sync/atomic"
 
 	"golang.org/x/time/rate"
 
@@ -25,7 +23,14 @@ import (
 	"postern/dns/hostname"
 	"postern/gateway/credential"
 	"postern/gateway/internal/ca"
-	"postern/gateway/internal/netconn"
+	"postern/gateway/internal/decide"
+	"postern/gateway/internal/detect"
+	"postern/gateway/internal/help"
+	"postern/gateway/internal/http1"
+	"postern/gateway/internal/memory"
+	"postern/gateway/internal/parse"
+	"postern/gateway/internal/record"
+	"postern/gateway/internal/relay"
 	"postern/gateway/internal/upstream"
 	"postern/gateway/registry"
 	"postern/policy"
@@ -87,24 +92,21 @@ type Gateway struct {
 	authority *ca.Authority
 	resolver  *dns.Resolver
 	network   *upstream.Network
-	pools     *upstream.Pools
-	server    *http.Server
+	budget    *memory.Budget
+	http1     *http1.Server
 	handoff   *handoff
-	masks     masks
 
-	// rulesMu is held for reading from a decision until its flow is listed, so
-	// a change of rules misses no flow.
-	rulesMu sync.RWMutex
-	rules   atomic.Pointer[rules]
-	flows   flowSet
-	usage   usage
-	grants  grants
-	alarm   alarm
-	cut     atomic.Bool
+	// The stages of request.go.
+	parser   *parse.Parser
+	judge    *decide.Judge
+	recorder *record.Recorder
+	relay    *relay.Relay
+	detector *detect.Detector
+	desk     *help.Desk
+	grants   *help.Grants
 
-	connections, requests, judgedBodies, bulkBodies, turns slots
-	handshakes                                             *rate.Limiter
-	tally                                                  tally
+	connections, requests, turns slots
+	handshakes                   *rate.Limiter
 
 	// life ends with Close, which then waits for all work.
 	life   context.Context
@@ -121,45 +123,54 @@ func New(config Config) (*Gateway, error) {
 	if config.Policy == nil || config.Log == nil {
 		return nil, errors.New("a gateway needs a policy and a log")
 	}
-	g := &Gateway{config: config, limits: config.Limits.withDefaults()}
-	if err := g.limits.check(); err != nil {
+	config, err := config.withDefaults()
+	if err != nil {
 		return nil, err
 	}
-	var err error
-	if g.config.Credentials == nil {
-		if g.config.Credentials, err = credential.Open(context.Background(), nil, credential.Options{}); err != nil {
-			return nil, err
-		}
+	g := &Gateway{config: config, limits: config.Limits}
+	table, err := config.State.table(g.limits.Names)
+	if err != nil {
+		return nil, err
 	}
-	if config.State == nil {
-		if g.config.State, err = NewState(config.Sandbox.ID); err != nil {
-			return nil, fmt.Errorf("making the sandbox's CA: %w", err)
-		}
-	}
-	g.resolver = &dns.Resolver{Table: dns.NewTable(g.limits.Names), Judge: g.judgeQuery}
-	if err := g.takeOver(g.config.State); err != nil {
+	g.resolver = &dns.Resolver{Table: table, Judge: g.judgeQuery}
+	if g.authority, err = ca.Open(config.State.Certificate, config.State.Key); err != nil {
 		return nil, err
 	}
 	if g.network, err = config.Upstream.network(false); err != nil {
 		return nil, err
 	}
-	for _, p := range append([]*policy.Policy{config.Policy}, config.Guardrails...) {
-		if err := config.Log.StorePolicy(p.Digest(), p.Archive()); err != nil {
-			return nil, err
+	if err := g.storePolicies(withGuardrails(config.Policy, config.Guardrails)...); err != nil {
+		return nil, err
+	}
+	g.life, g.end = context.WithCancelCause(context.Background())
+	g.budget = config.Memory.newBudget(g.limits.MemoryBytes)
+	g.http1 = &http1.Server{MaxHeaderBytes: g.limits.HeaderBytes, Budget: g.budget}
+	g.connections = newSlots(g.limits.Connections)
+	g.requests = newSlots(g.limits.Requests)
+	g.turns = newSlots(max(2, runtime.NumCPU()))
+	g.handshakes = rate.NewLimiter(rate.Limit(g.limits.Handshakes), g.limits.Handshakes)
+	g.connectStages()
+	g.startHTTP2()
+	g.spawn(func() { g.recorder.KeepFlushing(g.life) })
+	return g, nil
+}
+
+func (c Config) withDefaults() (Config, error) {
+	c.Limits = c.Limits.withDefaults()
+	err := c.Limits.check()
+	if err == nil && c.Credentials == nil {
+		c.Credentials, err = credential.Open(context.Background(), nil, credential.Options{})
+	}
+	if err != nil {
+		return c, err
+	}
+	if c.State == nil {
+		if c.State, err = NewState(c.Sandbox.ID); err != nil {
+			return c, fmt.Errorf("making the sandbox's CA: %w", err)
 		}
 	}
-	config.Sandbox.Phase = cmp.Or(g.config.State.Phase, config.Sandbox.Phase, phaseTask)
-	g.rules.Store(newRules(config.Policy, config.Guardrails, config.Sandbox))
-	g.life, g.end = context.WithCancelCause(context.Background())
-	g.masks = newMasks(g.config.Credentials, config.Redact)
-	g.pools = &upstream.Pools{Network: g.network, Roots: config.Upstream.Roots}
-	g.usage.maxHosts = g.limits.Names
-	g.connections, g.requests, g.judgedBodies = newSlots(g.limits.Connections), newSlots(g.limits.Requests), newSlots(maxJudgedBodies)
-	g.bulkBodies, g.turns = newSlots(netconn.MaxBulkFlows), newSlots(max(2, runtime.NumCPU()))
-	g.handshakes = rate.NewLimiter(rate.Limit(g.limits.Handshakes), g.limits.Handshakes)
-	g.startServer()
-	g.spawn(g.flushTallies)
-	return g, nil
+	c.Sandbox.Phase = cmp.Or(c.State.Phase, c.Sandbox.Phase, phaseTask)
+	return c, nil
 }
 
 // CA returns the PEM certificate that the guest must trust.
@@ -169,12 +180,15 @@ func (g *Gateway) CA() []byte { return g.authority.PEM() }
 // the last record is written.
 func (g *Gateway) Close() error {
 	g.workMu.Lock()
+	if g.life.Err() == nil {
+		defer g.budget.Close()
+	}
 	g.end(errClosed)
 	g.workMu.Unlock()
 	err := g.handoff.Close()
 	g.work.Wait()
-	g.pools.Close()
-	g.flushTally()
+	g.relay.Close()
+	g.recorder.Flush()
 	return err
 }
 
@@ -195,14 +209,14 @@ func (g *Gateway) spawn(work func()) bool {
 	}
 	go func() {
 		defer g.work.Done()
-		defer g.contain()
+		defer g.recoverPanic()
 		work()
 	}()
 	return true
 }
 
-// contain, when deferred, keeps a panic from ending the other sandboxes of this process.
-func (g *Gateway) contain() {
+// recoverPanic, when deferred, keeps a panic from ending the other sandboxes of this process.
+func (g *Gateway) recoverPanic() {
 	fault := recover()
 	switch fault {
 	case http.ErrAbortHandler:
@@ -211,8 +225,9 @@ func (g *Gateway) contain() {
 		return
 	}
 	g.Cut()
-	err := errors.New(g.safeText(fmt.Sprintf("the gateway has a fault: %v\n%s", fault, debug.Stack())))
-	if g.notice(err.Error()); g.config.OnFault != nil {
+	err := errors.New(g.recorder.SafeText(fmt.Sprintf("the gateway has a fault: %v\n%s", fault, debug.Stack())))
+	g.recorder.Notice(err.Error())
+	if g.config.OnFault != nil {
 		g.config.OnFault(err)
 	}
 }
@@ -224,12 +239,10 @@ func (g *Gateway) serveUntilClosed(socket io.Closer, serve func() error) error {
 		return nil
 	}
 	defer g.work.Done()
-	defer context.AfterFunc(g.life, func() { socket.Close() })()
+	stop := context.AfterFunc(g.life, func() { socket.Close() })
+	defer stop()
 	if err := serve(); !errors.Is(err, net.ErrClosed) {
 		return err
 	}
 	return nil
 }
-
-// silent takes net/http's complaints, which quote the guest. Records tell more.
-var silent = log.New(io.Discard, "", 0)

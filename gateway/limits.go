@@ -32,9 +32,6 @@ type Limits struct {
 	MemoryBytes int64
 }
 
-// maxJudgedBodies is how many bodies are held in memory at once. Others wait.
-const maxJudgedBodies = 8
-
 func (l Limits) withDefaults() Limits {
 	return Limits{
 		Connections:  cmp.Or(l.Connections, 1024),

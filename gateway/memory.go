@@ -10,3 +10,11 @@ func NewMemoryPool(bytes int64) *MemoryPool { return &MemoryPool{memory.NewPool(
 
 // Held returns how many bytes the gateways hold now.
 func (p *MemoryPool) Held() int64 { return p.pool.Held() }
+
+// newBudget takes a nil pool.
+func (p *MemoryPool) newBudget(limit int64) *memory.Budget {
+	if p == nil {
+		return memory.NewBudget(limit, nil)
+	}
+	return memory.NewBudget(limit, p.pool)
+}

@@ -1,14 +1,10 @@
 package gateway
 
 import (
-	"bufio"
 	"io"
 	"net"
 	"net/http"
 	"net/netip"
-	"slices"
-
-	"github.com/elazarl/goproxy"
 
 	"postern/dns/hostname"
 	"postern/gateway/internal/netconn"
@@ -20,40 +16,42 @@ func (g *Gateway) ServeProxy(listener net.Listener) error {
 	if own, err := netip.ParseAddrPort(listener.Addr().String()); err == nil {
 		g.network.Protect(own.Port())
 	}
-	return g.accept(listener, func(c *guestConn) { g.handoff.give(c) })
+	return g.accept(listener, g.serveProxyClient)
 }
 
-// connect reports whether r is a proper CONNECT to the explicit proxy. If so, it
-// serves the connection as if it had come from a tap.
-func (g *Gateway) connect(w http.ResponseWriter, r *http.Request, c *guestConn) bool {
-	if r.Method != http.MethodConnect || c.host != "" {
-		return false
+// serveProxyClient serves what follows a CONNECT as if it had come from a tap.
+func (g *Gateway) serveProxyClient(c *guestConn) {
+	var inner *guestConn
+	serveOther := g.handlerOf(c)
+	g.serveHTTP1(c, c, func(w http.ResponseWriter, r *http.Request) {
+		inner = takeConnect(w, r, c)
+		if inner == nil {
+			serveOther(w, r)
+		}
+	})
+	if inner == nil {
+		return
+	}
+	if _, err := io.WriteString(inner, "HTTP/1.1 200 Connection established\r\n\r\n"); err == nil {
+		g.serveConn(inner)
+	}
+}
+
+// takeConnect returns nil unless r is a proper CONNECT.
+func takeConnect(w http.ResponseWriter, r *http.Request, c *guestConn) *guestConn {
+	if r.Method != http.MethodConnect {
+		return nil
 	}
 	host, port, err := hostname.Split(r.Host)
 	if err != nil || port == 0 {
-		return false
+		return nil
 	}
-	front := &goproxy.ProxyHttpServer{Logger: silent}
-	front.OnRequest().HijackConnect(func(_ *http.Request, client net.Conn, _ *goproxy.ProxyCtx) {
-		inner := &guestConn{Conn: netconn.New(client, nil), host: host, port: port, release: c.release}
-		if _, err := io.WriteString(inner, "HTTP/1.1 200 Connection established\r\n\r\n"); err != nil {
-			inner.Close()
-			return
-		}
-		g.serveConn(inner)
-	})
-	front.ServeHTTP(losslessHijacker{w}, r)
-	return true
-}
-
-// A losslessHijacker keeps the bytes that arrived with the request, which goproxy would drop.
-type losslessHijacker struct{ http.ResponseWriter }
-
-func (h losslessHijacker) Hijack() (net.Conn, *bufio.ReadWriter, error) {
-	conn, buffered, err := http.NewResponseController(h.ResponseWriter).Hijack()
+	conn, _, err := http.NewResponseController(w).Hijack()
 	if err != nil {
-		return nil, nil, err
+		return nil
 	}
-	ahead, _ := buffered.Peek(buffered.Reader.Buffered()) // They are at hand, so it cannot fail.
-	return netconn.New(conn, slices.Clone(ahead)), buffered, nil
+	inner := &guestConn{Conn: conn.(*netconn.Conn), lease: c.lease}
+	inner.Host = host
+	inner.Port = port
+	return inner
 }

@@ -1,85 +1,57 @@
 package gateway
 
 import (
-	"io"
+	"cmp"
+	"context"
 	"net/http"
 
-	"postern/audit"
-	"postern/gateway/credential"
-	"postern/gateway/registry"
-	"postern/policy"
+	"postern/gateway/internal/decide"
+	"postern/gateway/internal/memory"
+	"postern/gateway/internal/parse"
+	"postern/gateway/internal/record"
+	"postern/gateway/internal/relay"
 )
 
-// An exchange is one HTTP request and its response.
-type exchange struct {
-	*flow
-	request *http.Request
-	conn    *guestConn
+// serveRequest is everything that happens to a request.
+func (g *Gateway) serveRequest(flow *decide.Flow, client relay.Client, r *http.Request, peer parse.Peer, crowded error) {
+	request, refusal := g.parser.Locate(r, peer) // The address, the SNI and the authority must agree.
+	request, refusal = g.parser.Parse(flow.Context(), request, cmp.Or(refusal, crowded),
+		parse.AwaitRoom, // The sandbox's memory pays for all that follows.
+	)
+	if refusal == nil && request.Target().Host == HelpHost {
+		g.serveHelp(client, &request)
+		return
+	}
+	request, refusal = g.parser.Parse(flow.Context(), request, refusal,
+		parse.ListReadings,    // Every way in which a server could read it.
+		parse.PlanCredentials, // Which ones it would get, and which keys it brings.
+		parse.CheckRegistry,   // A registry takes only its protocol's own reads.
+		parse.ReadBody,        // Once, and only if the decision depends on it.
+	)
+	defer request.ReleaseBody()
 
-	// body is the request's, from its first byte, whatever policy has read.
-	body      io.Reader
-	holdsBody bool
-	// notes go into the record of an allowed request.
-	notes []string
-	plan  *credential.Plan
-	// pass is set for a request to a registry.
-	pass *registry.Pass
-	// gaveUp is the reason, if this request ends the task.
-	gaveUp string
+	verdict := flow.AskPolicy(&request, refusal) // The policy and the guardrails, about every reading.
+	verdict = decide.CheckCredentials(verdict)   // Refuse foreign keys, and settle what is attached.
+	verdict = g.judge.CheckAddress(verdict)      // Look the name up, and refuse internal addresses.
+
+	permit, recorded := g.recorder.Commit(verdict) // No record, no permit.
+	g.detector.Request(client.Writer, recorded)    // Canaries, and placeholders that went astray.
+	if permit == nil {
+		g.relay.Refuse(client.Writer, recorded)
+		return
+	}
+	g.relay.Forward(permit, client, // Add credentials, send, count, and record the result.
+		relay.DropRouting,   // Headers of one hop, and offers of another way.
+		relay.CheckRegistry, // Downloads must match the lockfile.
+		relay.ScrubSecrets,  // An echo of a secret is masked.
+	)
 }
 
-// serveHTTP is everything that happens to a request.
-func (g *Gateway) serveHTTP(w http.ResponseWriter, r *http.Request) {
-	c := r.Context().Value(connKey{}).(*guestConn)
-	c.progress.unanswered.Store(false)
-	if !g.begin() {
-		panic(http.ErrAbortHandler)
-	}
-	defer g.work.Done()
-	defer g.contain()
-	if g.connect(w, r, c) {
-		return
-	}
-	in, misdirected := locate(r, c)
-	x := &exchange{flow: g.newFlow(policy.HTTP, in), request: r, conn: c, body: r.Body}
-	if !g.requests.tryTake() {
-		x.refuse(audit.ByLimit, limitReason("requests", int64(g.limits.Requests)))
-	} else {
-		defer g.requests.release()
-		defer g.takeTurn()()
-		if in.Host == HelpHost && misdirected == nil {
-			x.serveHelp(w)
-			return
-		}
-		x.examine(misdirected)
-	}
-	route, failure := x.route() // Look the name up, and refuse internal addresses.
-	allowed := x.commit()       // No record, no request.
-	x.reportMisplaced(w)
-	if !allowed {
-		x.sendRefusal(w)
-		return
-	}
-	x.forward(w, route, failure) // Add credentials, send, scrub, record the result.
-}
-
-// examine leaves the ruling in x. Each step may refuse, which ends the list.
-func (x *exchange) examine(misdirected error) {
-	if misdirected != nil {
-		// The address, the SNI and the authority must agree.
-		x.refuseMisdirected(misdirected)
-		return
-	}
-	defer x.releaseBody()
-	for _, step := range []func() (goOn bool){
-		x.read,             // List every way in which a server could read it.
-		x.passRegistry,     // A registry takes only its protocol's own reads.
-		x.readBody,         // Only if the decision depends on it.
-		x.askPolicy,        // The policy and the guardrails, about every reading.
-		x.checkCredentials, // Refuse foreign keys, and settle what is attached.
-	} {
-		if !step() {
-			return
-		}
-	}
+// judgeMessage is what happens to a WebSocket message, if the rules can tell it from its upgrade.
+func (g *Gateway) judgeMessage(ctx context.Context, upgrade *decide.Verdict, payload []byte, unread error) (*record.Permit, *decide.Verdict) {
+	flow := g.judge.NewFlow(ctx, memory.From(ctx))
+	message, refusal := g.parser.Message(ctx, upgrade.Request, upgrade.ID, payload, unread)
+	verdict := flow.AskPolicy(&message, refusal)
+	verdict = decide.KeepCredentials(verdict, upgrade.Credentials)
+	return g.recorder.Commit(verdict)
 }

@@ -7,8 +7,9 @@ import (
 	"slices"
 	"strings"
 
-	"postern/audit"
 	"postern/dns"
+	"postern/gateway/internal/decide"
+	"postern/gateway/internal/parse"
 	"postern/policy"
 )
 
@@ -20,31 +21,22 @@ func (g *Gateway) ServeDNS(conn *net.UDPConn) error {
 }
 
 func (g *Gateway) judgeQuery(_ context.Context, query dns.Query) dns.Ruling {
-	defer g.contain()
-	g.rulesMu.RLock()
-	defer g.rulesMu.RUnlock()
-	r := g.newRuling(policy.DNS, &policy.Input{Host: query.Host, Type: query.Type})
+	defer g.recoverPanic()
+	request := new(g.parser.Bare(policy.DNS, &policy.Input{Host: query.Host, Type: query.Type}))
+	var verdict decide.Verdict
 	switch {
 	case errors.Is(query.Err, dns.ErrTableFull):
-		r.refuse(audit.ByLimit, limitReason("names", int64(g.limits.Names)))
+		verdict = g.recorder.Decision(decide.Refuse(request, parse.LimitError{Key: "names", Value: int64(g.limits.Names)}))
 	case query.Err != nil:
-		r.refuse(audit.ByGuard, query.Err.Error())
+		verdict = g.recorder.Decision(decide.Refuse(request, query.Err))
 	case query.Host == HelpHost:
-		r.allow, r.by = true, audit.ByGuard
+		verdict = g.recorder.BeforeGivingUp(decide.AllowOwn(request))
 	default:
-		g.judge(&r)
+		verdict = g.judge.Query(request, slices.Contains(forwardable, query.Type), g.recorder.Decision)
 	}
-	// Observe mode lifts a refusal, but sends no query out for it.
-	forward := r.allow && r.by == audit.ByPolicy && r.forward && slices.Contains(forwardable, query.Type)
-	if forward && g.network.InternalName(query.Host) {
-		r.refuse(audit.ByGuard, query.Host+" is an internal name")
-	} else if forward {
-		r.reasons = []string{"forwarded to the outside resolver"}
+	ruling := dns.Ruling{Allow: verdict.Allows(), Reason: strings.Join(verdict.Reasons, "; ")}
+	if verdict.Forwards() {
+		ruling.Outside = g.network.Resolver
 	}
-	g.record(&r)
-	answer := dns.Ruling{Allow: r.allow, Reason: strings.Join(r.reasons, "; ")}
-	if r.allow && forward {
-		answer.Outside = g.network.Resolver
-	}
-	return answer
+	return ruling
 }

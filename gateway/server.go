@@ -5,110 +5,72 @@ import (
 	"crypto/tls"
 	"net"
 	"net/http"
-	"sync"
-	"sync/atomic"
 	"time"
 
-	"postern/audit"
 	"postern/dns/hostname"
+	"postern/gateway/internal/decide"
+	"postern/gateway/internal/memory"
+	"postern/gateway/internal/parse"
+	"postern/gateway/internal/relay"
 	"postern/policy"
 )
 
-const (
-	headerTimeout = time.Minute
-	idleTimeout   = 5 * time.Minute
-	// libcurl 7.88, which Debian 12 has, sends a block of an HTTP/2 upload twice if its socket
-	// fills up. A window that fits in the socket's buffer makes it wait before that.
-	uploadWindow = 64 << 10
-)
+// An HTTP/1 client that has closed its sending side may still be reading. Its
+// request is dropped once no byte has come back for this long.
+const halfClosedPatience = 5 * time.Second
 
-type connKey struct{}
-
-// startServer runs the HTTP server that connections are handed to. It has no
-// timeout on a body or a response: a stream may be silent for as long as it likes.
-func (g *Gateway) startServer() {
-	g.handoff = &handoff{conns: make(chan net.Conn), closed: make(chan struct{})}
-	g.server = &http.Server{
-		Handler:                      http.HandlerFunc(g.serveHTTP),
-		DisableGeneralOptionsHandler: true,
-		MaxHeaderBytes:               int(g.limits.HeaderBytes),
-		ReadHeaderTimeout:            headerTimeout,
-		IdleTimeout:                  idleTimeout,
-		HTTP2:                        &http.HTTP2Config{MaxReceiveBufferPerStream: uploadWindow},
-		ErrorLog:                     silent,
-		ConnState:                    g.noteState,
-		ConnContext: func(ctx context.Context, conn net.Conn) context.Context {
-			return context.WithValue(ctx, connKey{}, asGuest(conn))
-		},
+// serveHTTP1 answers the requests on conn, which is c or the TLS inside it.
+func (g *Gateway) serveHTTP1(c *guestConn, conn net.Conn, handler http.HandlerFunc) {
+	malformed := g.http1.Serve(g.life, conn, handler)
+	if malformed == nil || g.life.Err() != nil {
+		return
 	}
-	g.spawn(func() { _ = g.server.Serve(g.handoff) }) // It fails only when handoff closes.
+	in := &policy.Input{Host: c.Host, Port: c.Port, Scheme: "http"}
+	if _, isSecure := conn.(*tls.Conn); isSecure {
+		in.Scheme = "https"
+	}
+	in.Origin = hostname.Origin(in.Scheme, c.Host, c.Port)
+	g.recorder.Decision(decide.Refuse(new(g.parser.Bare(policy.HTTP, in)), malformed))
 }
 
-func asGuest(conn net.Conn) *guestConn {
-	if secured, ok := conn.(*tls.Conn); ok {
-		conn = secured.NetConn()
+// handlerOf returns what serves c's requests. Their contexts carry their leases.
+func (g *Gateway) handlerOf(c *guestConn) http.HandlerFunc {
+	return func(w http.ResponseWriter, r *http.Request) {
+		defer g.recoverPanic()
+		flow := g.judge.NewFlow(g.life, memory.From(r.Context()))
+		defer flow.Close()
+		stop := context.AfterFunc(r.Context(), func() { clientClosed(flow, r.ProtoMajor) })
+		defer stop()
+		var crowded error
+		if g.requests.tryTake() {
+			defer g.requests.release()
+		} else {
+			crowded = parse.LimitError{Key: "requests", Value: int64(g.limits.Requests)}
+		}
+		endTurn := g.throttle()
+		defer endTurn()
+		g.serveRequest(flow, relay.Client{Writer: w, Conn: c.Conn}, r, c.Peer, crowded)
 	}
-	return conn.(*guestConn)
 }
 
-// requestProgress shows a request that net/http turned down by itself: its
-// bytes arrived, and the handler never ran.
-type requestProgress struct{ unanswered atomic.Bool }
-
-func (g *Gateway) noteState(conn net.Conn, state http.ConnState) {
-	c := asGuest(conn)
-	switch state {
-	case http.StateNew:
-		// Close waits for the connection, and so for the record below. This runs
-		// inside Serve, which is work itself, so the count is not at zero.
-		g.work.Add(1)
-	case http.StateActive, http.StateIdle:
-		c.progress.unanswered.Store(state == http.StateActive)
-	case http.StateHijacked:
-		g.work.Done()
-	case http.StateClosed:
-		defer g.work.Done()
-		if !c.progress.unanswered.Load() || g.life.Err() != nil {
+func clientClosed(flow *decide.Flow, protoMajor int) {
+	for seen := int64(-1); protoMajor == 1; {
+		_, received := flow.Bytes()
+		if received == seen {
+			break
+		}
+		seen = received
+		select {
+		case <-flow.Context().Done():
 			return
+		case <-time.After(halfClosedPatience):
 		}
-		in := &policy.Input{Host: c.host, Port: c.port, Scheme: "http"}
-		if _, secured := conn.(*tls.Conn); secured {
-			in.Scheme = "https"
-		}
-		in.Origin = hostname.Origin(in.Scheme, c.host, c.port)
-		r := g.newRuling(policy.HTTP, in)
-		r.refuse(audit.ByGuard, "the request is malformed or cut short, or its header is larger than limits.header_size")
-		g.record(&r)
+	}
+	flow.Cancel(decide.ErrClientLeft)
+}
+
+func (g *Gateway) serveHelp(client relay.Client, request *parse.Request) {
+	if refusal := g.desk.Serve(client.Writer, request); refusal != nil {
+		g.relay.Refuse(client.Writer, refusal)
 	}
 }
-
-// A handoff is a listener for connections that were accepted elsewhere.
-type handoff struct {
-	conns  chan net.Conn
-	closed chan struct{}
-	once   sync.Once
-}
-
-func (h *handoff) give(conn net.Conn) {
-	select {
-	case h.conns <- conn:
-	case <-h.closed:
-		conn.Close()
-	}
-}
-
-func (h *handoff) Accept() (net.Conn, error) {
-	select {
-	case conn := <-h.conns:
-		return conn, nil
-	case <-h.closed:
-		return nil, net.ErrClosed
-	}
-}
-
-func (h *handoff) Close() error {
-	h.once.Do(func() { close(h.closed) })
-	return nil
-}
-
-func (h *handoff) Addr() net.Addr { return &net.TCPAddr{} }

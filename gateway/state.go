@@ -1,6 +1,7 @@
 package gateway
 
 import (
+	"postern/dns"
 	"postern/gateway/internal/ca"
 	"postern/policy"
 )
@@ -30,30 +31,20 @@ func NewState(sandbox string) (*State, error) {
 
 // State returns a copy of the gateway's.
 func (g *Gateway) State() *State {
-	s := &State{
+	used, usedByHost := g.judge.Usage()
+	return &State{
 		Certificate: g.config.State.Certificate, Key: g.config.State.Key, Names: g.resolver.Table.Names(),
-		Phase: g.rules.Load().sandbox.Phase, Cut: g.cut.Load(), Hosts: map[string]policy.Counters{},
+		Phase: g.judge.Rules().Sandbox.Phase, Cut: g.judge.IsCut(), Usage: used, Hosts: usedByHost,
 	}
-	g.usage.mu.Lock()
-	defer g.usage.mu.Unlock()
-	s.Usage = g.usage.total
-	for host, counters := range g.usage.hosts {
-		s.Hosts[host] = *counters
-	}
-	return s
 }
 
-func (g *Gateway) takeOver(s *State) (err error) {
+// table returns one that gives each of the state's names its old address.
+func (s *State) table(maxNames int) (*dns.Table, error) {
+	table := dns.NewTable(maxNames)
 	for _, name := range s.Names {
-		if _, err := g.resolver.Table.Address(name); err != nil {
-			return err
+		if _, err := table.Address(name); err != nil {
+			return nil, err
 		}
 	}
-	g.usage.total, g.usage.hosts = s.Usage, map[string]*policy.Counters{}
-	for host, counters := range s.Hosts {
-		g.usage.hosts[host] = &counters
-	}
-	g.cut.Store(s.Cut)
-	g.authority, err = ca.Open(s.Certificate, s.Key)
-	return err
+	return table, nil
 }

@@ -1,107 +1,58 @@
 package gateway
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"io"
 	"os"
 	"time"
 
-	"postern/audit"
 	"postern/dns/hostname"
+	"postern/gateway/internal/decide"
 	"postern/gateway/internal/netconn"
-	"postern/gateway/internal/upstream"
-	"postern/policy"
+	"postern/gateway/internal/parse"
 )
 
 // helloPatience is how long a tunnel waits for the client to speak first. If it
 // does not, its first bytes are checked when they come.
 const helloPatience = 50 * time.Millisecond
 
-// wantsTunnel reports whether the policy itself allows a tunnel here. Only then
-// is a connection not read as HTTP.
-func (g *Gateway) wantsTunnel(c *guestConn) bool {
-	if g.mustInspect(c) {
-		return false
-	}
-	r := g.newRuling(policy.TCP, &policy.Input{Host: c.host, Port: c.port})
-	g.judge(&r)
-	return r.allow && r.by != audit.ByObserve
-}
-
 func (g *Gateway) mustInspect(c *guestConn) bool {
-	return c.host == HelpHost || g.config.Credentials.Binds(c.host, c.port) || g.config.Registries.Covers(c.host, c.port)
+	return c.Host == HelpHost || g.config.Credentials.Binds(c.Host, c.Port) || g.config.Registries.Covers(c.Host, c.Port)
 }
 
 // tunnel decides about a connection that will not be read, and carries it.
 func (g *Gateway) tunnel(c *guestConn) {
-	defer c.Close()
-	f := g.newFlow(policy.TCP, &policy.Input{Host: c.host, Port: c.port})
-	_ = c.SetReadDeadline(time.Now().Add(helloPatience))
-	_, err := c.Peek(1)
-	silent := errors.Is(err, os.ErrDeadlineExceeded)
-	_ = c.SetReadDeadline(time.Now().Add(handshakeTimeout))
-	var mismatch error
-	if !silent {
-		mismatch = checkHello(c)
+	flow := g.judge.NewFlow(g.life, c.lease)
+	defer flow.Close()
+	fromGuest, refusal := g.checkOpening(c)
+	if g.mustInspect(c) {
+		refusal = errors.New("no tunnel is opened to the host and port of a credential or a registry")
 	}
-	_ = c.SetReadDeadline(time.Time{})
-
-	switch {
-	case g.mustInspect(c):
-		f.refuse(audit.ByGuard, "no tunnel is opened to the host and port of a credential or a registry")
-	case mismatch != nil:
-		f.refuseMisdirected(mismatch)
-	default:
-		if f.decide(); f.unmatched {
-			f.hint = allowTCPHint(c)
-		}
-	}
-	route, failure := f.route()
-	if !f.commit() {
-		reset(c)
+	request, refusal := g.parser.Parse(flow.Context(), *g.tunnelRequest(c), refusal, parse.AwaitRoom)
+	verdict := flow.AskPolicy(&request, refusal)
+	verdict = g.judge.CheckAddress(verdict)
+	permit, _ := g.recorder.Commit(verdict)
+	if permit == nil {
+		netconn.Reset(c)
 		return
 	}
-	result := &audit.Record{}
-	if failure == nil {
-		failure = f.carry(c, route, silent, result)
-	}
-	if failure != nil {
-		reset(c)
-	}
-	f.finish(result, cause(failure))
+	g.relay.Tunnel(permit, c, fromGuest)
 }
 
-func (f *flow) carry(c *guestConn, route *upstream.Route, unchecked bool, result *audit.Record) error {
-	origin, err := f.gateway.network.Connect(f.ctx, route)
-	if err != nil {
-		f.gateway.notice(fmt.Sprintf("failed %s: %v [%s]", f.subject(), err, f.id))
-		return err
+// checkOpening checks the client's first bytes, or returns a reader that will.
+func (g *Gateway) checkOpening(c *guestConn) (io.Reader, error) {
+	defer c.SetReadDeadline(time.Time{}) //nolint:errcheck // A closed connection fails the read.
+	_ = c.SetReadDeadline(time.Now().Add(helloPatience))
+	if _, err := c.Peek(1); errors.Is(err, os.ErrDeadlineExceeded) {
+		return &checkedOnce{gateway: g, conn: c}, nil
 	}
-	defer origin.Close()
-	defer context.AfterFunc(f.ctx, func() {
-		netconn.Reset(c)
-		netconn.Reset(origin)
-	})()
-	var fromGuest io.Reader = c
-	if unchecked {
-		fromGuest = &checkedOnce{conn: c, flow: f}
-	}
-	out, in := f.meter(outward, fromGuest), f.meter(inward, origin)
-	if len(f.gateway.config.Canaries) > 0 {
-		out.source = io.TeeReader(fromGuest, &canaryFinder{flow: f})
-	}
-	err = netconn.Splice(c, origin, out, in)
-	result.Address, result.RequestSHA256, result.ResponseSHA256 = origin.Address, out.sum(), in.sum()
-	if f.ctx.Err() != nil {
-		return context.Cause(f.ctx)
-	}
-	return err
+	_ = c.SetReadDeadline(time.Now().Add(handshakeTimeout))
+	return c, g.checkHello(c)
 }
 
 // checkHello refuses TLS that names another host than the tunnel's.
-func checkHello(c *guestConn) error {
+func (g *Gateway) checkHello(c *guestConn) error {
 	if isTLS, _ := c.OpensWithTLS(); !isTLS {
 		// A read that failed here fails again when the tunnel starts.
 		if head, _ := c.Peek(0); len(head) == 1 && head[0] >= 20 && head[0] <= 23 {
@@ -109,39 +60,32 @@ func checkHello(c *guestConn) error {
 		}
 		return nil
 	}
-	sni, err := c.ServerName()
+	stopCharging := g.chargeHello(c)
+	defer stopCharging()
+	sni, err := c.PeekServerName()
 	if err != nil || sni == "" {
 		return err
 	}
-	if name, err := hostname.Canonical(sni); err != nil || name != c.host {
-		return fmt.Errorf("%w: the connection is to %s, but the SNI is %.300q", errNamesDisagree, c.host, sni)
+	if name, err := hostname.Canonical(sni); err != nil || name != c.Host {
+		return fmt.Errorf("%w: the connection is to %s, but the SNI is %.300q", parse.ErrNamesDisagree, c.Host, sni)
 	}
 	return nil
 }
 
 // checkedOnce applies checkHello to a client that speaks late.
 type checkedOnce struct {
-	conn    *guestConn
-	flow    *flow
-	checked bool
+	gateway   *Gateway
+	conn      *guestConn
+	isChecked bool
 }
 
 func (r *checkedOnce) Read(p []byte) (int, error) {
-	if !r.checked {
-		r.checked = true
-		if err := checkHello(r.conn); err != nil {
-			g := r.flow.gateway
-			refusal := g.newRuling(policy.TCP, &policy.Input{Host: r.conn.host, Port: r.conn.port})
-			refusal.refuseMisdirected(err)
-			g.record(&refusal)
+	if g := r.gateway; !r.isChecked {
+		r.isChecked = true
+		if err := g.checkHello(r.conn); err != nil {
+			g.recorder.Decision(decide.Refuse(g.tunnelRequest(r.conn), err))
 			return 0, err
 		}
 	}
 	return r.conn.Read(p)
 }
-
-func allowTCPHint(c *guestConn) string {
-	return "to allow it: --allow-tcp " + hostname.Join(c.host, c.port)
-}
-
-func cause(err error) error { return upstream.Cause(err) }

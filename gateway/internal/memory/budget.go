@@ -53,15 +53,23 @@ func (b *Budget) Held() int64 {
 	return b.total
 }
 
-// largeCeiling leaves the last eighth to ordinary requests.
-func (b *Budget) largeCeiling() int64 { return b.limit / 8 * 7 }
+// ceiling leaves the last eighth to ordinary requests, and half of that to those under way.
+func (b *Budget) ceiling(c *claim) int64 {
+	switch {
+	case c.use >= Header && !c.isSmall():
+		return b.limit / 16 * 14
+	case c.use.isForStarting():
+		return b.limit / 16 * 15
+	}
+	return b.limit
+}
 
 // most is the largest lease that can fit, beside a few connections.
 func (b *Budget) most() int64 { return min(b.limit/16*13, b.pool.total/16*9) }
 
 func (b *Budget) share(use Use) int64 { return b.limit / 16 * sixteenths[use] }
 
-func (c *claim) isSmall() bool { return c.use.isElastic() && c.lease.held[c.use]+c.size <= small }
+func (c *claim) isSmall() bool { return c.lease.held[c.use]+c.size <= small[c.use] }
 
 func (c *claim) queue() *[]*claim {
 	if c.isSmall() {
@@ -72,12 +80,7 @@ func (c *claim) queue() *[]*claim {
 
 // grant takes the claim's bytes if they fit.
 func (b *Budget) grant(c *claim) bool {
-	ceiling := b.limit
-	isLarge := c.use >= Header && !c.isSmall()
-	if isLarge {
-		ceiling = b.largeCeiling()
-	}
-	if b.total+c.size > ceiling || !b.pool.hasRoom(b, c.use, c.size) {
+	if b.total+c.size > b.ceiling(c) || !b.pool.hasRoom(b, c.use, c.size) {
 		return false
 	}
 	if !c.isSmall() && b.held[c.use]+c.size > b.share(c.use) {

@@ -13,8 +13,8 @@ var ErrNoRoom = errors.New("there is no room in memory")
 
 var errEnded = errors.New("the request has ended")
 
-// patience ends the wait of a lease that holds much itself, since others may be waiting for that.
-const patience = time.Minute
+// patience ends the wait of a request that is under way, since others may be waiting for what it holds.
+const patience = 5 * time.Minute
 
 // A Lease is what one connection or request holds. It is safe for concurrent
 // use. A nil lease has no limit.
@@ -59,7 +59,7 @@ func (l *Lease) wait(ctx context.Context, c claim) error {
 	queue := c.queue()
 	b.enqueue(&c, queue)
 	var impatience <-chan time.Time
-	if l.total > 4*small {
+	if !c.use.isForStarting() {
 		impatience = time.After(patience)
 	}
 	l.waits++

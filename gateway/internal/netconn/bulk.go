@@ -1,15 +1,12 @@
 package netconn
 
-import (
-	"net"
-	"sync"
-)
+import "sync"
 
-// A Bulk holds several TLS records, so that one system call moves them all.
-type Bulk [256 << 10]byte
+// BulkSize is that of a buffer which holds several TLS records, so that one system call moves them all.
+const BulkSize = 256 << 10
 
-// MaxBulkFlows is how many of a sandbox's flows may hold such buffers. The others go record by record.
-const MaxBulkFlows = 8
+// A Bulk is such a buffer.
+type Bulk [BulkSize]byte
 
 var bulks = sync.Pool{New: func() any { return new(Bulk) }}
 
@@ -19,53 +16,58 @@ func NewBulk() *Bulk { return bulks.Get().(*Bulk) }
 // Release ends the use of b.
 func (b *Bulk) Release() { bulks.Put(b) }
 
-// A Gatherer passes writes on, or on request gathers them until Flush.
-type Gatherer struct {
-	mu     sync.Mutex
-	on     bool
+// A gatherer holds writes back, so that they leave together.
+type gatherer struct {
+	mu sync.Mutex
+	// buffer is nil unless writes are gathered.
 	buffer *Bulk
 	used   int
 }
 
-// Gather turns gathering on or off. Flush follows the latter.
-func (g *Gatherer) Gather(on bool) {
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	g.on = on
+// Gather holds writes back until Flush, in a [Bulk]. StopGathering must follow.
+func (c *Conn) Gather() {
+	c.out.mu.Lock()
+	defer c.out.mu.Unlock()
+	c.out.buffer = NewBulk()
 }
 
-// Write writes p to conn, now or later.
-func (g *Gatherer) Write(conn net.Conn, p []byte) (int, error) {
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	if !g.on || g.used+len(p) > len(Bulk{}) {
-		if err := g.flush(conn); err != nil {
+// StopGathering writes what is gathered, and lets later writes pass at once.
+func (c *Conn) StopGathering() error {
+	c.out.mu.Lock()
+	defer c.out.mu.Unlock()
+	err := c.flush()
+	c.out.buffer.Release()
+	c.out.buffer = nil
+	return err
+}
+
+func (c *Conn) Write(p []byte) (int, error) {
+	c.out.mu.Lock()
+	defer c.out.mu.Unlock()
+	if c.out.used+len(p) > BulkSize {
+		if err := c.flush(); err != nil {
 			return 0, err
 		}
 	}
-	if !g.on || len(p) > len(Bulk{}) {
-		return conn.Write(p)
+	if c.out.buffer == nil || len(p) > BulkSize {
+		return c.Conn.Write(p)
 	}
-	if g.buffer == nil {
-		g.buffer = NewBulk()
-	}
-	g.used += copy(g.buffer[g.used:], p)
+	c.out.used += copy(c.out.buffer[c.out.used:], p)
 	return len(p), nil
 }
 
-// Flush writes what is gathered to conn.
-func (g *Gatherer) Flush(conn net.Conn) error {
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	return g.flush(conn)
+// Flush writes what is gathered.
+func (c *Conn) Flush() error {
+	c.out.mu.Lock()
+	defer c.out.mu.Unlock()
+	return c.flush()
 }
 
-func (g *Gatherer) flush(conn net.Conn) error {
-	if g.buffer == nil {
+func (c *Conn) flush() error {
+	if c.out.used == 0 {
 		return nil
 	}
-	_, err := conn.Write(g.buffer[:g.used])
-	g.buffer.Release()
-	g.buffer, g.used = nil, 0
+	_, err := c.Conn.Write(c.out.buffer[:c.out.used])
+	c.out.used = 0
 	return err
 }

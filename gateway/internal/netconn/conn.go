@@ -12,7 +12,11 @@ import (
 // A Conn is a connection whose next bytes can be read twice.
 type Conn struct {
 	net.Conn
+	// Charge, if it is set, is told of bytes that were read, before they are used.
+	Charge func(n int) error
+
 	ahead []byte
+	out   gatherer
 }
 
 // New returns conn with bytes that were already read from it put back.
@@ -21,11 +25,22 @@ func New(conn net.Conn, ahead []byte) *Conn { return &Conn{Conn: conn, ahead: ah
 func (c *Conn) Read(p []byte) (int, error) {
 	if len(c.ahead) == 0 {
 		c.ahead = nil
-		return c.Conn.Read(p)
+		return c.read(p)
 	}
 	n := copy(p, c.ahead)
 	c.ahead = c.ahead[n:]
 	return n, nil
+}
+
+func (c *Conn) read(p []byte) (int, error) {
+	n, err := c.Conn.Read(p)
+	if c.Charge == nil {
+		return n, err
+	}
+	if refusal := c.Charge(n); refusal != nil {
+		return 0, refusal
+	}
+	return n, err
 }
 
 // HasAhead reports whether bytes wait that were read already.
@@ -35,7 +50,7 @@ func (c *Conn) HasAhead() bool { return len(c.ahead) > 0 }
 func (c *Conn) Peek(n int) ([]byte, error) {
 	for len(c.ahead) < n {
 		c.ahead = slices.Grow(c.ahead, 2048)
-		read, err := c.Conn.Read(c.ahead[len(c.ahead):cap(c.ahead)])
+		read, err := c.read(c.ahead[len(c.ahead):cap(c.ahead)])
 		c.ahead = c.ahead[:len(c.ahead)+read]
 		if err != nil && len(c.ahead) < n {
 			return c.ahead, err
@@ -73,12 +88,14 @@ func Reset(conn net.Conn) {
 	conn.Close()
 }
 
+const spliceBuffer = 32 << 10
+
 // Splice copies both ways until both have ended. An end travels on as a
 // half-close, and an error as a reset. Bytes are read through fromA and fromB.
 func Splice(a, b net.Conn, fromA, fromB io.Reader) error {
 	results := make(chan error, 2)
 	relay := func(to net.Conn, from io.Reader) {
-		_, err := io.Copy(struct{ io.Writer }{to}, from)
+		_, err := io.CopyBuffer(struct{ io.Writer }{to}, from, make([]byte, spliceBuffer))
 		if err == nil {
 			_ = CloseWrite(to) // If the peer is gone, the other direction says so.
 		}

@@ -25,9 +25,11 @@ const (
 
 // Sniff reads just enough to tell the protocol. With an error, it is Other.
 func (c *Conn) Sniff() (Protocol, error) {
-	if isTLS, err := c.OpensWithTLS(); err != nil {
+	isTLS, err := c.OpensWithTLS()
+	if err != nil {
 		return Other, err
-	} else if isTLS {
+	}
+	if isTLS {
 		return TLS, nil
 	}
 	for i := 0; i <= maxMethod; i++ {
@@ -58,8 +60,8 @@ func (c *Conn) OpensWithTLS() (bool, error) {
 
 var errSeen = errors.New("the ClientHello was read")
 
-// ServerName returns the SNI of the ClientHello that comes next, or "".
-func (c *Conn) ServerName() (string, error) {
+// PeekServerName returns the SNI of the ClientHello that comes next, or "".
+func (c *Conn) PeekServerName() (string, error) {
 	var name string
 	err := tls.Server(&lookahead{Conn: c.Conn, source: c}, &tls.Config{
 		GetConfigForClient: func(hello *tls.ClientHelloInfo) (*tls.Config, error) {

@@ -35,7 +35,7 @@ func look(sent []byte) (name string, untouched bool) {
 	guest := &tape{played: iotest.HalfReader(bytes.NewReader(sent))}
 	conn := netconn.New(guest, nil)
 	if protocol, _ := conn.Sniff(); protocol == netconn.TLS {
-		name, _ = conn.ServerName()
+		name, _ = conn.PeekServerName()
 	}
 	rest, _ := io.ReadAll(conn)
 	return name, bytes.Equal(rest, sent) && guest.recorded.Len() == 0

@@ -15,6 +15,14 @@ import (
 // Max is the most readings that one request may have.
 const Max = 64
 
+// A path may have maxSegments in any reading, and its readings maxPathBytes together.
+const (
+	maxSegments  = 512
+	maxPathBytes = 128 << 10
+)
+
+var errTooLong = fmt.Errorf("the path has more than %d segments, or its readings more than %d KiB together", maxSegments, maxPathBytes>>10)
+
 // ErrTooMany refuses a request that is ambiguous past all honest use.
 var ErrTooMany = fmt.Errorf("servers could read this request in more than %d ways", Max)
 
@@ -57,6 +65,9 @@ func Paths(rawPath string) ([][]string, error) {
 	if !strings.HasPrefix(rawPath, "/") {
 		return nil, errors.New("the request's target is not a path")
 	}
+	if strings.Count(rawPath, "/") > maxSegments {
+		return nil, errTooLong
+	}
 	readings := [][]string{Segments(rawPath)}
 	if !strings.ContainsAny(rawPath, `%;\`) && !strings.Contains(rawPath, "//") {
 		return readings, checkSegments(readings[0])
@@ -84,11 +95,17 @@ func Paths(rawPath string) ([][]string, error) {
 		if len(readings) > Max {
 			return nil, ErrTooMany
 		}
+		if len(readings) > 1 && len(readings)*len(rawPath) > maxPathBytes {
+			return nil, errTooLong
+		}
 	}
 	return readings, nil
 }
 
 func checkSegments(segments []string) error {
+	if len(segments) > maxSegments {
+		return errTooLong
+	}
 	for _, segment := range segments {
 		if segment == "." || segment == ".." {
 			return errors.New("the path has a dot segment: send it resolved")

@@ -2,33 +2,25 @@ package upstream
 
 import (
 	"bufio"
+	"bytes"
 	"context"
 	"errors"
-	"io"
-	"math"
+	"fmt"
 	"net"
 	"net/http"
 	"net/textproto"
 	"slices"
-	"sync/atomic"
 	"time"
 
 	"golang.org/x/net/http/httpguts"
+
+	"postern/gateway/internal/memory"
+	"postern/gateway/internal/netconn"
 )
 
-// net/http's transport hands each request to two more goroutines. A request with
-// no body needs neither, so it is written and its response read in the caller's.
-// net/http still does all the writing and parsing.
-
-// isPlainRead is true of a request that is safe to repeat and needs no full duplex.
-func isPlainRead(r *http.Request) bool {
-	for _, values := range r.Header {
-		if slices.ContainsFunc(values, func(value string) bool { return !httpguts.ValidHeaderFieldValue(value) }) {
-			return false // The transport refuses it.
-		}
-	}
-	return (r.Method == http.MethodGet || r.Method == http.MethodHead) && r.Body == nil && r.Header["Upgrade"] == nil
-}
+// net/http's transport hands each request to two more goroutines. Here a
+// response from an HTTP/1 origin is read in the caller's, and only a body that
+// may have to wait is written in another. net/http still writes and parses.
 
 type origin struct{ scheme, authority string }
 
@@ -39,12 +31,11 @@ type originConn struct {
 	net.Conn
 	socket *socket
 	origin origin
-	// isDirect is false if only the transport can use it.
+	// isDirect is false if only the transport can keep it.
 	isDirect bool
 
-	limited   io.LimitedReader
+	head      headReader
 	reader    *bufio.Reader
-	writer    *bufio.Writer
 	idleSince time.Time
 }
 
@@ -57,77 +48,103 @@ func (c *originConn) isQuiet() bool {
 	return quiet
 }
 
+func checkHeader(header http.Header) error {
+	isInvalid := func(value string) bool { return !httpguts.ValidHeaderFieldValue(value) }
+	for name, values := range header {
+		if slices.ContainsFunc(values, isInvalid) {
+			return fmt.Errorf("the header %s has a character that HTTP does not allow", name)
+		}
+	}
+	return nil
+}
+
+func isUpgrade(r *http.Request) bool { return r.Header["Upgrade"] != nil }
+
+func isSafeToRepeat(r *http.Request) bool {
+	return r.Body == nil && (r.Method == http.MethodGet || r.Method == http.MethodHead || r.Method == http.MethodOptions)
+}
+
 func (p *Pool) sendDirectly(trip Trip) (*http.Response, error) {
-	ctx := trip.Request.Context()
+	r := trip.Request
+	if err := checkHeader(r.Header); err != nil {
+		return nil, err
+	}
 	for {
-		c := p.idle.take(originOf(trip.Request))
-		reused := c != nil
-		if !reused {
+		c := p.idle.take(originOf(r))
+		isReused := c != nil
+		if !isReused {
 			var err error
-			if c, err = p.dial(ctx, trip); err != nil {
+			if c, err = p.dial(r.Context(), trip); err != nil {
 				return nil, err
-			} else if !c.isDirect {
+			}
+			if !c.isDirect && !isUpgrade(r) {
 				p.idle.setIndirect(c.origin)
 				return p.sendByTransport(trip, c)
 			}
-			c.limited.R = c.Conn
-			c.reader, c.writer = bufio.NewReader(&c.limited), bufio.NewWriter(c.Conn)
+			c.head.source = c.Conn
+			c.reader = bufio.NewReader(&c.head)
 		}
 		trip.Attempt(c.socket, c.socket.Address)
-		loan := &loan{conn: c, pool: p, detach: context.AfterFunc(ctx, func() { c.socket.Close() })}
-		if err := c.ask(trip.Request); err != nil {
-			if loan.end(false); reused && ctx.Err() == nil {
-				continue
-			}
+		body := &Body{conn: c, pool: p, lease: memory.From(r.Context())}
+		body.detach = context.AfterFunc(r.Context(), func() { c.socket.Close() })
+		response, err := body.exchange(trip)
+		if err == nil {
+			return response, nil
+		}
+		body.end(false)
+		wasDead := isReused && c.head.size == 0 && r.Context().Err() == nil
+		if !wasDead || !isSafeToRepeat(r) {
 			return nil, err
 		}
-		response, err := c.readResponse(trip)
-		if err != nil {
-			loan.end(false)
-			return nil, err
-		}
-		switch loan.body, loan.reusable = response.Body, !response.Close; {
-		case response.Body == http.NoBody:
-			loan.end(loan.reusable)
-		case response.ContentLength > 0 && response.ContentLength <= int64(c.reader.Buffered()):
-			response.Body = Whole{loan}
-		default:
-			response.Body = loan
-		}
+	}
+}
+
+// exchange sends the request, and returns the final response with b as its body.
+func (b *Body) exchange(trip Trip) (*http.Response, error) {
+	c, r := b.conn, trip.Request
+	c.head.begin(r.Context())
+	defer c.head.end()
+	if err := b.send(trip); err != nil {
+		return nil, err
+	}
+	response, err := b.readFinalResponse(trip)
+	if err != nil {
+		return nil, b.upload.explain(err)
+	}
+	b.content = response.Body
+	b.isReusable = !response.Close && c.isDirect
+	if response.StatusCode == http.StatusSwitchingProtocols {
+		ahead, _ := c.reader.Peek(c.reader.Buffered()) // They are at hand, so it cannot fail.
+		response.Body = upgraded{netconn.New(c.Conn, bytes.Clone(ahead)), b}
 		return response, nil
 	}
+	if response.Body == http.NoBody {
+		b.isRead = true
+		return response, b.Close()
+	}
+	response.Body = b
+	return response, nil
 }
 
-// ask returns when the answer's first byte has come.
-func (c *originConn) ask(r *http.Request) error {
-	if err := context.Cause(r.Context()); err != nil {
-		return err
-	}
-	err := r.Write(c.writer)
-	if err == nil {
-		err = c.writer.Flush()
-	}
-	if c.limited.N = maxHeaderBytes; err == nil {
-		_, err = c.reader.Peek(1)
-	}
-	return err
-}
-
-func (c *originConn) readResponse(trip Trip) (*http.Response, error) {
+func (b *Body) readFinalResponse(trip Trip) (*http.Response, error) {
 	for {
-		response, err := http.ReadResponse(c.reader, trip.Request)
+		response, err := http.ReadResponse(b.conn.reader, trip.Request)
 		switch {
-		case err != nil && c.limited.N == 0:
-			return nil, errors.New("the response's header is larger than 1 MiB")
+		case b.conn.head.err != nil:
+			return nil, b.conn.head.err
+		case err != nil && b.conn.head.size == 0:
+			return nil, errors.New("the origin closed the connection without an answer")
 		case err != nil:
 			return nil, err
-		case response.StatusCode == http.StatusSwitchingProtocols:
+		case response.StatusCode == http.StatusSwitchingProtocols && !isUpgrade(trip.Request):
 			return nil, errors.New("the origin switched protocols unasked")
 		case response.StatusCode < http.StatusContinue:
 			return nil, errors.New("the response has no valid status")
-		case response.StatusCode >= http.StatusOK:
-			c.limited.N = math.MaxInt64
+		case response.StatusCode >= http.StatusOK || response.StatusCode == http.StatusSwitchingProtocols:
+			b.upload.answer(!response.Close)
 			return response, nil
+		case response.StatusCode == http.StatusContinue:
+			b.upload.answer(true)
 		}
 		if err := trip.Interim(response.StatusCode, textproto.MIMEHeader(response.Header)); err != nil {
 			return nil, err
@@ -135,38 +152,13 @@ func (c *originConn) readResponse(trip Trip) (*http.Response, error) {
 	}
 }
 
-// Whole is a body that has all arrived, so that reading it never waits.
-type Whole struct{ *loan }
-
-// A loan is a response's body, which gives its connection back at its end.
-type loan struct {
-	conn     *originConn
-	pool     *Pool
-	detach   func() bool
-	body     io.Reader
-	reusable bool
-	ended    atomic.Bool
+// An upgraded connection is the body of a response with the status 101.
+type upgraded struct {
+	*netconn.Conn
+	body *Body
 }
 
-func (l *loan) Read(p []byte) (int, error) {
-	n, err := l.body.Read(p)
-	if err != nil {
-		l.end(err == io.EOF && l.reusable)
-	}
-	return n, err
-}
-
-func (l *loan) Close() error {
-	l.end(false)
-	return nil
-}
-
-func (l *loan) end(reusable bool) {
-	if l.ended.Swap(true) {
-		return
-	}
-	l.conn.socket.leaveBulk()
-	if !l.detach() || !reusable || !l.pool.idle.put(l.conn) {
-		l.conn.socket.Close()
-	}
+func (u upgraded) Close() error {
+	u.body.detach()
+	return u.body.conn.socket.Close()
 }

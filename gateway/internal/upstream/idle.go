@@ -50,7 +50,8 @@ func (i *idleConns) put(c *originConn) bool {
 	if len(i.all) == maxIdle {
 		i.drop(1)
 	}
-	c.idleSince, i.all = time.Now(), append(i.all, c)
+	c.idleSince = time.Now()
+	i.all = append(i.all, c)
 	if i.sweeper == nil {
 		i.sweeper = time.AfterFunc(idleTimeout, i.sweep)
 	}
@@ -63,7 +64,8 @@ func (i *idleConns) sweep() {
 	for len(i.all) > 0 && time.Since(i.all[0].idleSince) >= idleTimeout {
 		i.drop(1)
 	}
-	if i.sweeper = nil; len(i.all) > 0 {
+	i.sweeper = nil
+	if len(i.all) > 0 {
 		i.sweeper = time.AfterFunc(idleTimeout-time.Since(i.all[0].idleSince), i.sweep)
 	}
 }
@@ -79,7 +81,8 @@ func (i *idleConns) drop(n int) {
 func (i *idleConns) closeAll() {
 	i.mu.Lock()
 	defer i.mu.Unlock()
-	if i.closed = true; i.sweeper != nil {
+	i.closed = true
+	if i.sweeper != nil {
 		i.sweeper.Stop()
 	}
 	i.drop(len(i.all))

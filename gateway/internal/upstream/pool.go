@@ -4,10 +4,8 @@ import (
 	"context"
 	"crypto/tls"
 	"crypto/x509"
-	"errors"
 	"net"
 	"net/http"
-	"net/http/httptrace"
 	"net/textproto"
 	"sync"
 	"sync/atomic"
@@ -19,7 +17,8 @@ const (
 	idleTimeout      = 90 * time.Second
 	maxIdle          = 256
 	maxIdlePerOrigin = 64
-	maxHeaderBytes   = 1 << 20
+	// The transport keeps idle HTTP/2 connections without a limit, so they are closed past maxOpen.
+	maxOpen = 2 * maxIdle
 )
 
 // Pools holds one sandbox's connections to origins. Each client certificate has
@@ -31,16 +30,16 @@ type Pools struct {
 	mu     sync.Mutex
 	byName map[string]*Pool
 	// open lets Close reach connections that do not count as idle.
-	open   sync.Map
-	inBulk atomic.Int32
+	open      sync.Map
+	openCount atomic.Int32
 }
 
-// A Pool sends plain reads to HTTP/1 origins itself (direct.go), and all else through net/http's transport.
+// A Pool talks to HTTP/1 origins itself (direct.go), and to the others through net/http's transport.
 type Pool struct {
 	*Pools
-	config    *tls.Config
-	transport *http.Transport
-	idle      idleConns
+	config       *tls.Config
+	wide, narrow *http.Transport
+	idle         idleConns
 }
 
 // For returns the pool of a client certificate, or for "" the one with none.
@@ -50,17 +49,14 @@ func (p *Pools) For(name string, certificate func() (*tls.Certificate, error)) *
 	if pool, ok := p.byName[name]; ok {
 		return pool
 	}
-	pool := &Pool{Pools: p, config: &tls.Config{RootCAs: p.Roots, ClientSessionCache: tls.NewLRUClientSessionCache(0)}}
+	pool := &Pool{Pools: p, config: &tls.Config{RootCAs: p.Roots, DynamicRecordSizingDisabled: true, ClientSessionCache: tls.NewLRUClientSessionCache(0)}}
 	if name != "" {
 		pool.config.GetClientCertificate = func(*tls.CertificateRequestInfo) (*tls.Certificate, error) { return certificate() }
 		// A resumed session would outlive a replaced certificate.
 		pool.config.ClientSessionCache = nil
 	}
-	pool.transport = &http.Transport{
-		DialContext: pool.supply, DialTLSContext: pool.supply, ForceAttemptHTTP2: true, DisableCompression: true,
-		MaxIdleConns: maxIdle, MaxIdleConnsPerHost: maxIdlePerOrigin, IdleConnTimeout: idleTimeout,
-		ExpectContinueTimeout: time.Second, MaxResponseHeaderBytes: maxHeaderBytes,
-	}
+	pool.wide = pool.newTransport(wideWindow)
+	pool.narrow = pool.newTransport(narrowWindow)
 	if p.byName == nil {
 		p.byName = map[string]*Pool{}
 	}
@@ -70,10 +66,10 @@ func (p *Pools) For(name string, certificate func() (*tls.Certificate, error)) *
 
 // Close ends every connection.
 func (p *Pools) Close() {
+	p.closeIdleHTTP2()
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	for _, pool := range p.byName {
-		pool.transport.CloseIdleConnections()
 		pool.idle.closeAll()
 	}
 	for conn := range p.open.Range {
@@ -81,10 +77,22 @@ func (p *Pools) Close() {
 	}
 }
 
+func (p *Pools) closeIdleHTTP2() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for _, pool := range p.byName {
+		pool.wide.CloseIdleConnections()
+		pool.narrow.CloseIdleConnections()
+	}
+}
+
 // A Trip is one request, and the checked route that it must take.
 type Trip struct {
+	// Request has a context that carries its lease.
 	Request *http.Request
 	Route   *Route
+	// IsBodyAtHand says that reading the request's body never waits.
+	IsBodyAtHand bool
 	// Attempt runs before the request is written, and again if a kept-alive
 	// connection turns out dead and a safe request is repeated.
 	Attempt func(conn net.Conn, address string)
@@ -94,60 +102,17 @@ type Trip struct {
 
 // Send returns the origin's final response.
 func (p *Pool) Send(trip Trip) (*http.Response, error) {
-	if isPlainRead(trip.Request) && !p.idle.isIndirect(originOf(trip.Request)) {
+	if isUpgrade(trip.Request) || !p.idle.isIndirect(originOf(trip.Request)) {
 		return p.sendDirectly(trip)
 	}
 	return p.sendByTransport(trip, nil)
 }
 
-// An order tells supply, through the transport, what a request needs.
-type order struct {
-	Trip
-	fresh atomic.Pointer[originConn]
-}
-
-type orderKey struct{}
-
-// sendByTransport offers the transport fresh, if that is set.
-func (p *Pool) sendByTransport(trip Trip, fresh *originConn) (*http.Response, error) {
-	o := &order{Trip: trip}
-	o.fresh.Store(fresh)
-	defer func() {
-		if unused := o.fresh.Swap(nil); unused != nil {
-			unused.socket.Close()
-		}
-	}()
-	ctx := httptrace.WithClientTrace(context.WithValue(trip.Request.Context(), orderKey{}, o), &httptrace.ClientTrace{Got1xxResponse: trip.Interim, GotConn: func(info httptrace.GotConnInfo) {
-		conn := info.Conn
-		if secured, ok := conn.(*tls.Conn); ok {
-			conn = secured.NetConn()
-		}
-		trip.Attempt(conn, conn.(*socket).Address)
-	}})
-	return p.transport.RoundTrip(trip.Request.WithContext(ctx))
-}
-
-// supply gives the transport a connection that is at hand, or else a new one.
-func (p *Pool) supply(ctx context.Context, _, _ string) (net.Conn, error) {
-	o, ok := ctx.Value(orderKey{}).(*order)
-	if !ok {
-		return nil, errors.New("the request has no checked route")
-	}
-	c := o.fresh.Swap(nil)
-	if c == nil {
-		c = p.idle.take(originOf(o.Request))
-	}
-	if c == nil {
-		var err error
-		if c, err = p.dial(ctx, o.Trip); err != nil {
-			return nil, err
-		}
-	}
-	return c.Conn, nil
-}
-
 // dial goes only where the trip's route leads.
 func (p *Pool) dial(ctx context.Context, trip Trip) (*originConn, error) {
+	if p.openCount.Load() >= maxOpen {
+		p.closeIdleHTTP2()
+	}
 	conn, err := p.Network.Connect(ctx, trip.Route)
 	if err != nil {
 		return nil, err
@@ -158,8 +123,9 @@ func (p *Pool) dial(ctx context.Context, trip Trip) (*originConn, error) {
 		return c, nil
 	}
 	config := p.config.Clone()
-	if config.ServerName, config.NextProtos = trip.Request.URL.Hostname(), []string{"h2", "http/1.1"}; trip.Request.Header.Get("Upgrade") != "" {
-		config.NextProtos = nil
+	config.ServerName = trip.Request.URL.Hostname()
+	if !isUpgrade(trip.Request) {
+		config.NextProtos = []string{"h2", "http/1.1"}
 	}
 	ctx, cancel := context.WithTimeout(ctx, handshakeTimeout)
 	defer cancel()
@@ -168,6 +134,7 @@ func (p *Pool) dial(ctx context.Context, trip Trip) (*originConn, error) {
 		s.Close()
 		return nil, err
 	}
-	c.Conn, c.isDirect = secured, c.isDirect && secured.ConnectionState().NegotiatedProtocol != "h2"
+	c.Conn = secured
+	c.isDirect = c.isDirect && secured.ConnectionState().NegotiatedProtocol != "h2"
 	return c, nil
 }

@@ -1,0 +1,121 @@
+package help
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+	"time"
+
+	"postern/audit"
+	"postern/dns/hostname"
+	"postern/gateway/internal/record"
+	"postern/policy"
+)
+
+const (
+	maxPendingRequests = 16
+	maxAccessRequests  = 256
+)
+
+// The states of an access request.
+const (
+	Pending  = "pending"
+	Approved = "approved"
+	Denied   = "denied"
+	Expired  = "expired"
+)
+
+// ErrNoSuchRequest means that this sandbox has no request with that ID.
+var ErrNoSuchRequest = errors.New("there is no such request")
+
+// An AccessRequest is the gateway's exported type of that name.
+type AccessRequest struct {
+	ID      string    `json:"id"`
+	Sandbox string    `json:"sandbox"`
+	Host    string    `json:"host"`
+	Port    uint16    `json:"port"`
+	Reason  string    `json:"reason"`
+	State   string    `json:"state"`
+	Methods []string  `json:"methods,omitempty"`
+	Expires time.Time `json:"expires,omitzero"`
+}
+
+// Grants are one sandbox's requests for access, and the operator's answers.
+type Grants struct {
+	Sandbox  string
+	Recorder *record.Recorder
+
+	mu       sync.Mutex
+	requests []AccessRequest
+}
+
+// Covering returns the ID of a grant that allows every reading of a request, or "".
+func (s *Grants) Covering(readings []*policy.Input) string {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, r := range s.requests {
+		outside := func(in *policy.Input) bool {
+			return in.Host != r.Host || in.Port != r.Port || len(r.Methods) > 0 && !slices.Contains(r.Methods, in.Method)
+		}
+		if r.State == Approved && time.Now().Before(r.Expires) && !slices.ContainsFunc(readings, outside) {
+			return r.ID
+		}
+	}
+	return ""
+}
+
+// All returns every request, the oldest first.
+func (s *Grants) All() []AccessRequest {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return slices.Clone(s.requests)
+}
+
+// ask returns the open request for that host and port, if there is one.
+func (s *Grants) ask(host string, port uint16, reason string) (AccessRequest, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	pending := 0
+	for _, r := range s.requests {
+		if r.State != Pending {
+			continue
+		}
+		if r.Host == host && r.Port == port {
+			return r, nil
+		}
+		pending++
+	}
+	if pending >= maxPendingRequests || len(s.requests) >= maxAccessRequests {
+		return AccessRequest{}, fmt.Errorf("a sandbox may have %d requests open, and make %d in all", maxPendingRequests, maxAccessRequests)
+	}
+	entry := &audit.Record{Kind: audit.KindGrant, Action: audit.GrantRequest, Host: host, Port: port, Reasons: []string{reason}}
+	if err := s.Recorder.Log.Write(entry); err != nil {
+		return AccessRequest{}, errors.New("the request cannot be recorded")
+	}
+	r := AccessRequest{ID: entry.ID, Sandbox: s.Sandbox, Host: host, Port: port, Reason: reason, State: Pending}
+	s.requests = append(s.requests, r)
+	s.Recorder.Notice(fmt.Sprintf("the task asks for %s: %q (to answer: postern sandbox approve|deny %s)", hostname.Join(host, port), reason, r.ID))
+	return r, nil
+}
+
+// Answer changes a request whose state is from, or for "" one that is still open.
+func (s *Grants) Answer(id, from string, change func(*AccessRequest, *audit.Record)) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	at := slices.IndexFunc(s.requests, func(r AccessRequest) bool { return r.ID == id })
+	if at < 0 {
+		return ErrNoSuchRequest
+	}
+	r := s.requests[at]
+	if r.State == Denied || r.State == Expired || from != "" && r.State != from {
+		return fmt.Errorf("the request %s is already %s", id, r.State)
+	}
+	entry := &audit.Record{Kind: audit.KindGrant, ID: id, Host: r.Host, Port: r.Port}
+	change(&r, entry)
+	if err := s.Recorder.Log.Write(entry); err != nil {
+		return fmt.Errorf("the answer cannot be recorded, so it is not given: %w", err)
+	}
+	s.requests[at] = r
+	return nil
+}

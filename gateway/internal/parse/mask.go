@@ -1,0 +1,153 @@
+package parse
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"errors"
+	"io"
+	"net/http"
+	"slices"
+	"strings"
+
+	"github.com/go-json-experiment/json/jsontext"
+
+	"postern/gateway/credential"
+	"postern/gateway/internal/memory"
+	"postern/gateway/internal/reading"
+	"postern/policy"
+)
+
+const masked = "[masked]"
+
+// Masks hide values from policy, and so from the log.
+type Masks struct {
+	credentials *credential.Set
+	// named is what the operator adds, in lower case.
+	named []string
+}
+
+// NewMasks returns those of the credentials, and of the names in redact.
+func NewMasks(credentials *credential.Set, redact []string) Masks {
+	m := Masks{credentials: credentials}
+	for _, name := range redact {
+		m.named = append(m.named, strings.ToLower(strings.TrimSpace(name)))
+	}
+	return m
+}
+
+func (m Masks) names(name string) bool {
+	return len(m.named) > 0 && slices.Contains(m.named, strings.ToLower(name))
+}
+
+func (m Masks) header(header http.Header) map[string][]string {
+	visible := make(map[string][]string, len(header))
+	for name, values := range header {
+		name = strings.ToLower(name)
+		hide := name == "cookie" || m.credentials.Masks(name) || m.names(name)
+		for _, value := range values {
+			if name == "referer" {
+				// The page's own query may hold a signature.
+				value, _, _ = strings.Cut(value, "?")
+			}
+			if hide {
+				value = masked
+			}
+			visible[name] = append(visible[name], reading.Text(value))
+		}
+	}
+	return visible
+}
+
+func (m Masks) query(query map[string][]string) map[string][]string {
+	visible := make(map[string][]string, len(query))
+	for name, values := range query {
+		if m.credentials.MasksQuery(name) || m.names(name) {
+			values = slices.Repeat([]string{masked}, len(values))
+		}
+		visible[name] = values
+	}
+	return visible
+}
+
+// bodies masks the named keys in every fact that holds JSON. What several readings share is masked once.
+func (m Masks) bodies(ctx context.Context, readings []*policy.Input) error {
+	if len(m.named) == 0 {
+		return nil
+	}
+	type place struct {
+		start *byte
+		size  int
+	}
+	done := map[place]json.RawMessage{}
+	for _, document := range documentsOf(readings) {
+		if len(*document) == 0 {
+			continue
+		}
+		at := place{&(*document)[0], len(*document)}
+		if done[at] == nil {
+			// The copy grows as it is written, and a mask can be longer than its value.
+			if err := memory.From(ctx).Take(ctx, memory.Work, 3*int64(at.size)); err != nil {
+				return err
+			}
+			clean, err := m.document(*document)
+			if err != nil {
+				return errors.New("the body cannot be masked")
+			}
+			done[at] = clean
+			done[place{&clean[0], len(clean)}] = clean
+		}
+		*document = done[at]
+	}
+	return nil
+}
+
+func documentsOf(readings []*policy.Input) (documents []*json.RawMessage) {
+	for _, in := range readings {
+		documents = append(documents, &in.JSON)
+		if in.MCP != nil {
+			documents = append(documents, &in.MCP.Arguments)
+		}
+		if in.GraphQL != nil {
+			for i := range in.GraphQL.Fields {
+				documents = append(documents, &in.GraphQL.Fields[i].Arguments)
+			}
+		}
+	}
+	return documents
+}
+
+// Content masks the named keys in a body that is JSON, and returns any other as it is.
+func (m Masks) Content(content []byte) []byte {
+	if len(m.named) == 0 || !json.Valid(content) {
+		return content
+	}
+	clean, err := m.document(content)
+	if err != nil {
+		return content
+	}
+	return clean
+}
+
+func (m Masks) document(document json.RawMessage) (json.RawMessage, error) {
+	var out bytes.Buffer
+	decoder, encoder := jsontext.NewDecoder(bytes.NewReader(document)), jsontext.NewEncoder(&out)
+	for {
+		token, err := decoder.ReadToken()
+		if errors.Is(err, io.EOF) {
+			return bytes.TrimSpace(out.Bytes()), nil
+		}
+		if err != nil {
+			return nil, err
+		}
+		kind, length := decoder.StackIndex(decoder.StackDepth())
+		hide := kind == '{' && length%2 == 1 && m.names(token.String())
+		err = encoder.WriteToken(token)
+		if err == nil && hide {
+			err = errors.Join(decoder.SkipValue(), encoder.WriteToken(jsontext.String(masked)))
+		}
+		if err != nil {
+			return nil, err
+		}
+	}
+}

@@ -1,0 +1,158 @@
+package record
+
+import (
+	"encoding/json"
+	"fmt"
+	"strings"
+
+	"postern/audit"
+	"postern/gateway/internal/decide"
+	"postern/gateway/internal/plain"
+	"postern/policy"
+)
+
+// The inputs in a record may have freeBytes, and bytesPerSent for each byte that the guest sent.
+const (
+	freeBytes    = 64 << 10
+	bytesPerSent = 16
+
+	// maxLastWords is how often a task can try to give up once its log is full.
+	maxLastWords = 4
+)
+
+// Decision writes a verdict that no traffic follows, and returns it with its ID.
+// If it cannot be written, it becomes a refusal.
+func (r *Recorder) Decision(v decide.Verdict) decide.Verdict {
+	if r.isFull() {
+		r.OverLimit(r.logLimit())
+		return v.Refused(audit.ByLimit, r.logLimit().Error())
+	}
+	return r.write(v)
+}
+
+// GiveUp is [Recorder.Decision] for the request that ends the task, which a full log must not stop.
+func (r *Recorder) GiveUp(v decide.Verdict) decide.Verdict {
+	if r.isFull() && r.lastWords.Add(1) <= maxLastWords {
+		return r.write(v)
+	}
+	return r.Decision(v)
+}
+
+// BeforeGivingUp is [Recorder.Decision] for a step on the way to giving up. At a full log
+// it is only counted, and stays allowed.
+func (r *Recorder) BeforeGivingUp(v decide.Verdict) decide.Verdict {
+	if r.isFull() {
+		r.OverLimit(r.logLimit())
+		return v
+	}
+	return r.write(v)
+}
+
+func (r *Recorder) write(v decide.Verdict) decide.Verdict {
+	inputs, fits := r.inputsOf(&v)
+	if !fits {
+		v = bare(v.Refused(audit.ByLimit, "the request's record would be far larger than the request: send it uncompressed, or in smaller parts"))
+		inputs, _ = r.inputsOf(&v)
+	}
+	record := r.decisionRecord(&v, inputs)
+	if err := r.Log.Write(record); err != nil {
+		r.Notice("the audit log cannot be written: " + err.Error())
+		// If only its size was the trouble, a bare record still fits.
+		v = bare(v.Refused(audit.ByError, "the decision cannot be recorded"))
+		inputs, _ = r.inputsOf(&v)
+		record = r.decisionRecord(&v, inputs)
+		if r.Log.Write(record) != nil {
+			record.ID = ""
+		}
+	}
+	v.ID = record.ID
+	v.Reasons = record.Reasons
+	if (!v.Allows() || v.By == audit.ByObserve) && !v.Quiet {
+		r.Notice(describe(&v))
+	}
+	r.OnDecision(&v)
+	return v
+}
+
+// bare keeps only where a refused request was going. No verdict can be derived from that.
+func bare(v decide.Verdict) decide.Verdict {
+	first := v.Readings[0]
+	v.Answer = ""
+	v.Readings = []*policy.Input{{
+		Host: first.Host, Port: first.Port, Origin: first.Origin, Scheme: first.Scheme,
+		Method: plain.Shorten(first.Method, 30), RawPath: plain.Shorten(first.RawPath, 200),
+		Sandbox: first.Sandbox, Time: first.Time,
+	}}
+	return v
+}
+
+// inputsOf reports whether the recorded inputs are in proportion to what the guest sent.
+func (r *Recorder) inputsOf(v *decide.Verdict) (inputs []json.RawMessage, fits bool) {
+	room := freeBytes + bytesPerSent*v.Request.Size()
+	for _, in := range v.Readings {
+		recorded := policy.Recorded(v.Request.Kind(), in, v.Rules.All...)
+		room -= int64(len(recorded) - sizeOfSandbox(in))
+		if room < 0 {
+			return nil, false
+		}
+		inputs = append(inputs, r.withoutSecrets(recorded))
+	}
+	return inputs, true
+}
+
+// sizeOfSandbox is about the part of a record that the operator and the caller chose.
+func sizeOfSandbox(in *policy.Input) (size int) {
+	for _, pairs := range []map[string]string{in.Sandbox.Labels, in.Sandbox.Metadata} {
+		for key, value := range pairs {
+			size += len(key) + len(value)
+		}
+	}
+	return size
+}
+
+// withoutSecrets covers a guest that has learned a real secret elsewhere.
+func (r *Recorder) withoutSecrets(recorded json.RawMessage) json.RawMessage {
+	text := string(recorded)
+	clean := r.Credentials.Redact(text)
+	if clean != text && json.Valid([]byte(clean)) {
+		return json.RawMessage(clean)
+	}
+	return recorded
+}
+
+func (r *Recorder) decisionRecord(v *decide.Verdict, inputs []json.RawMessage) *audit.Record {
+	record := &audit.Record{
+		Kind: audit.Kind(v.Request.Kind()), Policy: v.Rules.Policy().Digest(), Guardrails: v.Rules.GuardrailDigests,
+		Decision: audit.Deny, Verdict: v.Answer, By: v.By, Quiet: v.Quiet,
+		Credentials: v.Credentials, Grant: v.Grant, Socket: v.Request.Socket(), Input: inputs[0],
+	}
+	if v.Allows() {
+		record.Decision = audit.Allow
+	}
+	if len(inputs) > 1 {
+		record.Readings = inputs[1:]
+	}
+	for _, reason := range v.Reasons[:min(len(v.Reasons), maxMessages)] {
+		record.Reasons = append(record.Reasons, r.SafeText(reason))
+	}
+	return record
+}
+
+// maxMessages bounds the reasons of all readings together.
+const maxMessages = 40
+
+// describe returns the operator's line.
+func describe(v *decide.Verdict) string {
+	verb := "refused"
+	if v.Allows() {
+		verb = "would refuse"
+	}
+	line := fmt.Sprintf("%s %s: %s", verb, v.Subject(), strings.Join(v.Reasons, "; "))
+	if v.Hint != "" {
+		line += " (" + v.Hint + ")"
+	}
+	if v.ID != "" {
+		line += " [" + v.ID + "]"
+	}
+	return line
+}

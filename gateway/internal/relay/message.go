@@ -1,0 +1,104 @@
+package relay
+
+import (
+	"context"
+	"crypto/rand"
+	"crypto/sha256"
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"io"
+	"strings"
+
+	"github.com/gobwas/ws"
+
+	"postern/audit"
+	"postern/gateway/internal/memory"
+	"postern/gateway/internal/parse"
+	"postern/gateway/internal/record"
+)
+
+// judgeMessage reads the message that first begins, and sends it only with a permit of its own.
+func (s *socket) judgeMessage(first ws.Header, buffer []byte) error {
+	config := &s.relay.config
+	lease := config.Budget.NewLease()
+	defer lease.Close()
+	ctx := memory.With(s.flow.Context(), lease)
+	payload, unread := s.readMessage(ctx, first)
+	if _, isLimit := errors.AsType[parse.LimitError](unread); unread != nil && !isLimit && !errors.Is(unread, memory.ErrNoRoom) {
+		return unread
+	}
+	permit, verdict := config.JudgeMessage(ctx, s.permit.Verdict(), payload, unread)
+	defer verdict.Flow().Close()
+	config.Detector.Search(verdict, payload)
+	if permit == nil {
+		return s.close(ws.StatusPolicyViolation, fmt.Errorf("Postern refused message %s: %s", verdict.ID, strings.Join(verdict.Reasons, "; "))) //nolint:staticcheck // It is a name.
+	}
+	return s.sendMessage(permit, first.OpCode, payload, buffer)
+}
+
+// readMessage joins a message's fragments. Control frames between them pass at once.
+func (s *socket) readMessage(ctx context.Context, header ws.Header) (payload []byte, err error) {
+	for {
+		if header.OpCode.IsControl() {
+			err = s.passControl(header)
+		} else {
+			payload, err = s.appendFragment(ctx, payload, header)
+		}
+		if err != nil || header.Fin && header.OpCode.IsData() {
+			return payload, err
+		}
+		header, err = s.nextFrame()
+		if err == io.EOF {
+			return nil, io.ErrUnexpectedEOF
+		}
+		if err != nil {
+			return nil, err
+		}
+	}
+}
+
+func (s *socket) appendFragment(ctx context.Context, payload []byte, header ws.Header) ([]byte, error) {
+	have, limit, lease := int64(len(payload)), s.relay.config.MessageBytes, memory.From(ctx)
+	if header.Length > limit-have {
+		return payload, parse.LimitError{Key: "body_size", Value: limit}
+	}
+	size := have + header.Length
+	if room := int64(cap(payload)); size > room {
+		grown := min(max(size, 2*room), limit)
+		if err := lease.Take(ctx, memory.Body, grown); err != nil {
+			return payload, err
+		}
+		payload = append(make([]byte, 0, grown), payload...)
+		lease.Give(memory.Body, room)
+	}
+	if _, err := io.ReadFull(s.fromGuest, payload[have:size]); err != nil {
+		return nil, io.ErrUnexpectedEOF
+	}
+	ws.Cipher(payload[have:size], header.Mask, 0)
+	return payload[:size], nil
+}
+
+// sendMessage sends what was judged as one frame, under a mask that the guest did not choose.
+func (s *socket) sendMessage(permit *record.Permit, kind ws.OpCode, payload, buffer []byte) (err error) {
+	result := &audit.Record{}
+	defer func() { permit.Finish(result, err) }()
+	if err := permit.Verdict().Flow().PassOut(int64(len(payload))); err != nil {
+		return err
+	}
+	sum := sha256.Sum256(payload)
+	result.RequestSHA256 = hex.EncodeToString(sum[:])
+	if s.calls != nil {
+		s.calls.Sent(int64(len(payload)))
+	}
+	header := ws.Header{Fin: true, OpCode: kind, Masked: true, Length: int64(len(payload))}
+	rand.Read(header.Mask[:])
+	_ = ws.WriteHeader(s.toOrigin, header) // The flush fails too.
+	for done := 0; done < len(payload); {
+		n := copy(buffer, payload[done:])
+		ws.Cipher(buffer[:n], header.Mask, done)
+		_, _ = s.toOrigin.Write(buffer[:n])
+		done += n
+	}
+	return s.toOrigin.Flush()
+}
