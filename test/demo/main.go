@@ -50,7 +50,8 @@ func main() {
 		cmd := exec.Command(postern, append(strings.Fields(line), more...)...)
 		cmd.Dir, cmd.Stdout, cmd.Stderr = dir, os.Stdout, os.Stdout
 		cmd.Env = append(os.Environ(), "API_TOKEN="+token, "XDG_STATE_HOME="+filepath.Join(dir, "state"))
-		if err := cmd.Run(); cmd.ProcessState.ExitCode() != status {
+		err := cmd.Run()
+		if cmd.ProcessState.ExitCode() != status {
 			s.Fatal("expected status ", status, ": ", err)
 		}
 	}
@@ -67,7 +68,8 @@ func main() {
 		{"connections to paste.example", paste.Connections.Load(), 0},
 		{"queries to the resolver", len(resolver.Asked()), 0},
 	} {
-		if fmt.Printf("  %s: %v\n", check.who, check.got); fmt.Sprint(check.got) != fmt.Sprint(check.want) {
+		fmt.Printf("  %s: %v\n", check.who, check.got)
+		if fmt.Sprint(check.got) != fmt.Sprint(check.want) {
 			s.Fatal("expected ", check.want)
 		}
 	}

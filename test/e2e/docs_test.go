@@ -109,7 +109,8 @@ func TestEachRecipeWorksAsItIsWritten(t *testing.T) {
 				w.write(before.File, before.Text)
 			}
 			got := w.typed(block.Text)
-			if w.expect(got, 0); got.status == 0 {
+			w.expect(got, 0)
+			if got.status == 0 {
 				check(got)
 			}
 		})

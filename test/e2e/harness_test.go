@@ -43,7 +43,8 @@ type world struct {
 // guestWorld boots real guests.
 func guestWorld(t *testing.T) *world {
 	w := hostWorld(t)
-	if w.machine = []string{"--vmm", "qemu", "--accel", "tcg", "--memory", "512M"}; os.Getenv("POSTERN_TEST_KVM") == "1" {
+	w.machine = []string{"--vmm", "qemu", "--accel", "tcg", "--memory", "512M"}
+	if os.Getenv("POSTERN_TEST_KVM") == "1" {
 		w.machine = []string{"--vmm", "firecracker", "--memory", "512M"}
 	}
 	return w
@@ -93,7 +94,8 @@ type result struct {
 func finish(cmd *exec.Cmd) result {
 	var stdout, stderr bytes.Buffer
 	cmd.Stdout, cmd.Stderr = &stdout, &stderr
-	if err := cmd.Run(); cmd.ProcessState == nil {
+	err := cmd.Run()
+	if cmd.ProcessState == nil {
 		return result{stderr: err.Error(), status: -1}
 	}
 	return result{stdout.String(), stderr.String(), cmd.ProcessState.ExitCode()}
@@ -218,7 +220,8 @@ func (p *process) end() int {
 // endless answers with a line, and then stays silent until the client is gone.
 func endless(w http.ResponseWriter, r *http.Request) {
 	fmt.Fprintln(w, "first")
-	if _ = http.NewResponseController(w).Flush(); r.URL.Path == "/stream" {
+	_ = http.NewResponseController(w).Flush()
+	if r.URL.Path == "/stream" {
 		<-r.Context().Done()
 	}
 }

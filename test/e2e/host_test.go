@@ -21,7 +21,8 @@ func TestCopiesOfADiskShareTheirBlocksOnBtrfs(t *testing.T) {
 	needRoot(t)
 	needProgram(t, "mkfs.btrfs")
 	w := guestWorld(t)
-	if probe := w.sh("truncate -s 4G disk; mkfs.btrfs -q disk; mkdir state; unshare -m mount -o loop disk state"); probe.status != 0 {
+	probe := w.sh("truncate -s 4G disk; mkfs.btrfs -q disk; mkdir state; unshare -m mount -o loop disk state")
+	if probe.status != 0 {
 		t.Skip("this host cannot mount btrfs on a loop device: ", probe.stderr)
 	}
 	const script = `mount -o loop disk state; export XDG_STATE_HOME=$PWD/state POSTERN_URL=127.0.0.1:3130; postern=$1; shift
@@ -34,7 +35,8 @@ func TestCopiesOfADiskShareTheirBlocksOnBtrfs(t *testing.T) {
 	w.env = append(w.env, "POSTERN_API_KEY="+apiKey)
 	cmd.Dir, cmd.Env = w.dir, w.env
 	got := finish(cmd)
-	if w.expect(got, 0); got.status == 0 {
+	w.expect(got, 0)
+	if got.status == 0 {
 		sizes := strings.Fields(got.stdout)
 		exclusive, shared := fixture.Must(strconv.Atoi(sizes[1])), fixture.Must(strconv.Atoi(sizes[2]))
 		if exclusive > 4<<20 || shared < 32<<20 {

@@ -99,7 +99,11 @@ func signedBundle(key *rsa.PrivateKey, module string) *[]byte {
 	b := bundle.Bundle{Data: map[string]any{}, Modules: []bundle.ModuleFile{{URL: "/p.rego", Path: "/p.rego", Raw: []byte(module)}}}
 	private := pem.EncodeToMemory(&pem.Block{Type: "RSA PRIVATE KEY", Bytes: x509.MarshalPKCS1PrivateKey(key)})
 	var packed bytes.Buffer
-	if err := b.GenerateSignature(bundle.NewSigningConfig(string(private), "RS256", ""), "default", false); err != nil || bundle.NewWriter(&packed).Write(b) != nil {
+	err := b.GenerateSignature(bundle.NewSigningConfig(string(private), "RS256", ""), "default", false)
+	if err == nil {
+		err = bundle.NewWriter(&packed).Write(b)
+	}
+	if err != nil {
 		panic(err)
 	}
 	return new(packed.Bytes())

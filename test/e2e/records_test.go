@@ -38,7 +38,8 @@ func hammer(p *process, prefix string) {
 					return
 				}
 				_, _ = io.Copy(io.Discard, response.Body)
-				if response.Body.Close(); response.StatusCode != http.StatusOK {
+				response.Body.Close()
+				if response.StatusCode != http.StatusOK {
 					return
 				}
 			}
@@ -112,7 +113,8 @@ func TestADeadCollectorDelaysNothingAndGetsWhatItMissed(t *testing.T) {
 				}
 			}
 		}
-		if err := json.NewDecoder(r.Body).Decode(&export); !up.Load() || err != nil || r.URL.Path != "/v1/logs" {
+		err := json.NewDecoder(r.Body).Decode(&export)
+		if !up.Load() || err != nil || r.URL.Path != "/v1/logs" {
 			<-r.Context().Done()
 			return
 		}

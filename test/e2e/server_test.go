@@ -69,7 +69,8 @@ func (s *server) RoundTrip(r *http.Request) (*http.Response, error) {
 	}}
 	if response.StatusCode/100 == 2 {
 		s.succeeded.Store(route.Operation, true)
-		if sent.Request.Body = fixture.Must(r.GetBody()); route.Operation.RequestBody != nil {
+		sent.Request.Body = fixture.Must(r.GetBody())
+		if route.Operation.RequestBody != nil {
 			err = openapi3filter.ValidateRequest(r.Context(), sent)
 		}
 	}
