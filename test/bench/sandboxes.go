@@ -5,8 +5,6 @@ package main
 import (
 	"context"
 	"fmt"
-	"io"
-	"net/http"
 	"os"
 	"slices"
 	"strconv"
@@ -108,7 +106,7 @@ func (b bench) create() {
 	for range 4 * *rounds {
 		for _, way := range ways {
 			for range way.perRound {
-				fixture.Eventually(b, "a full pool", func() bool { return strings.Contains(b.metrics(ways[2].server), "postern_sandboxes_warm 1") })
+				fixture.Eventually(b, "a full pool", func() bool { return ways[2].server.Metric("postern_sandboxes_warm") == 1 })
 				var sandbox client.Guest
 				call := milliseconds(func() { sandbox = way.server.Create() })
 				way.calls, way.exits = append(way.calls, call), append(way.exits, call+milliseconds(func() { b.runTrue(sandbox) }))
@@ -135,15 +133,6 @@ func (b bench) runTrue(sandbox client.Guest) {
 	if failure := rig.In(sandbox, "true"); failure != "" {
 		b.Fatal(failure)
 	}
-}
-
-func (b bench) metrics(s rig.Server) string {
-	request := fixture.Must(http.NewRequest(http.MethodGet, s.URL+"/metrics", nil))
-	request.Header.Set("X-API-Key", s.Key)
-	response, err := s.HTTP.Do(request)
-	b.Check(err)
-	defer response.Body.Close()
-	return string(fixture.Must(io.ReadAll(response.Body)))
 }
 
 func percentiles(values []float64) string {

@@ -15,11 +15,13 @@ import (
 	"testing"
 
 	"postern/test/fixture"
+	"postern/test/hostile"
 )
 
 var postern = filepath.Join(fixture.Must(filepath.Abs(cmp.Or(os.Getenv("POSTERN_TEST_BIN"), "../../bin"))), "postern")
 
 func TestMain(m *testing.M) {
+	hostile.Main()
 	if _, err := os.Stat(postern); err != nil {
 		fmt.Println("run `make test`, which builds the programs and the guest's image first:", err)
 		os.Exit(1)

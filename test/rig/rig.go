@@ -9,16 +9,14 @@ import (
 	"crypto/rand"
 	"flag"
 	"fmt"
+	"io"
 	"net"
 	"net/http"
 	"os"
 	"os/exec"
 	"path/filepath"
-	"regexp"
-	"strconv"
 	"strings"
 	"syscall"
-	"time"
 
 	"postern/internal/server/client"
 	"postern/internal/server/e2b"
@@ -130,21 +128,6 @@ func (d Daemon) Stop(signal syscall.Signal) {
 	}
 }
 
-// Megabytes reads a line such as VmHWM or Pss from a process's file in /proc. It is 0 once the process has ended.
-func Megabytes(pid int, file, line string) float64 {
-	text, _ := os.ReadFile(fmt.Sprint("/proc/", pid, "/", file))
-	kibibytes, _ := strconv.ParseFloat(string(regexp.MustCompile(line + `:\s+(\d+)|$`).FindSubmatch(text)[1]), 64)
-	return kibibytes * 1024 / 1e6
-}
-
-// CPUTime is what a process has used, in user space and in the kernel, to the nearest 10 ms.
-func CPUTime(pid int) time.Duration {
-	stat := fixture.Must(os.ReadFile(fmt.Sprint("/proc/", pid, "/stat")))
-	fields := strings.Fields(string(stat[bytes.LastIndexByte(stat, ')')+1:]))
-	ticks := fixture.Must(strconv.Atoi(fields[11])) + fixture.Must(strconv.Atoi(fields[12]))
-	return time.Duration(ticks) * 10 * time.Millisecond
-}
-
 // A Server is `postern serve`.
 type Server struct {
 	Daemon
@@ -161,10 +144,40 @@ func (r *Rig) Serve(flags string) Server {
 }
 
 // Create starts a sandbox that may live for an hour.
-func (s Server) Create() client.Guest {
-	created, err := client.Call[client.Sandbox](context.Background(), s.Client, http.MethodPost, "/sandboxes", map[string]int{"timeout": 3600})
+func (s Server) Create() client.Guest { return s.CreateFrom("base") }
+
+// CreateFrom does so with a profile.
+func (s Server) CreateFrom(profile string) client.Guest {
+	order := struct {
+		Profile string `json:"templateID"`
+		Timeout int    `json:"timeout"`
+	}{profile, 3600}
+	created, err := client.Call[client.Sandbox](context.Background(), s.Client, http.MethodPost, "/sandboxes", order)
 	s.rig.Check(err)
 	return client.Guest{Client: s.Client, Sandbox: created}
+}
+
+// Policy returns the digest of the policy that is in force in a sandbox.
+func (s Server) Policy(guest client.Guest) string {
+	rules, err := client.Call[struct{ Policy string }](context.Background(), s.Client, http.MethodGet, "/postern/v1/sandboxes/"+guest.ID+"/policy", client.None{})
+	s.rig.Check(err)
+	return rules.Policy
+}
+
+// Metric returns the value of one that has no labels.
+func (s Server) Metric(name string) float64 {
+	request := fixture.Must(http.NewRequest(http.MethodGet, s.URL+"/metrics", nil))
+	request.Header.Set("X-API-Key", s.Key)
+	response, err := s.HTTP.Do(request)
+	s.rig.Check(err)
+	defer response.Body.Close()
+	_, rest, found := strings.Cut(string(fixture.Must(io.ReadAll(response.Body))), "\n"+name+" ")
+	if !found {
+		s.rig.Fatal("the server has no metric ", name)
+	}
+	var value float64
+	fixture.Must(fmt.Sscan(rest, &value))
+	return value
 }
 
 // Kill ends a sandbox.

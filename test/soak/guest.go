@@ -20,8 +20,8 @@ import (
 type habit struct {
 	clients int
 	pause   time.Duration
-	// deeds are drawn at random. Each but "lookup" and "reconnect" is the first segment of a path.
-	deeds []string
+	// actions are drawn at random. Each but "lookup" and "reconnect" is the first segment of a path.
+	actions []string
 }
 
 var habits = map[string]habit{
@@ -38,16 +38,16 @@ func (h habit) act(duration time.Duration) {
 		clients.Go(func() {
 			client := &http.Client{Transport: &http.Transport{ForceAttemptHTTP2: i%4 == 0, TLSClientConfig: &tls.Config{}}}
 			for random := mathrand.New(mathrand.NewPCG(1, uint64(i))); ctx.Err() == nil; time.Sleep(h.pause) {
-				do(ctx, client, h.deeds[random.IntN(len(h.deeds))])
+				do(ctx, client, h.actions[random.IntN(len(h.actions))])
 			}
 		})
 	}
 	clients.Wait()
 }
 
-func do(ctx context.Context, client *http.Client, deed string) {
+func do(ctx context.Context, client *http.Client, action string) {
 	method, body, patience := http.MethodGet, "", time.Minute
-	switch deed {
+	switch action {
 	case "lookup":
 		_, _ = net.DefaultResolver.LookupHost(ctx, fmt.Sprint("name", mathrand.IntN(100), ".example"))
 		return
@@ -61,8 +61,9 @@ func do(ctx context.Context, client *http.Client, deed string) {
 	}
 	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
-	request, _ := http.NewRequestWithContext(ctx, method, "https://"+host+"/"+deed+"/"+rand.Text(), strings.NewReader(body))
-	if response, err := client.Do(request); err == nil {
+	request, _ := http.NewRequestWithContext(ctx, method, "https://"+host+"/"+action+"/"+rand.Text(), strings.NewReader(body))
+	response, err := client.Do(request)
+	if err == nil {
 		_, _ = io.Copy(io.Discard, response.Body)
 		response.Body.Close()
 	}

@@ -1,15 +1,14 @@
 //go:build linux
 
-// Command soak runs mixed traffic through one server, with policy reloads, bad origins and a flood.
+// Command soak checks that a server's sandboxes do not harm each other, under hostile guests, policy reloads, bad origins and a flood.
 package main
 
 import (
-	"context"
 	"encoding/json"
 	"flag"
 	"fmt"
-	"net/http"
 	"os"
+	"regexp"
 	"slices"
 	"sync"
 	"syscall"
@@ -18,12 +17,15 @@ import (
 	"postern/audit"
 	"postern/internal/server/client"
 	"postern/test/fixture"
+	"postern/test/hostile"
 	"postern/test/rig"
 )
 
 var (
-	rounds = flag.Int("rounds", 10, "how many rounds to run")
-	length = flag.Duration("round", time.Minute, "the length of a round, half of which has a flood")
+	only          = flag.String("only", "", "run only the parts that match this regular expression: reload, hostile, mixed")
+	rounds        = flag.Int("rounds", 10, "how many rounds of mixed traffic to run")
+	hostileRounds = flag.Int("hostile-rounds", 3, "how many rounds of hostile sandboxes to run")
+	length        = flag.Duration("round", time.Minute, "the length of a round, half of which has a flood")
 )
 
 // rules allow either /even or /odd, and never /forbidden.
@@ -38,6 +40,7 @@ type soak struct {
 }
 
 func main() {
+	hostile.Main()
 	if len(os.Args) == 4 && os.Args[1] == "act" {
 		habits[os.Args[2]].act(fixture.Must(time.ParseDuration(os.Args[3])))
 		return
@@ -46,18 +49,44 @@ func main() {
 	}
 	rig.Main(func(r *rig.Rig) {
 		s := &soak{Rig: r}
-		origin, address := startOrigin(r)
-		fixture.Files{"calm.pem": string(r.CA.LeafPEM(calmHost)), "p.rego": fmt.Sprintf(rules, "even"), "postern.yaml": fmt.Sprintf(
-			`{vmm: none, policy: p.rego, upstream_ca: ca.pem, service: ["%s:443=%s", "%s:443=%s"], credentials: {token: {hosts: [%[1]s, %[3]s], from: "env:TOKEN", header: X-Token}}}`, host, address, calmHost, calmAddress,
-		)}.Write(r, r.Dir)
+		fixture.Files{"calm.pem": string(r.CA.LeafPEM(calmHost))}.Write(r, r.Dir)
 		r.Start(calmAddress, r.Self, "calm-origin")
-		s.server = r.Serve("--config postern.yaml")
-		s.run()
-		s.server.Stop(syscall.SIGTERM)
-		if s.checkLog(origin); s.failed {
+		ran := false
+		for _, part := range []struct {
+			name string
+			run  func()
+		}{{"reload", s.reloadBesideHeldCalls}, {"hostile", s.hostileNeighbours}, {"mixed", s.mixedTraffic}} {
+			if regexp.MustCompile(*only).MatchString(part.name) {
+				fmt.Printf("\n## %s\n\n", part.name)
+				part.run()
+				ran = true
+			}
+		}
+		if !ran {
+			r.Fatal("-only matches none of reload, hostile and mixed")
+		}
+		if s.failed {
 			r.Fatal("see above")
 		}
 	})
+}
+
+func (s *soak) mixedTraffic() {
+	origin, address := startOrigin(s.Rig)
+	fixture.Files{"p.rego": fmt.Sprintf(rules, "even"), "postern.yaml": fmt.Sprintf(
+		`{vmm: none, policy: p.rego, upstream_ca: ca.pem, service: ["%s:443=%s", "%s:443=%s"], credentials: {token: {hosts: [%[1]s, %[3]s], from: "env:TOKEN", header: X-Token}}}`, host, address, calmHost, calmAddress,
+	)}.Write(s, s.Dir)
+	s.server = s.Serve("--config postern.yaml")
+	s.run()
+	s.server.Stop(syscall.SIGTERM)
+	s.checkLog(origin)
+}
+
+// quietP99 returns the 99th percentile, in ms, of a sandbox that makes a small request now and then.
+func (s *soak) quietP99(quiet client.Guest, duration time.Duration) float64 {
+	load := rig.Load{Host: calmHost, Path: "/ok/", Size: smallSize, Connections: 1, Pause: 10 * time.Millisecond, Duration: duration}
+	result := s.Valid("the quiet sandbox", rig.ParseResult(rig.In(quiet, load.Args(s.Self)...)))
+	return result.P99.Seconds() * 1000
 }
 
 func (s *soak) report(holds bool, format string, args ...any) {
@@ -76,18 +105,14 @@ func (s *soak) run() {
 	var reloads, stale int
 	background.Go(func() { reloads, stale = s.reloadUntil(time.Now().Add(whole)) })
 
-	measure := func() float64 {
-		load := rig.Load{Host: calmHost, Path: "/ok/", Size: smallSize, Connections: 1, Pause: 10 * time.Millisecond, Duration: half}
-		result := s.Valid("the quiet sandbox", rig.ParseResult(rig.In(quiet, load.Args(s.Self)...)))
-		return result.P99.Seconds() * 1000
-	}
 	var usual, flooded, memory []float64
 	for round := range *rounds {
-		usual = append(usual, measure())
+		usual = append(usual, s.quietP99(quiet, half))
 		flooder := s.server.Create()
 		var flood sync.WaitGroup
 		flood.Go(func() { s.act(flooder, "flood", half) })
-		flooded, memory = append(flooded, measure()), append(memory, rig.Megabytes(s.server.Process.Pid, "status", "VmRSS"))
+		flooded = append(flooded, s.quietP99(quiet, half))
+		memory = append(memory, rig.Megabytes(s.server.Process.Pid, "status", "VmRSS"))
 		flood.Wait()
 		s.server.Kill(flooder)
 		fmt.Printf("round %d: the quiet sandbox's 99th percentile is %.1f ms, and %.1f ms beside the flood; the server has %.0f MB\n", round+1, usual[round], flooded[round], memory[round])
@@ -110,17 +135,12 @@ func (s *soak) act(guest client.Guest, habit string, duration time.Duration) {
 // reloadUntil swaps the policy again and again, and each time tries what it now allows and refuses.
 func (s *soak) reloadUntil(end time.Time) (reloads, stale int) {
 	probe, open, shut := s.server.Create(), "even", "odd"
-	inForce := func() string {
-		rules, err := client.Call[struct{ Policy string }](context.Background(), s.server.Client, http.MethodGet, "/postern/v1/sandboxes/"+probe.ID+"/policy", client.None{})
-		s.Check(err)
-		return rules.Policy
-	}
 	for ; time.Now().Before(end); reloads++ {
-		old := inForce()
+		old := s.server.Policy(probe)
 		open, shut = shut, open
 		fixture.Files{"p.rego": fmt.Sprintf(rules, open)}.Write(s, s.Dir)
 		s.Check(s.server.Process.Signal(syscall.SIGHUP))
-		fixture.Eventually(s, "a reload", func() bool { return inForce() != old })
+		fixture.Eventually(s, "a reload", func() bool { return s.server.Policy(probe) != old })
 		url := "https://" + host + "/%s/probe"
 		if rig.In(probe, "curl", "-s", "-w", "%{http_code} ", "-o", "/dev/null", "-o", "/dev/null", fmt.Sprintf(url, open), fmt.Sprintf(url, shut)) != "200 403 " {
 			stale++
@@ -135,19 +155,21 @@ func (s *soak) checkLog(o *origin) {
 	unfinished, refused := map[string]bool{}, 0
 	for record, err := range audit.Read(s.Path("state/postern/audit")) {
 		s.Check(err)
-		switch records, lost = records+1, lost+record.Lost; {
+		records++
+		lost += record.Lost
+		switch {
 		case record.Kind == audit.KindResult:
 			delete(unfinished, record.ID)
 		case record.Kind == audit.KindHTTP && record.Decision == audit.Allow:
 			var input struct{ Path string }
 			s.Check(json.Unmarshal(record.Input, &input))
-			o.strike(input.Path)
+			o.markRecorded(input.Path)
 			unfinished[record.ID] = true
 		case record.Kind == audit.KindHTTP:
 			refused++
 		}
 	}
-	s.report(o.byDeed["forbidden"] == 0 && refused > 0 && len(o.byDeed) == 8, "%d requests were refused, and the origin saw %v", refused, o.byDeed)
+	s.report(o.byAction["forbidden"] == 0 && refused > 0 && len(o.byAction) == 8, "%d requests were refused, and the origin saw %v", refused, o.byAction)
 	s.report(len(o.seen)+len(unfinished) == 0 && lost == 0, "of %d records, %d were lost; %d requests have no decision, and %d no result", records, lost, len(o.seen), len(unfinished))
 	said, err := s.Command(s.Postern, "audit", "verify").CombinedOutput()
 	s.report(err == nil, "%s", said)

@@ -28,13 +28,13 @@ const (
 type origin struct {
 	seed maphash.Seed
 
-	mu     sync.Mutex // guards what follows
-	seen   map[uint64]int32
-	byDeed map[string]int
+	mu       sync.Mutex // guards what follows
+	seen     map[uint64]int32
+	byAction map[string]int
 }
 
 func startOrigin(r *rig.Rig) (*origin, net.Addr) {
-	o, config := &origin{seed: maphash.MakeSeed(), seen: map[uint64]int32{}, byDeed: map[string]int{}}, r.CA.TLS(host)
+	o, config := &origin{seed: maphash.MakeSeed(), seen: map[uint64]int32{}, byAction: map[string]int{}}, r.CA.TLS(host)
 	config.NextProtos = []string{"http/1.1"}
 	listener := fixture.Must(net.Listen("tcp", "127.0.0.1:0"))
 	go (&http.Server{Handler: o, ErrorLog: log.New(io.Discard, "", 0)}).Serve(tls.NewListener(listener, config)) //nolint:errcheck // It ends with the program.
@@ -44,13 +44,13 @@ func startOrigin(r *rig.Rig) (*origin, net.Addr) {
 var content = make([]byte, 1<<20)
 
 func (o *origin) ServeHTTP(w http.ResponseWriter, r *http.Request) {
-	deed, _, _ := strings.Cut(r.URL.Path[1:], "/")
+	action, _, _ := strings.Cut(r.URL.Path[1:], "/")
 	o.mu.Lock()
 	o.seen[maphash.String(o.seed, r.URL.Path)]++
-	o.byDeed[deed]++
+	o.byAction[action]++
 	o.mu.Unlock()
 	_, _ = io.Copy(io.Discard, r.Body)
-	switch deed {
+	switch action {
 	case "large":
 		w.Header().Set("Content-Length", "1048576")
 		_, _ = w.Write(content)
@@ -62,7 +62,7 @@ func (o *origin) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 			_ = http.NewResponseController(w).Flush()
 			time.Sleep(10 * time.Millisecond)
 		}
-		if deed == "reset" {
+		if action == "reset" {
 			conn, _, _ := http.NewResponseController(w).Hijack()
 			tcp := conn.(*tls.Conn).NetConn().(*net.TCPConn)
 			_ = tcp.SetLinger(0)
@@ -73,12 +73,13 @@ func (o *origin) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	}
 }
 
-// strike takes one request for path off the list, if it is there.
-func (o *origin) strike(path string) {
+// markRecorded takes one request for path off the list, if it is there.
+func (o *origin) markRecorded(path string) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	key := maphash.String(o.seed, path)
-	if o.seen[key]--; o.seen[key] <= 0 {
+	o.seen[key]--
+	if o.seen[key] <= 0 {
 		delete(o.seen, key)
 	}
 }
