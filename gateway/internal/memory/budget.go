@@ -65,11 +65,16 @@ func (b *Budget) ceiling(c *claim) int64 {
 }
 
 // most is the largest lease that can fit, beside a few connections.
-func (b *Budget) most() int64 { return min(b.limit/16*13, b.pool.total/16*9) }
+func (b *Budget) most() int64 { return min(b.limit/16*13, b.pool.total/16*7) }
 
 func (b *Budget) share(use Use) int64 { return b.limit / 16 * sixteenths[use] }
 
 func (c *claim) isSmall() bool { return c.lease.held[c.use]+c.size <= small[c.use] }
+
+// isNewWork is false of a claim that a request needs in order to finish.
+func (c *claim) isNewWork() bool {
+	return c.use.isForStarting() || c.use == Body && c.lease.held[Body] == 0
+}
 
 func (c *claim) queue() *[]*claim {
 	if c.isSmall() {
@@ -80,13 +85,17 @@ func (c *claim) queue() *[]*claim {
 
 // grant takes the claim's bytes if they fit.
 func (b *Budget) grant(c *claim) bool {
-	if b.total+c.size > b.ceiling(c) || !b.pool.hasRoom(b, c.use, c.size) {
+	passesShare := !c.isSmall() && b.held[c.use]+c.size > b.share(c.use)
+	if b.total+c.size > b.ceiling(c) || passesShare && !b.mayOverdraw(c) {
 		return false
 	}
-	if !c.isSmall() && b.held[c.use]+c.size > b.share(c.use) {
-		if !b.mayOverdraw(c) {
+	if !b.pool.hasRoom(c) {
+		if !b.pool.mayOverdraw(c) {
 			return false
 		}
+		b.pool.overdrawn = b
+	}
+	if passesShare {
 		b.overdrawn[c.use] = c.lease
 	}
 	b.charge(c.lease, c.use, c.size)
@@ -98,7 +107,7 @@ func (b *Budget) mayOverdraw(c *claim) bool {
 		return holder == c.lease
 	}
 	// A body that has not begun can wait until it is all but alone.
-	isNewBody := c.use == Body && c.lease.held[Body] == 0
+	isNewBody := c.use == Body && c.isNewWork()
 	return c.use.isElastic() && (!isNewBody || b.held[Body] <= b.share(Body)/4)
 }
 
@@ -109,8 +118,11 @@ func (b *Budget) charge(l *Lease, use Use, n int64) {
 	b.held[use] += n
 	b.total += n
 	b.pool.held += n
-	if b.overdrawn[use] == l && (l.held[use] == 0 || b.held[use] <= b.share(use)) {
+	if n < 0 && b.overdrawn[use] == l && (l.held[use] == 0 || b.held[use] <= b.share(use)) {
 		b.overdrawn[use] = nil
+	}
+	if n < 0 {
+		b.pool.settle(b)
 	}
 }
 

@@ -9,15 +9,16 @@ import (
 
 // A Pool is shared by the sandboxes of one process.
 //
-// Its last quarter is split evenly, so that a quiet sandbox always finds room.
-// The rest goes to the busy ones, the one that holds least first.
+// A quarter is split evenly, so that a quiet sandbox always finds room. Half goes
+// to the busy ones, the one that holds least first. The rest lets them finish.
 type Pool struct {
 	total int64
 
 	// mu guards the pool, its budgets and their leases.
-	mu      sync.Mutex
-	held    int64
-	members int64
+	mu        sync.Mutex
+	held      int64
+	members   int64
+	overdrawn *Budget
 	// waiting are the budgets with a queue.
 	waiting map[*Budget]struct{}
 }
@@ -34,20 +35,38 @@ func (p *Pool) Held() int64 {
 	return p.held
 }
 
-// common is the part that any sandbox may compete for.
-func (p *Pool) common() int64 { return p.total / 4 * 3 }
+// assured is what any sandbox may hold, whatever the others do.
+func (p *Pool) assured() int64 { return p.total / 4 / max(p.members, 1) }
 
-func (p *Pool) hasRoom(b *Budget, use Use, n int64) bool {
-	assured := p.total / 4 / max(p.members, 1)
-	switch {
-	case b.total+n <= assured:
-		return p.held+n <= p.total
-	case use == Work || use == Stream:
-		return p.held+n <= p.common()
+// hasRoom reports whether the claim fits in its sandbox's assured part, or in the half that all compete for.
+func (p *Pool) hasRoom(c *claim) bool {
+	b := c.lease.budget
+	if b.total+c.size <= p.assured() {
+		return p.held+c.size <= p.total
 	}
-	// New work stops earlier, which leaves room to finish what has begun.
 	evenShare := p.total / 2 / int64(len(p.waiting)+1)
-	return p.held+n <= p.total/8*5 && b.total <= max(evenShare, assured)
+	return p.held+c.size <= p.total/2 && (!c.isNewWork() || b.total <= max(evenShare, p.assured()))
+}
+
+// mayOverdraw lets one sandbox at a time finish its work, so that all cannot wait for each other.
+func (p *Pool) mayOverdraw(c *claim) bool {
+	b := c.lease.budget
+	if c.use.isForStarting() || !c.use.isElastic() || p.held+c.size > p.total/16*15 {
+		return false
+	}
+	if p.overdrawn != b {
+		return p.overdrawn == nil
+	}
+	_, isWaiting := p.waiting[b]
+	othersWait := len(p.waiting) > 1 || len(p.waiting) == 1 && !isWaiting
+	return !c.isNewWork() || !othersWait
+}
+
+// settle ends b's overdraft once its large work is done.
+func (p *Pool) settle(b *Budget) {
+	if p.overdrawn == b && b.held[Body]+b.held[Work]+b.held[Stream] <= p.assured() {
+		p.overdrawn = nil
+	}
 }
 
 // wake grants what now fits.
