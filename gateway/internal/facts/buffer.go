@@ -13,6 +13,8 @@ const (
 	smallestBuffer = 1 << 10
 	// A larger buffer is not kept, since no lease pays for one that lies idle.
 	largestPooled = 4 << 20
+	// sizeClasses is four for each doubling from 32 elements to largestPooled.
+	sizeClasses = 68
 	// reserveStep saves a trip to the lease for each small allocation.
 	reserveStep = 16 << 10
 )
@@ -58,7 +60,7 @@ func (a *account) close() {
 
 // A slicePool keeps slices for reuse, by size. T holds no pointers.
 type slicePool[T any] struct {
-	classes [64]sync.Pool
+	classes [sizeClasses]sync.Pool
 }
 
 var bytePool slicePool[byte]

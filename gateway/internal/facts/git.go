@@ -64,7 +64,8 @@ func parseGitURL(method string, segments []string, query map[string][]string) (g
 	git = &policy.Git{Operation: operation, Refs: []policy.GitRef{}}
 	// A server that decodes twice, or stops at one of these, sees another path.
 	name := strings.Join(repo, "/")
-	if regular = regular && !strings.ContainsFunc(name, func(r rune) bool { return r < ' ' || strings.ContainsRune("?#%", r) }); regular {
+	regular = regular && !strings.ContainsFunc(name, func(r rune) bool { return r < ' ' || strings.ContainsRune("?#%", r) })
+	if regular {
 		git.Repo = strings.Trim(strings.TrimSuffix(strings.Trim(lowerASCII(name), "/"), ".git"), "/")
 	}
 	return git, regular

@@ -127,6 +127,36 @@ func TestGitURLHidesNoJSON(t *testing.T) {
 	wantError(t, "JSON", err, "pkt-line")
 }
 
+func TestGitURLHidesNoOtherText(t *testing.T) {
+	command := packets(update("refs/heads/a"))
+	fetchV2 := "0012command=fetch\n0001" + packets("want "+oldID+"\n", "done\n")
+	for _, test := range []struct {
+		service, body string
+		isGit         bool
+	}{
+		{"upload-pack", "0000", true},
+		{"upload-pack", fetchV2, true},
+		{"upload-pack", packets("want "+oldID+" side-band agent=git/2\n") + "0009done\n", true},
+		{"upload-pack", "0000hunter2", false},
+		{"upload-pack", fetchV2 + `{"a":"hunter2"}`, false},
+		{"upload-pack", packets("hunter2"), false},
+		{"upload-pack", packets("want a&channel=hunter2"), false},
+		{"receive-pack", "0000", true},
+		{"receive-pack", command + packets("ci.skip") + "PACK\x00", true},
+		{"receive-pack", "0000hunter2", false},
+		{"receive-pack", "0000PACK", false},
+		{"receive-pack", command + "hunter2", false},
+		{"receive-pack", command + packets("a") + packets("hunter2"), false},
+	} {
+		for encoding, sent := range map[string]string{"": test.body, "gzip": compress("gzip", test.body)} {
+			_, err := read(t, post("/x/git-"+test.service), headers("Content-Encoding", encoding), sent, policy.BodyJSON)
+			if (err == nil) != test.isGit {
+				t.Errorf("%s %q (%s): %v", test.service, test.body, encoding, err)
+			}
+		}
+	}
+}
+
 func TestThePackIsNeverRead(t *testing.T) {
 	pack := strings.Repeat("P", 2*testLimit)
 	body := strings.NewReader(packets(update("refs/heads/a")) + pack)
@@ -163,6 +193,7 @@ func TestRealGitPushesAreDescribed(t *testing.T) {
 		"init -q work", "-C work -c user.name=a -c user.email=a@a.example commit -q --allow-empty -m a",
 		"-C work push -q -o note URL HEAD:refs/heads/a HEAD:refs/heads/b",
 		"clone -q --depth 1 -b a URL shallow", "-C shallow push -q URL :b HEAD:refs/heads/c",
+		"-c protocol.version=0 clone -q --depth 1 -b a URL old", "-C shallow fetch -q --deepen 1 -o note",
 	} {
 		cmd := exec.Command(program, strings.Fields(strings.ReplaceAll(args, "URL", server.URL+"/site.git"))...)
 		cmd.Dir, cmd.Env = dir, []string{"HOME=" + dir, "GIT_CONFIG_NOSYSTEM=1", "PATH=" + filepath.Dir(program)}

@@ -1,6 +1,9 @@
 package facts
 
 import (
+	"bytes"
+	"cmp"
+	"context"
 	"crypto/sha256"
 	"encoding/hex"
 	"encoding/json"
@@ -10,6 +13,7 @@ import (
 	"slices"
 	"strings"
 
+	"postern/gateway/internal/memory"
 	"postern/policy"
 )
 
@@ -51,20 +55,28 @@ func hasGraphQLParameter(query map[string][]string) bool {
 	return false
 }
 
-// FromQuery sets in.GraphQL if the URL's parameters hold a GraphQL request. It
-// leaves other URLs alone, so it may be called for every request; only then
-// does it see a persisted query, which has no "query" parameter.
+// FromQuery is [FromURL] with no lease.
 func FromQuery(in *policy.Input, rawValues map[string][]string) error {
-	message, repeated := object{}, false
+	return FromURL(context.Background(), nil, in, rawValues)
+}
+
+// FromURL sets in.GraphQL if the URL's parameters hold a GraphQL request. It
+// leaves other URLs alone, so it may be called for every request; only then
+// does it see a persisted query, which has no "query" parameter. What the fact
+// holds stays on the lease as memory.Header.
+func FromURL(ctx context.Context, lease *memory.Lease, in *policy.Input, rawValues map[string][]string) error {
+	parameters := map[string]string{}
+	repeated := false
 	for key, values := range rawValues {
 		name := parameterName(key)
 		if !slices.Contains(envelopeKeys, name) || len(values) == 0 {
 			continue
 		}
-		repeated = repeated || len(values) > 1 || message[name] != nil || name != fold(key)
-		message[name], _ = json.Marshal(values[0]) // A string always encodes.
+		_, seen := parameters[name]
+		repeated = repeated || len(values) > 1 || seen || name != fold(key)
+		parameters[name] = values[0]
 	}
-	if len(message) == 0 {
+	if len(parameters) == 0 {
 		return nil
 	}
 	isGraphQL := hasGraphQLParameter(rawValues)
@@ -74,85 +86,112 @@ func FromQuery(in *policy.Input, rawValues map[string][]string) error {
 	if isGraphQL && in.ContentLength != 0 {
 		return errURLAndBody
 	}
-	reader := newGraphQLReader(in)
-	reader.inURL = false
-	fact, err := reader.fromMessage(message)
-	if fact != nil {
-		in.GraphQL = fact
+	p := &parser{ctx: ctx, work: &account{lease: lease, use: memory.Header}}
+	encoded, _ := json.Marshal(parameters) // Strings always encode.
+	message, err := p.parse(encoded)
+	if err != nil {
+		return err
 	}
-	return err
+	reader := graphQLReader{parser: p, graphQLPlace: graphQLPlace{atEndpoint: placeOf(in).atEndpoint}}
+	fact, err := reader.fromMessage(message)
+	p.free(message)
+	if err := cmp.Or(p.err, err); err != nil || fact == nil {
+		p.work.close()
+		return err
+	}
+	in.GraphQL = fact
+	return nil
 }
 
-// A graphQLReader reads the documents of one request, which share its limits.
-type graphQLReader struct {
+// A graphQLPlace is what a URL says about the GraphQL in its body.
+type graphQLPlace struct {
 	// atEndpoint is set if the path says that only GraphQL is served here.
 	atEndpoint bool
 	// inURL is set if the URL has parameters that a server might prefer to the body's.
 	inURL bool
-	// What the request's documents have cost so far.
-	selections, argumentBytes int
 }
 
-func newGraphQLReader(in *policy.Input) *graphQLReader {
+func placeOf(in *policy.Input) graphQLPlace {
 	last, _, _ := strings.Cut(looseTail(in.Segments, 1), ".")
-	reader := &graphQLReader{atEndpoint: last == "graphql" || last == "gql"}
+	place := graphQLPlace{atEndpoint: last == "graphql" || last == "gql"}
 	for key := range in.Query {
-		reader.inURL = reader.inURL || slices.Contains(envelopeKeys, parameterName(key))
+		place.inURL = place.inURL || slices.Contains(envelopeKeys, parameterName(key))
 	}
-	return reader
+	return place
+}
+
+// A graphQLReader reads the documents of one request, which share its limits.
+type graphQLReader struct {
+	*parser
+	graphQLPlace
+	// What the request's documents have cost so far.
+	documentBytes, selections, argumentBytes int
 }
 
 func (g *graphQLReader) fromDocument(document string) (*policy.GraphQL, error) {
 	if g.inURL {
 		return nil, errURLAndBody
 	}
-	return g.describe(document, nil)
+	return g.describe(document, value{})
 }
 
 // fromMessage returns nil if message is an ordinary JSON object, or none.
-func (g *graphQLReader) fromMessage(message object) (*policy.GraphQL, error) {
-	extensions, err := embeddedObject(message["extensions"])
-	persisted := parseObject(extensions)["persistedquery"]
-	namesStored := slices.ContainsFunc(storedDocumentKeys, func(key string) bool { return message[key].isSet() })
-	document, isString := message["query"].asString()
-	if !isString || !g.atEndpoint && !looksLikeGraphQL(document) {
-		hasVariables := message["variables"] != nil
+func (g *graphQLReader) fromMessage(message value) (*policy.GraphQL, error) {
+	extensions, extensionsErr := g.embeddedObject(message.get("extensions"))
+	defer g.freeEmbedded(extensions, message)
+	persisted := extensions.get("persistedquery")
+	namesStored := slices.ContainsFunc(storedDocumentKeys, func(key string) bool { return message.get(key).isSet() })
+	query := message.get("query")
+	document, isDocument := g.documentIn(query, g.atEndpoint)
+	if !isDocument {
+		hasVariables := message.get("variables").exists()
 		switch {
-		case persisted != nil, namesStored && (hasVariables || g.atEndpoint), hasVariables && message["operationname"] != nil:
+		case persisted.exists(), namesStored && (hasVariables || g.atEndpoint), hasVariables && message.get("operationname").exists():
 			return nil, errStored
-		case g.atEndpoint, hidesDocument(message["query"]), hidesDocument(message["_json"]):
+		case g.atEndpoint, query.kind() != '"' && g.hidesDocument(query), g.hidesDocument(message.get("_json")):
 			return nil, errNotString
 		}
 		return nil, nil
 	}
 	switch {
-	case err != nil:
-		return nil, fmt.Errorf("the GraphQL extensions cannot be read: %w", err)
+	case extensionsErr != nil:
+		return nil, fmt.Errorf("the GraphQL extensions cannot be read: %w", extensionsErr)
 	case g.inURL:
 		return nil, errURLAndBody
-	case message["_json"] != nil:
+	case message.get("_json").exists():
 		return nil, errNotString
-	case namesStored, message["id"].isSet(), persisted.isSet() && !isHashOf(persisted, document):
+	case namesStored, message.get("id").isSet(), persisted.isSet() && !isHashOf(persisted, document):
 		return nil, errStored
 	}
-	variables, err := embeddedObject(message["variables"])
+	variables, err := g.embeddedObject(message.get("variables"))
+	defer g.freeEmbedded(variables, message)
 	if err != nil {
 		return nil, fmt.Errorf("the GraphQL variables cannot be read: %w", err)
 	}
 	return g.describe(document, variables)
 }
 
+// documentIn returns a string's text if it is expected to be GraphQL, or looks like it.
+func (g *graphQLReader) documentIn(v value, isExpected bool) (string, bool) {
+	// A brace may be written as an escape.
+	if v.kind() != '"' || !isExpected && !bytes.Contains(v.written(), []byte("{")) && !bytes.Contains(v.written(), []byte(`\u007`)) {
+		return "", false
+	}
+	g.documentBytes += len(v.written())
+	if g.documentBytes > maxDocumentBytes {
+		g.fail(fmt.Errorf("%w: its queries have more than %d bytes, so pass long values as variables", ErrTooLarge, maxDocumentBytes))
+	}
+	text, ok := g.text(v)
+	return text, ok && (isExpected || looksLikeGraphQL(text))
+}
+
 // hidesDocument finds a document in a list, which some servers turn into a
 // string or a batch, and one that is sent as a syntax tree.
-func hidesDocument(v value) bool {
-	if v == nil {
-		return false
-	}
-	for member := range batchMembers(v) {
-		fields := parseObject(member)
-		text, _ := member.asString()
-		query, _ := fields["query"].asString()
-		if kind, _ := fields["kind"].asString(); kind == "Document" || looksLikeGraphQL(text) || looksLikeGraphQL(query) {
+func (g *graphQLReader) hidesDocument(v value) bool {
+	for member := range v.elements() {
+		_, isDocument := g.documentIn(member, false)
+		_, hasDocument := g.documentIn(member.get("query"), false)
+		if isDocument || hasDocument || member.get("kind").is("Document") || !g.step() {
 			return true
 		}
 	}
@@ -161,24 +200,33 @@ func hidesDocument(v value) bool {
 
 // isHashOf reports whether a persisted query names the document sent with it.
 func isHashOf(persisted value, document string) bool {
-	hash, _ := parseObject(persisted)["sha256hash"].asString()
 	sum := sha256.Sum256([]byte(document))
-	return hash == hex.EncodeToString(sum[:])
+	return persisted.get("sha256hash").is(hex.EncodeToString(sum[:]))
 }
 
-// embeddedObject returns v, or the object that the string v holds, or nil.
-func embeddedObject(v value) (value, error) {
-	if text, isString := v.asString(); isString {
-		if text == "" {
-			return nil, nil
+// embeddedObject returns v, or the object that the string v holds, or no value.
+func (g *graphQLReader) embeddedObject(v value) (value, error) {
+	if v.kind() == '"' {
+		// The text is copied once more, to bytes.
+		text, _ := g.text(v)
+		if text == "" || !g.reserve(len(text)) {
+			return value{}, nil
 		}
-		v = value(text)
-		if err := checkJSON(v); err != nil {
-			return nil, err
+		var err error
+		v, err = g.parse([]byte(text))
+		if err != nil {
+			return value{}, err
 		}
 	}
 	if v.isSet() && v.kind() != '{' {
-		return nil, errors.New("they are not a JSON object")
+		return v, errors.New("they are not a JSON object")
 	}
 	return v, nil
+}
+
+// freeEmbedded frees what embeddedObject returned, if that is no part of message.
+func (g *graphQLReader) freeEmbedded(embedded, message value) {
+	if embedded.document != message.document {
+		g.free(embedded)
+	}
 }

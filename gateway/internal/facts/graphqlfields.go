@@ -1,26 +1,33 @@
 package facts
 
 import (
-	"encoding/json"
+	"bytes"
+	"context"
 	"errors"
 	"fmt"
 	"regexp"
 	"slices"
+	"strings"
 	"unicode/utf8"
 
+	"github.com/go-json-experiment/json/jsontext"
 	"github.com/vektah/gqlparser/v2/ast"
 	"github.com/vektah/gqlparser/v2/gqlerror"
-	"github.com/vektah/gqlparser/v2/parser"
+	gqlparser "github.com/vektah/gqlparser/v2/parser"
 
 	"postern/policy"
 )
 
 const (
 	maxTokens = 50_000
+	// maxDocumentBytes bounds the text that one request has searched and parsed.
+	maxDocumentBytes = 2 << 20
 	// These two are for a whole request, after fragments and variables are expanded.
 	maxRootSelections = 5_000
 	maxArgumentBytes  = 16 << 20
 )
+
+var errExpansion = fmt.Errorf("%w: its GraphQL arguments expand to more than %d bytes", ErrTooLarge, maxArgumentBytes)
 
 // Parsers disagree on where a block string ends in a longer run of quotes, and on
 // which line breaks end a comment.
@@ -29,6 +36,15 @@ var disputedSyntax = regexp.MustCompile(`""""|#[^\n]*(?:\r[^\n]|[\x{85}\x{2028}\
 // describe lists the root fields of every operation, whichever the request
 // selects, and whatever directives say.
 func (g *graphQLReader) describe(text string, variables value) (*policy.GraphQL, error) {
+	tree := g.scratch()
+	defer tree.close()
+	g.fail(context.Cause(g.ctx))
+	if g.err == nil {
+		g.err = tree.take(g.ctx, treeCost(text, variables))
+	}
+	if g.err != nil {
+		return nil, g.err
+	}
 	document, err := parseDocument(text)
 	if err != nil {
 		return nil, err
@@ -39,7 +55,9 @@ func (g *graphQLReader) describe(text string, variables value) (*policy.GraphQL,
 		fragments:     map[string]*ast.FragmentDefinition{},
 		given:         map[string]value{},
 	}
-	for name, given := range variables.members() {
+	defer func() { bytePool.free(g.work, walk.out) }()
+	for key, given := range variables.members() {
+		name, _ := g.text(key)
 		walk.given[name] = given
 	}
 	for _, fragment := range document.Fragments {
@@ -59,18 +77,28 @@ func (g *graphQLReader) describe(text string, variables value) (*policy.GraphQL,
 	return walk.fact, nil
 }
 
+// treeCost is more than what it takes to parse and walk a document.
+func treeCost(text string, variables value) int64 {
+	const perByte, perLine, perToken, perVariable = 8, 48, 384, 192
+	cost := perByte*len(text) + perLine*(strings.Count(text, "\n")+strings.Count(text, "\r")) + perToken*min(len(text), maxTokens)
+	for range variables.members() {
+		cost += perVariable
+	}
+	return int64(cost)
+}
+
 func parseDocument(text string) (*ast.QueryDocument, error) {
 	if !utf8.ValidString(text) || disputedSyntax.MatchString(text) {
 		return nil, errors.New("the GraphQL document has invalid UTF-8, four quotes in a row or an unusual line break in a comment: pass such text in a variable")
 	}
-	document, err := parser.ParseQueryWithTokenLimit(&ast.Source{Input: text}, maxTokens)
+	document, err := gqlparser.ParseQueryWithTokenLimit(&ast.Source{Input: text}, maxTokens)
 	if err == nil {
 		return document, nil
 	}
 	// The parser's message quotes the document, so only the place is kept.
 	if syntax, ok := errors.AsType[*gqlerror.Error](err); ok && len(syntax.Locations) > 0 {
 		at := syntax.Locations[0]
-		return nil, fmt.Errorf("the GraphQL document has a syntax error, or nests deeper than %d levels, at line %d, column %d", parser.MaxNestingDepth, at.Line, at.Column)
+		return nil, fmt.Errorf("the GraphQL document has a syntax error, or nests deeper than %d levels, at line %d, column %d", gqlparser.MaxNestingDepth, at.Line, at.Column)
 	}
 	return nil, fmt.Errorf("%w: a GraphQL document has at most %d tokens", ErrTooLarge, maxTokens)
 }
@@ -80,6 +108,8 @@ type rootWalk struct {
 	fact      *policy.GraphQL
 	fragments map[string]*ast.FragmentDefinition
 	given     map[string]value
+	// out holds the arguments of the current field, as JSON.
+	out []byte
 
 	// These belong to the current operation.
 	operation string
@@ -88,7 +118,9 @@ type rootWalk struct {
 }
 
 func (w *rootWalk) addOperation(operation *ast.OperationDefinition) error {
-	w.operation, w.defaults, w.spread = string(operation.Operation), map[string]*ast.Value{}, map[string]bool{}
+	w.operation = string(operation.Operation)
+	w.defaults = map[string]*ast.Value{}
+	w.spread = map[string]bool{}
 	if !slices.Contains(w.fact.Operations, w.operation) {
 		w.fact.Operations = append(w.fact.Operations, w.operation)
 	}
@@ -103,7 +135,8 @@ func (w *rootWalk) addOperation(operation *ast.OperationDefinition) error {
 
 func (w *rootWalk) addSelections(selections ast.SelectionSet) (err error) {
 	for _, selection := range selections {
-		if w.selections++; w.selections > maxRootSelections {
+		w.selections++
+		if w.selections > maxRootSelections {
 			return fmt.Errorf("%w: it has more than %d GraphQL root fields and fragments", ErrTooLarge, maxRootSelections)
 		}
 		switch selection := selection.(type) {
@@ -130,63 +163,116 @@ func (w *rootWalk) addSelections(selections ast.SelectionSet) (err error) {
 }
 
 func (w *rootWalk) addField(field *ast.Field) error {
-	all := &ast.Value{Kind: ast.ObjectValue}
+	w.out = w.out[:0]
+	w.write("{")
 	for _, argument := range field.Arguments {
-		all.Children = append(all.Children, &ast.ChildValue{Name: argument.Name, Value: argument.Value})
+		w.writeMember(argument.Name, argument.Value)
 	}
-	arguments := w.appendValue(nil, all)
-	if w.argumentBytes += len(arguments); w.argumentBytes > maxArgumentBytes {
-		return fmt.Errorf("%w: its GraphQL arguments expand to more than %d bytes", ErrTooLarge, maxArgumentBytes)
+	w.write("}")
+	const fieldCost = 256
+	if !w.expand(len(field.Name)) || !w.reserve(len(w.out)+len(field.Name)+fieldCost) {
+		return w.err
 	}
-	if err := checkJSON(arguments); err != nil {
+	if err := w.check(w.out); err != nil {
 		return fmt.Errorf("a GraphQL field's arguments cannot be read: as JSON, %w", err)
 	}
-	w.fact.Fields = append(w.fact.Fields, policy.GraphQLField{Operation: w.operation, Name: field.Name, Arguments: arguments})
+	w.fact.Fields = append(w.fact.Fields, policy.GraphQLField{
+		Operation: w.operation,
+		Name:      strings.Clone(field.Name), // Or else it would keep the whole document.
+		Arguments: bytes.Clone(w.out),
+	})
 	return nil
 }
 
-// appendValue writes v as JSON. Past the size limit it stops, and addField fails.
-func (w *rootWalk) appendValue(out []byte, v *ast.Value) []byte {
-	if w.argumentBytes+len(out) > maxArgumentBytes {
-		return out
+// expand counts n bytes of arguments, and reports whether they are within the limit.
+func (w *rootWalk) expand(n int) bool {
+	w.argumentBytes += n
+	if w.argumentBytes > maxArgumentBytes {
+		w.fail(errExpansion)
 	}
-	if v == nil {
-		return append(out, "null"...)
+	return w.step()
+}
+
+// makeRoom reports whether n more bytes fit in out.
+func (w *rootWalk) makeRoom(n int) bool {
+	if size := len(w.out) + n; size > cap(w.out) && w.err == nil {
+		w.out, w.err = bytePool.grow(w.ctx, w.work, w.out, max(size, min(2*cap(w.out), maxArgumentBytes)))
 	}
-	switch v.Kind {
-	case ast.Variable:
-		if given := w.given[v.Raw]; given != nil {
-			return append(out, given...)
-		}
-		return w.appendValue(out, w.defaults[v.Raw])
-	case ast.StringValue, ast.BlockValue, ast.EnumValue:
-		quoted, _ := json.Marshal(v.Raw) // A string always encodes.
-		return append(out, quoted...)
-	case ast.ListValue:
-		return append(w.appendChildren(append(out, '['), v), ']')
-	case ast.ObjectValue:
-		return append(w.appendChildren(append(out, '{'), v), '}')
-	default:
-		return append(out, v.Raw...)
+	return w.err == nil
+}
+
+func (w *rootWalk) write(text string) {
+	if w.expand(len(text)) && w.makeRoom(len(text)) {
+		w.out = append(w.out, text...)
 	}
 }
 
-func (w *rootWalk) appendChildren(out []byte, parent *ast.Value) []byte {
-	start := len(out)
-	for _, child := range parent.Children {
-		isMember, v := parent.Kind == ast.ObjectValue, child.Value
-		// A member whose variable has no value is absent, not null.
-		if isMember && v.Kind == ast.Variable && w.given[v.Raw] == nil && w.defaults[v.Raw] == nil {
-			w.argumentBytes += len(child.Name) + 16 // Skipping is work too.
-			continue
-		}
-		if len(out) > start {
-			out = append(out, ',')
-		}
-		if isMember {
-			out = append(out, `"`+child.Name+`":`...)
-		}
-		out = w.appendValue(out, v)
+// writeComma separates a value from the one before it, if there is one.
+func (w *rootWalk) writeComma() {
+	if !bytes.HasSuffix(w.out, []byte("{")) && !bytes.HasSuffix(w.out, []byte("[")) {
+		w.write(",")
 	}
-	return out
+}
+
+func (w *rootWalk) writeMember(name string, v *ast.Value) {
+	// A member whose variable has no value is absent, not null.
+	if v.Kind == ast.Variable && !w.given[v.Raw].exists() && w.defaults[v.Raw] == nil {
+		w.expand(len(name) + len(v.Raw) + 16) // Skipping is work too.
+		return
+	}
+	w.writeComma()
+	w.writeString(name)
+	w.write(":")
+	w.writeValue(v)
+}
+
+func (w *rootWalk) writeString(text string) {
+	const longestEscape = len(`\u0000`)
+	if w.makeRoom(longestEscape*len(text) + len(`""`)) {
+		before := len(w.out)
+		w.out, _ = jsontext.AppendQuote(w.out, text) // What is not UTF-8 is replaced.
+		w.expand(len(w.out) - before)
+	}
+}
+
+func (w *rootWalk) writeVariable(name string) {
+	given := w.given[name]
+	switch {
+	case !w.expand(len(name)):
+	case !given.exists():
+		w.writeValue(w.defaults[name])
+	case w.expand(len(given.raw())) && w.makeRoom(len(given.raw())):
+		w.out = append(w.out, given.raw()...)
+	}
+}
+
+func (w *rootWalk) writeValue(v *ast.Value) {
+	if w.err != nil {
+		return
+	}
+	if v == nil {
+		w.write("null")
+		return
+	}
+	switch v.Kind {
+	case ast.Variable:
+		w.writeVariable(v.Raw)
+	case ast.StringValue, ast.BlockValue, ast.EnumValue:
+		w.writeString(v.Raw)
+	case ast.ListValue:
+		w.write("[")
+		for _, child := range v.Children {
+			w.writeComma()
+			w.writeValue(child.Value)
+		}
+		w.write("]")
+	case ast.ObjectValue:
+		w.write("{")
+		for _, child := range v.Children {
+			w.writeMember(child.Name, child.Value)
+		}
+		w.write("}")
+	default:
+		w.write(v.Raw)
+	}
 }

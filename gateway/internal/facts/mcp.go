@@ -9,28 +9,28 @@ import (
 )
 
 // readMCP returns nil if message is no JSON-RPC. A response has no method.
-func readMCP(message object) (*policy.MCP, error) {
-	method, isString := message["method"].asString()
+func (p *parser) readMCP(message value) (*policy.MCP, error) {
+	given, arguments := message.get("method"), message.get("params")
+	method, isString := p.text(given)
 	// Lenient servers do not insist on "jsonrpc".
-	isCall := message["method"] != nil && message["params"] != nil ||
+	isCall := given.exists() && arguments.exists() ||
 		strings.Contains(method, "/") || method == "initialize" || method == "ping"
-	if message["jsonrpc"] == nil && !isCall {
+	if !message.get("jsonrpc").exists() && !isCall {
 		return nil, nil
 	}
-	if message["method"] != nil && !isString {
+	if given.exists() && !isString {
 		return nil, errors.New("the JSON-RPC method is not a string")
 	}
 	fact := &policy.MCP{Method: method, Arguments: json.RawMessage("{}")}
-	arguments := message["params"]
 	if method == "tools/call" {
-		params := parseObject(arguments)
-		if fact.Tool, isString = params["name"].asString(); !isString {
+		fact.Tool, isString = p.text(arguments.get("name"))
+		if !isString {
 			return nil, errors.New("the MCP tool call has no string in params.name")
 		}
-		arguments = params["arguments"]
+		arguments = arguments.get("arguments")
 	}
 	if arguments.kind() == '{' {
-		fact.Arguments = json.RawMessage(arguments)
+		fact.Arguments = arguments.raw()
 	} else if arguments.isSet() {
 		return nil, errors.New("the MCP message's parameters or arguments are not an object")
 	}

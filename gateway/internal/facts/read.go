@@ -1,31 +1,39 @@
 // Package facts reads what a policy may ask about a request's protocol: git
-// commands, JSON, GraphQL and MCP. A request that servers could read in two
-// ways is an error, so that no rule is dodged by the reading we did not pick.
-// Errors end up in logs, so they never quote a body.
+// commands, JSON, GraphQL, MCP and model calls. A request that servers could read
+// in two ways is an error, so that no rule is dodged by the reading we did not
+// pick. Errors end up in logs, so they never quote a body.
 package facts
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io"
 	"net/http"
+	"unsafe"
 
 	"postern/gateway/internal/memory"
 	"postern/policy"
 )
 
-// ErrTooLarge is wrapped by every error about a size or count limit.
-var ErrTooLarge = errors.New("the request is too large to judge")
-
 const (
-	messageFacts = policy.BodyJSON | policy.BodyGraphQL | policy.BodyMCP
+	messageFacts = policy.BodyJSON | policy.BodyGraphQL | policy.BodyMCP | policy.BodyModel
 	maxBatch     = 100
 	// maxJudged bounds the readings of a request times the members of its batch.
 	maxJudged = 1024
+	// readingCost covers a copy of a reading, and the small structs of its facts.
+	readingCost = int(unsafe.Sizeof(policy.Input{})) + 512
 )
 
+// ErrTooLarge is wrapped by every error about a size or count limit.
+var ErrTooLarge = errors.New("the request is too large to judge")
+
 var errTooManyReadings = fmt.Errorf("the request has more than %d members and readings: send smaller batches", maxJudged)
+
+func tooLarge(limit int64) error {
+	return fmt.Errorf("%w: policy reads its body, which may then have at most %d bytes", ErrTooLarge, limit)
+}
 
 // Read is [Body.Facts] for one reading, with no lease.
 func Read(in *policy.Input, header http.Header, body io.Reader, need policy.BodyFacts, limit int64) (readings []*policy.Input, replay io.Reader, err error) {
@@ -35,44 +43,21 @@ func Read(in *policy.Input, header http.Header, body io.Reader, need policy.Body
 }
 
 // Facts returns a copy of each reading for each member of the body's batch, with
-// the needed facts set. Policy must allow them all. The results point into the
-// body's buffers, and are valid until DropDecoded or Release.
+// the needed facts set. Policy must allow them all. Their JSON and arguments
+// point into the body's buffers, and are valid until DropDecoded or Release.
+//
+// ctx ends the parsing and the wait for memory, but not a read of the source.
 func (b *Body) Facts(ctx context.Context, readings []*policy.Input, header http.Header, need policy.BodyFacts) ([]*policy.Input, error) {
 	if !b.acquire() {
 		return nil, errReleased
 	}
 	defer b.finish()
-	var all []*policy.Input
-	var text []byte
-	for _, in := range readings {
-		reading := *in
-		members := []*policy.Input{&reading}
-		var err error
-		isGit := in.Git != nil && in.Method != http.MethodGet
-		switch {
-		case isGit && (need&policy.BodyGitRefs != 0 && in.Git.Operation == push || need&messageFacts != 0):
-			err = readGit(&reading, header, &cappedReader{&prefixReader{ctx: ctx, body: b}, b.limit, b.limit})
-		case need&messageFacts != 0:
-			if err := b.readAll(ctx); err != nil {
-				return nil, err
-			}
-			if len(b.raw) == 0 {
-				break
-			}
-			if text == nil {
-				text, err = plainText(header, b.raw, b.limit)
-			}
-			if err == nil {
-				members, err = readMessages(in, text, need)
-			}
-		}
-		if err != nil {
-			return nil, err
-		}
-		all = append(all, members...)
-		if len(all) > maxJudged {
-			return nil, errTooManyReadings
-		}
+	r := bodyReader{parser: &parser{ctx: ctx, work: &b.work}, body: b, header: header, need: need}
+	all, err := r.readAll(readings)
+	r.free(r.root)
+	if err := cmp.Or(r.err, err); err != nil {
+		b.dropDecoded()
+		return nil, err
 	}
 	return all, nil
 }
@@ -83,82 +68,178 @@ func (b *Body) Facts(ctx context.Context, readings []*policy.Input, header http.
 func FromMessage(ctx context.Context, lease *memory.Lease, readings []*policy.Input, message []byte, need policy.BodyFacts) ([]*policy.Input, error) {
 	b := NewBody(nil, int64(len(message)), int64(len(message)), lease)
 	b.raw, b.sourceErr = message, io.EOF
-	return b.Facts(ctx, readings, http.Header{"Content-Type": {"application/json"}}, need)
+	return b.Facts(ctx, readings, messageHeader, need)
 }
 
-func readMessages(in *policy.Input, body []byte, need policy.BodyFacts) ([]*policy.Input, error) {
-	base := *in
+// messageHeader stands in for the upgrade's header, which says nothing about a message.
+var messageHeader = http.Header{"Content-Type": {"application/json"}}
+
+// A bodyReader finds the facts of one body. It keeps each for the next reading.
+type bodyReader struct {
+	*parser
+	body   *Body
+	header http.Header
+	need   policy.BodyFacts
+
+	// refs is nil until a push is read.
+	refs         []policy.GitRef
+	checkedFetch bool
+
+	isParsed bool
+	text     []byte
+	// root is text's value, unless only input.json is needed or notJSON is set.
+	root    value
+	notJSON error
+
+	batches map[graphQLPlace][]member
+	calls   map[*endpoint]*policy.Model
+}
+
+// A member holds the facts of one message in a batch.
+type member struct {
+	graphQL *policy.GraphQL
+	mcp     *policy.MCP
+}
+
+func (r *bodyReader) readAll(readings []*policy.Input) ([]*policy.Input, error) {
+	all := make([]*policy.Input, 0, len(readings))
+	for _, in := range readings {
+		base := *in
+		members, err := r.read(&base)
+		if err != nil {
+			return nil, err
+		}
+		if len(members) == 0 {
+			members = []member{{}}
+		}
+		if len(all)+len(members) > maxJudged {
+			return nil, errTooManyReadings
+		}
+		if !r.reserve(len(members) * readingCost) {
+			return nil, r.err
+		}
+		for _, m := range members {
+			reading := base
+			reading.GraphQL = cmp.Or(m.graphQL, base.GraphQL)
+			reading.MCP = m.mcp
+			all = append(all, &reading)
+		}
+	}
+	return all, nil
+}
+
+// read sets the facts that are the same for the whole body, and returns those of its members.
+func (r *bodyReader) read(in *policy.Input) ([]member, error) {
+	need := r.need
+	var call route
+	if need&policy.BodyModel != 0 {
+		call = routeOf(in.Segments)
+		if call.endpoint == nil {
+			need &^= policy.BodyModel
+		}
+	}
+	if in.Git != nil && in.Method != http.MethodGet {
+		return nil, r.readGit(in, need)
+	}
+	if need&messageFacts == 0 {
+		return nil, nil
+	}
+	if err := r.parseOnce(); err != nil || len(r.body.raw) == 0 {
+		return nil, err
+	}
 	if need&policy.BodyGraphQL != 0 && (in.GraphQL != nil || hasGraphQLParameter(in.Query)) {
 		return nil, errURLAndBody
 	}
-	documents := newGraphQLReader(in)
-	if err := checkJSON(body); err != nil {
-		if need&policy.BodyJSON != 0 || need&policy.BodyGraphQL == 0 || !looksLikeGraphQL(string(body)) || startsWithJSON(body) {
-			return nil, fmt.Errorf("policy reads this body as JSON, but %w", err)
-		}
-		base.GraphQL, err = documents.fromDocument(string(body))
-		return []*policy.Input{&base}, err
+	if r.notJSON != nil && need&(policy.BodyJSON|policy.BodyGraphQL|policy.BodyModel) != policy.BodyGraphQL {
+		return nil, r.notJSON
 	}
 	if need&policy.BodyJSON != 0 {
-		base.JSON = body
+		in.JSON = r.text
+	}
+	if need&policy.BodyModel != 0 {
+		in.Model = r.readModel(call, in)
 	}
 	if need&(policy.BodyGraphQL|policy.BodyMCP) == 0 {
-		return []*policy.Input{&base}, nil
+		return nil, nil
 	}
-	return readBatch(base, body, need, documents)
+	return r.batchAt(placeOf(in))
 }
 
-// readBatch gives one reading for each message in body, and one more for all
-// the members that are no message.
-func readBatch(base policy.Input, body []byte, need policy.BodyFacts, documents *graphQLReader) (readings []*policy.Input, err error) {
+func (r *bodyReader) parseOnce() (err error) {
+	if r.isParsed {
+		return nil
+	}
+	r.isParsed = true
+	r.text, err = r.plainText()
+	if err != nil || len(r.body.raw) == 0 {
+		return err
+	}
+	if r.need&messageFacts == policy.BodyJSON {
+		err = r.check(r.text)
+	} else {
+		r.root, err = r.parse(r.text)
+	}
+	if err != nil {
+		r.notJSON = fmt.Errorf("policy reads this body as JSON, but %w", err)
+	}
+	return r.err
+}
+
+func (r *bodyReader) batchAt(place graphQLPlace) (members []member, err error) {
+	if known, ok := r.batches[place]; ok {
+		return known, nil
+	}
+	documents := &graphQLReader{parser: r.parser, graphQLPlace: place}
+	if r.notJSON == nil {
+		members, err = r.readBatch(documents)
+	} else {
+		members, err = r.readBareDocument(documents)
+	}
+	if r.batches == nil {
+		r.batches = map[graphQLPlace][]member{}
+	}
+	r.batches[place] = members
+	return members, err
+}
+
+// readBareDocument reads a body that is GraphQL with no JSON around it.
+func (r *bodyReader) readBareDocument(documents *graphQLReader) ([]member, error) {
+	if len(r.text) > maxDocumentBytes || r.startsWithJSON(r.text) || !r.reserve(len(r.text)) {
+		return nil, r.notJSON
+	}
+	text := string(r.text)
+	if !looksLikeGraphQL(text) {
+		return nil, r.notJSON
+	}
+	fact, err := documents.fromDocument(text)
+	return []member{{graphQL: fact}}, err
+}
+
+// readBatch gives one member for each message in the body, and an empty one for
+// all the values that are no message.
+func (r *bodyReader) readBatch(documents *graphQLReader) (members []member, err error) {
 	hasOther := false
-	for member := range batchMembers(body) {
-		reading, message := base, parseObject(member)
-		if need&policy.BodyGraphQL != 0 {
-			if reading.GraphQL, err = documents.fromMessage(message); err != nil {
-				return nil, err
-			}
+	for message := range r.root.elements() {
+		var m member
+		if r.need&policy.BodyGraphQL != 0 {
+			m.graphQL, err = documents.fromMessage(message)
 		}
-		if need&policy.BodyMCP != 0 {
-			if reading.MCP, err = readMCP(message); err != nil {
-				return nil, err
-			}
+		if r.need&policy.BodyMCP != 0 && err == nil {
+			m.mcp, err = r.readMCP(message)
 		}
 		switch {
-		case reading.GraphQL == nil && reading.MCP == nil:
+		case err != nil || !r.step():
+			return nil, cmp.Or(r.err, err)
+		case m == member{}:
 			hasOther = true
-		case len(readings) == maxBatch:
+		case len(members) == maxBatch:
 			return nil, fmt.Errorf("%w: a batch has at most %d members, so split it", ErrTooLarge, maxBatch)
 		default:
-			readings = append(readings, new(reading))
+			members = append(members, m)
 		}
 	}
-	if hasOther || len(readings) == 0 {
-		readings = append(readings, &base)
+	if hasOther {
+		members = append(members, member{})
 	}
-	return readings, nil
-}
-
-func tooLarge(limit int64) error {
-	return fmt.Errorf("%w: policy reads its body, which may then have at most %d bytes", ErrTooLarge, limit)
-}
-
-// A cappedReader fails, rather than ends, once more than limit bytes were read.
-type cappedReader struct {
-	r           io.Reader
-	left, limit int64
-}
-
-func (c *cappedReader) Read(p []byte) (int, error) {
-	if c.left < 0 {
-		return 0, tooLarge(c.limit)
-	}
-	if int64(len(p)) > c.left {
-		p = p[:c.left+1]
-	}
-	n, err := c.r.Read(p)
-	if c.left -= int64(n); c.left < 0 {
-		return n - 1, tooLarge(c.limit)
-	}
-	return n, err
+	return members, nil
 }
