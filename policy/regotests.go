@@ -88,7 +88,7 @@ func Test(ctx context.Context, sources Sources) (*TestReport, error) {
 	if err != nil {
 		return nil, err
 	}
-	compiler, err := program.newCompiler(ctx, builtInLibrary)
+	compiler, err := program.newCompiler(ctx, testLibrary)
 	if err != nil {
 		return nil, err
 	}

@@ -1,71 +1,103 @@
 # Model APIs, for inference only. A tool that the provider runs, or a URL that it
-# fetches, is another way out.
+# fetches, is another way out, and so may be whatever Postern does not know.
+#
+# Each of those is a finding: "tool:TYPE", "url:ORIGIN", or an entry of
+# input.model.unknown. The argument accepted is a set of findings to allow all the same.
 package postern.lib.model
 
-# Anthropic's Messages API at origin.
-anthropic(origin) if {
+# Anthropic's Messages API at origin, and its list of models.
+anthropic(origin) if anthropic_accepting(origin, set())
+
+anthropic_accepting(origin, accepted) if {
 	input.origin == origin
 	input.method == "POST"
 	input.path in {"/v1/messages", "/v1/messages/count_tokens"}
-	input.json.model
-	not _anthropic_reaches_out
+	stays_in_guest(accepted)
 }
 
-_anthropic_reaches_out if input.json.mcp_servers[_]
-
-_anthropic_reaches_out if input.json.container
-
-_anthropic_reaches_out if {
-	kind := input.json.tools[_].type
-	not regex.match(`^(custom|(bash|text_editor|computer|memory)_\d+)$`, kind)
+anthropic_accepting(origin, _) if {
+	input.origin == origin
+	input.method == "GET"
+	_lists_models
 }
 
-_anthropic_reaches_out if input.json.messages[_].content[_].source.type == "url"
+# OpenAI's Chat Completions, Responses and Embeddings APIs at origin, and its list of models.
+openai(origin) if openai_accepting(origin, set())
 
-_anthropic_reaches_out if input.json.messages[_].content[_].source.content[_].source.type == "url"
-
-_anthropic_reaches_out if input.json.messages[_].content[_].content[_].source.type == "url"
-
-_anthropic_reaches_out if input.json.messages[_].content[_].content[_].source.content[_].source.type == "url"
-
-# OpenAI's Chat Completions, Responses and Embeddings APIs at origin.
-openai(origin) if {
+openai_accepting(origin, accepted) if {
 	input.origin == origin
 	input.method == "POST"
-	input.path in {"/v1/chat/completions", "/v1/responses", "/v1/embeddings"}
-	not regex.match(`(?i)search|research`, input.json.model)
-	is_string(input.json.model)
-	not _openai_reaches_out
+	input.path in {
+		"/v1/chat/completions", "/v1/embeddings",
+		"/v1/responses", "/v1/responses/compact", "/v1/responses/input_tokens",
+	}
+	stays_in_guest(accepted)
 }
 
-_openai_reaches_out if input.json.web_search_options
-
-# A stored prompt can bring tools of its own.
-_openai_reaches_out if input.json.prompt
-
-_openai_reaches_out if {
-	kind := input.json.tools[_].type
-	not kind in {"function", "custom", "local_shell", "apply_patch"}
+# The upgrade itself has no input.model, and so no findings. Each message has one.
+openai_accepting(origin, accepted) if {
+	input.origin == origin
+	input.method == "GET"
+	input.path == "/v1/responses"
+	input.upgrade == "websocket"
+	count(refusals(accepted)) == 0
 }
 
-_openai_reaches_out if {
-	some url in _openai_urls
-	not startswith(url, "data:")
+openai_accepting(origin, _) if {
+	input.origin == origin
+	input.method == "GET"
+	_lists_models
 }
 
-_openai_urls contains input.json.messages[_].content[_].image_url.url
+# The Gemini API's content, token counts and embeddings at origin, and its list of models.
+gemini(origin) if gemini_accepting(origin, set())
 
-_openai_urls contains url if {
-	url := input.json.messages[_].content[_].image_url
-	is_string(url)
+gemini_accepting(origin, accepted) if {
+	input.origin == origin
+	input.method == "POST"
+	regex.match(
+		`^/v1(alpha|beta)?/models/[\w.-]+:(generateContent|streamGenerateContent|countTokens|embedContent|batchEmbedContents)$`,
+		input.path,
+	)
+	stays_in_guest(accepted)
 }
 
-_openai_urls contains input.json.input[_].content[_].image_url
+gemini_accepting(origin, _) if {
+	input.origin == origin
+	input.method == "GET"
+	_lists_models
+}
 
-_openai_urls contains input.json.input[_].content[_].file_url
+_lists_models if {
+	regex.match(`^/v1(alpha|beta)?/models(/[\w.-]+|/ft:[\w.:-]+)?$`, input.path)
+	not _sends
+}
 
-_openai_urls contains input.json.input[_].output.image_url
+_sends if input.content_length != 0
 
-_openai_urls contains input.json.input[_].output[_].image_url
+_sends if input.upgrade != ""
 
-_openai_urls contains input.json.input[_].output[_].file_url
+# The request is a model call with no finding that is not accepted. This is for a
+# rule that names its own origin and path, as on Bedrock, Vertex AI or Azure.
+stays_in_guest(accepted) if {
+	input.model.api
+	count(refusals(accepted)) == 0
+}
+
+# A reason for each finding that is not accepted, for a deny rule.
+refusals(accepted) := {reason |
+	some [finding, meaning] in _findings
+	not finding in accepted
+	reason := sprintf("the model call has %q, %s", [finding, meaning])
+}
+
+_findings contains [concat(":", ["tool", tool]), "a tool that the provider would run"] if {
+	some tool in input.model.tools.provider
+}
+
+_findings contains [concat(":", ["url", origin]), "which the provider would fetch from"] if {
+	some url in input.model.urls
+	origin := concat("/", array.slice(split(url, "/"), 0, 3))
+}
+
+_findings contains [part, "which is not known to stay in the guest"] if some part in input.model.unknown

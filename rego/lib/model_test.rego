@@ -4,46 +4,77 @@ import data.postern.lib.model
 
 origin := "https://model.example"
 
-call(path, body) := {"origin": origin, "method": "POST", "path": path, "json": object.union({"model": "m"}, body)}
+call(path, facts) := {"origin": origin, "method": "POST", "path": path, "model": object.union(
+	{"api": "any", "name": "m", "tools": {"guest": ["ls"], "provider": []}, "urls": [], "state": ["store"], "unknown": []},
+	facts,
+)}
 
-says(block) := {"messages": [{"content": [block]}]}
+get(path) := {"origin": origin, "method": "GET", "path": path, "content_length": 0, "upgrade": ""}
 
-link := {"type": "image", "source": {"type": "url"}}
+upgrade := object.union(get("/v1/responses"), {"upgrade": "websocket"})
 
-test_anthropic_inference if {
-	every body in [{}, {"tools": [{"name": "a"}, {"type": "bash_20250124"}]}, says({"source": {"type": "base64"}})] {
-		model.anthropic(origin) with input as call("/v1/messages", body)
-	}
-	not model.anthropic(origin) with input as call("/v1/files", {})
+message(facts) := object.union(upgrade, {"model": call("", facts).model})
+
+generate := "/v1beta/models/gemini-2.5-pro:streamGenerateContent"
+
+reaching := {
+	"tool:web_search": {"tools": {"provider": ["web_search"]}},
+	"url:https://a.example:8443": {"urls": ["https://a.example:8443/b/c.png"]},
+	"item:hologram": {"unknown": ["item:hologram"]},
 }
 
-test_anthropic_reaches_nothing if {
-	every body in [
-		{"tools": [{"type": "web_fetch_20250910"}]}, {"mcp_servers": [{}]}, {"container": "c"},
-		says(link), says({"content": [link]}), says({"source": {"content": [link]}}),
-		says({"content": [{"source": {"content": [link]}}]}),
-	] {
-		not model.anthropic(origin) with input as call("/v1/messages", body)
+test_inference_is_allowed if {
+	model.anthropic(origin) with input as call("/v1/messages", {})
+	model.openai(origin) with input as call("/v1/responses/compact", {})
+	model.gemini(origin) with input as call(generate, {})
+}
+
+test_other_paths_and_origins_are_refused if {
+	every request in [call("/v1/files", {}), get("/v1/files"), get("/v1/responses"), get("/v1/models/m:predict")] {
+		not model.anthropic(origin) with input as request
+		not model.openai(origin) with input as request
+		not model.gemini(origin) with input as request
+	}
+	not model.anthropic("https://other.example") with input as call("/v1/messages", {})
+}
+
+test_a_call_with_no_facts_is_refused if {
+	not model.anthropic(origin) with input as object.remove(call("/v1/messages", {}), ["model"])
+}
+
+test_a_finding_is_refused_unless_it_is_accepted if {
+	every finding, facts in reaching {
+		others := object.keys(reaching) - {finding}
+		not model.anthropic(origin) with input as call("/v1/messages", facts)
+		not model.openai(origin) with input as call("/v1/responses", facts)
+		not model.gemini(origin) with input as call(generate, facts)
+		not model.anthropic_accepting(origin, others) with input as call("/v1/messages", facts)
+		model.anthropic_accepting(origin, {finding}) with input as call("/v1/messages", facts)
+		model.openai_accepting(origin, {finding}) with input as call("/v1/responses", facts)
+		model.gemini_accepting(origin, [finding]) with input as call(generate, facts)
 	}
 }
 
-test_openai_inference if {
-	every body in [{}, {"tools": [{"type": "function"}]}, says({"image_url": {"url": "data:image/png;base64,AA"}})] {
-		model.openai(origin) with input as call("/v1/chat/completions", body)
+test_a_refusal_names_its_finding if {
+	every finding, facts in reaching {
+		reasons := model.refusals(set()) with input as call("/v1/messages", facts)
+		count(reasons) == 1
+		contains(concat("", reasons), finding)
 	}
-	not model.openai(origin) with input as call("/v1/files", {})
 }
 
-test_openai_reaches_nothing if {
-	url := "https://a.example/"
-	every body in [
-		{"tools": [{"type": "mcp"}]}, {"tools": [{"type": "web_search"}]}, {"web_search_options": {}},
-		{"model": "m-search-preview"}, {"prompt": {"id": "p"}},
-		says({"image_url": {"url": url}}), says({"image_url": url}),
-		{"input": [{"content": [{"image_url": url}]}]}, {"input": [{"content": [{"file_url": url}]}]},
-		{"input": [{"output": {"image_url": url}}]},
-		{"input": [{"output": [{"image_url": url}]}]}, {"input": [{"output": [{"file_url": url}]}]},
-	] {
-		not model.openai(origin) with input as call("/v1/responses", body)
+test_models_can_be_listed if {
+	model.anthropic(origin) with input as get("/v1/models")
+	model.openai(origin) with input as get("/v1/models/ft:gpt-4o:acme::7")
+	model.gemini(origin) with input as get("/v1beta/models/gemini-2.5-pro")
+	not model.openai(origin) with input as object.union(get("/v1/models"), {"content_length": -1})
+	not model.openai(origin) with input as object.union(get("/v1/models"), {"upgrade": "websocket"})
+}
+
+test_each_websocket_message_is_judged if {
+	model.openai(origin) with input as upgrade
+	model.openai(origin) with input as message({})
+	every facts in reaching {
+		not model.openai(origin) with input as message(facts)
 	}
 }

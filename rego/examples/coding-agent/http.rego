@@ -29,6 +29,11 @@ api_call if github.read(repo)
 
 api_call if github.open_pull_request(repo)
 
+deny contains reason if {
+	input.origin == "https://api.anthropic.com"
+	some reason in model.refusals(set())
+}
+
 deny contains "the task has used up its tokens" if {
 	input.origin == "https://api.anthropic.com"
 	input.usage.tokens >= 20000000

@@ -12,7 +12,12 @@ git(operation, branch) := {"origin": "https://github.com", "git": {
 	"refs": [{"name": concat("", ["refs/heads/", branch]), "delete": false}],
 }}
 
-chat := {"origin": "https://api.anthropic.com", "method": "POST", "path": "/v1/messages", "json": {"model": "m"}}
+chat := {
+	"origin": "https://api.anthropic.com", "method": "POST", "path": "/v1/messages",
+	"model": {"api": "anthropic", "name": "m", "tools": {"guest": ["Bash"], "provider": []}},
+}
+
+searching := object.union(chat, {"model": {"tools": {"provider": ["web_search_20250305"]}}})
 
 test_it_works_on_its_own_branches if {
 	http.allow with input as git("fetch", "main")
@@ -30,4 +35,10 @@ test_it_calls_the_model_within_its_budget if {
 	http.allow with input as chat
 	count(http.deny) == 0 with input as object.union(chat, {"usage": {"tokens": 1}})
 	count(http.deny) == 1 with input as object.union(chat, {"usage": {"tokens": 20000000}})
+}
+
+test_it_is_told_which_tool_is_refused if {
+	not http.allow with input as searching
+	some reason in http.deny with input as searching
+	contains(reason, "web_search_20250305")
 }
