@@ -79,6 +79,27 @@ func TestACutStopsTheRequestThatRaisedTheAlertButNotGivingUp(t *testing.T) {
 	want.Equal(t, <-reasons, "there is no network; I stop")
 }
 
+func TestATaskCanGiveUpWhenItsLogIsFull(t *testing.T) {
+	w, reasons := newWorld(t), make(chan string, 100)
+	w.config.Limits.LogBytes = 4 << 10
+	w.config.GiveUp = func(reason string) { reasons <- reason }
+	w.allow()
+	for range 5 {
+		w.get("http://11.1.2.3/")
+	}
+	w.expect(w.get("http://11.1.2.3/"), 403, "limits.log_size", "postern.internal")
+	w.expect(w.get("http://postern.internal/"), 200, "give-up")
+	w.expect(w.do("POST", "http://postern.internal/request-access", "host=a.example&reason=docs"), 403, "limits.log_size")
+	w.expect(w.do("POST", "http://postern.internal/give-up", "the log is full"), 200)
+	want.Equal(t, <-reasons, "the log is full")
+	decisions := w.records(audit.KindHTTP, 5)
+	want.Equal(t, decisions[len(decisions)-1].Target().RawPath, "/give-up")
+	for range 50 {
+		w.do("POST", "http://postern.internal/give-up", "again")
+	}
+	want.Equal(t, w.log.Size() < 16<<10, true)
+}
+
 func TestTheGuestCanReadWhatItMayReach(t *testing.T) {
 	w := newWorld(t)
 	w.config.Policy = load(t, policy.Sources{Allow: patterns("*.a.example"), AllowTCP: patterns("db.example:5432")},

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"os/exec"
 	"strings"
 	"testing"
 
@@ -180,6 +181,15 @@ func TestNoRecordNoRequest(t *testing.T) {
 	w.log.mu.Unlock()
 	w.expect(w.get("https://a.example/"), 403, "cannot be recorded")
 	want.Equal(t, len(origin.Seen()), 1)
+}
+
+func TestForwardingWithoutARecordDoesNotCompile(t *testing.T) {
+	build := func(tag string) string {
+		output, _ := exec.Command("go", "build", "-tags", tag, "./testdata/forward").CombinedOutput()
+		return string(output)
+	}
+	want.Equal(t, build("recorded"), "")
+	want.Has(t, build("unrecorded"), "as *record.Permit value", "unexported field verdict", "unexported field allow")
 }
 
 func TestRecordsKeepOnlyWhatPolicyReads(t *testing.T) {
