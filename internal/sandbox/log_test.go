@@ -133,7 +133,13 @@ func TestGivingUpEndsASandboxWithAFullLogAndOutranksAKill(t *testing.T) {
 	w := newWorld(t, logLimit)
 	s := w.start(Order{})
 	fill(t, s.Sandbox)
-	s.giveUp("no room")
+	want.Equal(t, s.status(), http.StatusForbidden)
+	answer, err := s.client.Post("http://postern.internal/give-up", "text/plain", strings.NewReader("no room"))
+	want.NoError(t, err)
+	answer.Body.Close()
+	if answer.StatusCode != http.StatusOK {
+		t.Fatal("giving up was answered with ", answer.Status)
+	}
 	want.Equal(t, s.Guest.Wait().Outcome, audit.GaveUp)
 	want.NoError(t, s.end())
 	end := w.records(audit.KindEnd)[0]
