@@ -3,6 +3,7 @@ package credential_test
 import (
 	"bytes"
 	"compress/gzip"
+	"errors"
 	"fmt"
 	"io"
 	"math/rand/v2"
@@ -158,7 +159,7 @@ func BenchmarkScrub(b *testing.B) {
 					for err == nil {
 						_, err = resp.Body.Read(room)
 					}
-					if err != io.EOF {
+					if !errors.Is(err, io.EOF) {
 						b.Fatal(err)
 					}
 					resp.Body.Close()

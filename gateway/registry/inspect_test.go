@@ -1,3 +1,4 @@
+//nolint:bodyclose // These responses are made in memory.
 package registry
 
 import (
@@ -94,23 +95,15 @@ func TestMetadataThatCannotBeReadFailsAndHoldsNothing(t *testing.T) {
 	want.Equal(t, budget.Held(), 0)
 }
 
-func liveHeap() int64 {
-	var stats runtime.MemStats
-	runtime.GC()
-	runtime.GC() // The second empties the pools.
-	runtime.ReadMemStats(&stats)
-	return int64(stats.HeapAlloc)
-}
-
 func TestAScannerHoldsNoMoreThanItLeased(t *testing.T) {
 	g := openGate(pypiSpec)
 	response := answer(bytes.NewReader(fixture.Gzip([]byte(`"url": "`+strings.Repeat("x", 1<<20)))), "gzip")
 	budget := memory.NewBudget(1<<20, nil)
-	before := liveHeap()
+	before := fixture.LiveHeap()
 	want.NoError(t, inspect(t, g, indexPage, budget.NewLease(), response))
 	_, err := io.ReadFull(response.Body, make([]byte, 200<<10))
 	want.NoError(t, err)
-	if held := liveHeap() - before; held > budget.Held() {
+	if held := fixture.LiveHeap() - before; held > budget.Held() {
 		t.Errorf("holds %d, leased %d", held, budget.Held())
 	}
 	want.NoError(t, response.Body.Close())
@@ -137,7 +130,7 @@ func TestTheLatestFilesAreKept(t *testing.T) {
 func TestWhatAGateLearnsIsBounded(t *testing.T) {
 	g := openGate(pypiSpec, "oci=https://oci.example,blobs.example")
 	long := strings.Repeat("n", 4000)
-	before := liveHeap()
+	before := fixture.LiveHeap()
 	for i := range maxRedirects + 100 {
 		address := fmt.Sprintf("https://oci.example/v2/%s%d/manifests/latest", long[:990], i)
 		target := fmt.Sprintf("https://blobs.example/%d/%s", i, long)
@@ -155,7 +148,7 @@ func TestWhatAGateLearnsIsBounded(t *testing.T) {
 		for i := 0; len(g.named.files.generations) < maxGenerations || !g.named.files.generations[0].isFull(); i++ {
 			g.named.files.add(key(&url.URL{Path: fmt.Sprint(i)}), listedPackage{name: fmt.Sprint(long[:208], i/filesEach)})
 		}
-		held := liveHeap() - before
+		held := fixture.LiveHeap() - before
 		t.Logf("with %d files to a package, the gate holds %d", filesEach, held)
 		want.Equal(t, held < 10<<20, true)
 	}

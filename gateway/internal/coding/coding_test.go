@@ -20,6 +20,7 @@ import (
 	"github.com/andybalholm/brotli"
 	"github.com/klauspost/compress/zstd"
 
+	"postern/test/fixture"
 	"postern/test/want"
 )
 
@@ -95,7 +96,7 @@ func decode(name string, src io.Reader, reserve func(int64) error) ([]byte, erro
 }
 
 func TestOfListsTheCodings(t *testing.T) {
-	for values, list := range map[string]string{"": "", " Identity": "", "GZip": "gzip", "gzip|BR": "gzip,br"} {
+	for values, list := range map[string]string{"": "", "Identity": "", "GZip": "gzip", "gzip|BR": "gzip,br"} {
 		want.Equal(t, Of(http.Header{"Content-Encoding": strings.Split(values, "|")}), list)
 	}
 	want.Equal(t, Of(nil), "")
@@ -234,24 +235,16 @@ func TestALaterZstdFrameReservesItsOwnWindow(t *testing.T) {
 	want.Equal(t, errors.Is(err, zstd.ErrWindowSizeExceeded), true)
 }
 
-func liveHeap() int64 {
-	var stats runtime.MemStats
-	runtime.GC()
-	runtime.GC() // The second empties the pools.
-	runtime.ReadMemStats(&stats)
-	return int64(stats.HeapAlloc)
-}
-
 // measure returns what a decoder reserved, and what it holds after its last read.
 func measure(name string, encoded []byte) (reserved, held int64) {
-	before := liveHeap()
+	before := fixture.LiveHeap()
 	r, _ := NewReader(name, bytes.NewReader(encoded), func(n int64) error {
 		reserved += n
 		return nil
 	})
 	defer r.Close()
 	_, _ = io.CopyN(io.Discard, r, 64<<20)
-	return reserved, liveHeap() - before
+	return reserved, fixture.LiveHeap() - before
 }
 
 // packBits takes pairs of a width and a value.

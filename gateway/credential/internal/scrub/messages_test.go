@@ -1,3 +1,4 @@
+//nolint:bodyclose // These responses are made in memory.
 package scrub
 
 import (
@@ -90,7 +91,7 @@ func TestAnIdleStreamOfMessagesHoldsNoLease(t *testing.T) {
 func TestAMessageHoldsNoMoreThanItLeased(t *testing.T) {
 	for label, content := range map[string]string{"large": noise(1 << 20), "all echoes": strings.Repeat(key, 200_000)} {
 		sent := envelope(flagCompressed, gzipFormat.encode(content))
-		checkHeld(t, label, grpcResponse(t, memory.NewBudget(128<<20, nil), bytes.NewReader(sent), "gzip"), 500<<10)
+		checkHeld(t, label, grpcResponse(t, memory.NewBudget(128<<20, nil), bytes.NewReader(sent), "gzip"))
 	}
 }
 

@@ -1,3 +1,4 @@
+//nolint:bodyclose // These responses are made in memory.
 package scrub
 
 import (
@@ -200,27 +201,19 @@ func TestAResponseWaitsForTheRoomThatAnotherGivesBack(t *testing.T) {
 	})
 }
 
-func liveHeap() int64 {
-	var stats runtime.MemStats
-	runtime.GC()
-	runtime.GC() // The second empties the pools.
-	runtime.ReadMemStats(&stats)
-	return int64(stats.HeapAlloc)
-}
-
 // unleased is the most that a stream may hold without a lease.
 const unleased = 24 << 10
 
 // checkHeld reads the start of a response, and compares what it then holds with its lease.
-func checkHeld(t *testing.T, label string, resp *http.Response, size int64) {
+func checkHeld(t *testing.T, label string, resp *http.Response) {
 	t.Helper()
 	s := scrubberOf(key)
 	room := make([]byte, 256<<10)
-	before := liveHeap()
+	before := fixture.LiveHeap()
 	want.NoError(t, s.Response(resp))
-	_, err := io.CopyBuffer(struct{ io.Writer }{io.Discard}, io.LimitReader(resp.Body, size), room)
+	_, err := io.CopyBuffer(struct{ io.Writer }{io.Discard}, io.LimitReader(resp.Body, 500<<10), room)
 	want.NoError(t, err)
-	held := liveHeap() - before
+	held := fixture.LiveHeap() - before
 	lease := memory.From(resp.Request.Context())
 	t.Logf("%s: holds %d, leased %d", label, held, lease.Held(memory.Stream))
 	if held > lease.Held(memory.Stream)+unleased {
@@ -228,7 +221,7 @@ func checkHeld(t *testing.T, label string, resp *http.Response, size int64) {
 	}
 	want.NoError(t, resp.Body.Close())
 	want.Equal(t, lease.Held(memory.Stream), 0)
-	if held := liveHeap() - before; held > unleased {
+	if held := fixture.LiveHeap() - before; held > unleased {
 		t.Errorf("%s: holds %d after Close", label, held)
 	}
 	runtime.KeepAlive(resp)
@@ -244,9 +237,9 @@ func noise(size int) string {
 func TestAnOpenStreamHoldsNoMoreThanItLeased(t *testing.T) {
 	text := strings.Repeat(key, 10_000) + noise(600<<10)
 	budget := memory.NewBudget(128<<20, nil)
-	checkHeld(t, "plain", newResponse(t, budget, strings.NewReader(text)), 500<<10)
+	checkHeld(t, "plain", newResponse(t, budget, strings.NewReader(text)))
 	for _, f := range formats {
-		checkHeld(t, f.label, newResponse(t, budget, bytes.NewReader(f.encode(text)), "Content-Encoding", f.name), 500<<10)
+		checkHeld(t, f.label, newResponse(t, budget, bytes.NewReader(f.encode(text)), "Content-Encoding", f.name))
 	}
 }
 
@@ -257,11 +250,11 @@ func TestAnEncoderHoldsNoMoreThanItsCost(t *testing.T) {
 	}
 	content := text.String() + noise(200<<10)
 	for name, e := range encodings {
-		before := liveHeap()
+		before := fixture.LiveHeap()
 		encoded := fixture.Must(newResources(t.Context()).encode(strings.NewReader(content), []string{name}))
 		_, err := io.CopyBuffer(struct{ io.Writer }{io.Discard}, encoded, make([]byte, 64<<10))
 		want.NoError(t, err)
-		held := liveHeap() - before
+		held := fixture.LiveHeap() - before
 		t.Logf("%s holds %d", name, held)
 		if held > e.cost+outputCost {
 			t.Errorf("%s holds %d, and costs %d", name, held, e.cost+outputCost)

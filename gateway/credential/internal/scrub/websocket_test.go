@@ -1,3 +1,4 @@
+//nolint:bodyclose // These responses are made in memory.
 package scrub
 
 import (
@@ -90,7 +91,7 @@ func TestFramesThatCouldHideASecretEndTheConnection(t *testing.T) {
 
 func TestALargeFrameNeedsNoLease(t *testing.T) {
 	for _, first := range []byte{opText, wsFinal | opText} {
-		checkHeld(t, "frame", upgrade(t, bytes.NewReader(frame(first, strings.Repeat(key, 30_000)))), 500<<10)
+		checkHeld(t, "frame", upgrade(t, bytes.NewReader(frame(first, strings.Repeat(key, 30_000)))))
 	}
 }
 
