@@ -129,9 +129,11 @@ func TestParsingEndsWithItsContext(t *testing.T) {
 	_, err := FromMessage(ctx, nil, []*policy.Input{post("/")}, message, policy.BodyJSON)
 	want.NoError(t, err)
 	cancel()
-	if _, err := FromMessage(ctx, nil, []*policy.Input{post("/")}, message, policy.BodyJSON); !errors.Is(err, context.Canceled) {
-		t.Errorf("after the end: %v", err)
-	}
+	_, err = FromMessage(ctx, nil, []*policy.Input{post("/")}, message, policy.BodyJSON)
+	want.Error(t, err, "canceled")
+	scanning := &parser{ctx: ctx, work: &account{}}
+	want.Error(t, scanning.check(message), "canceled")
+	want.Equal(t, scanning.steps, stepsPerCheck)
 }
 
 func TestEachSizeHasAClassThatHoldsIt(t *testing.T) {

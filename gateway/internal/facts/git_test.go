@@ -160,7 +160,8 @@ func TestGitURLHidesNoOtherText(t *testing.T) {
 func TestThePackIsNeverRead(t *testing.T) {
 	pack := strings.Repeat("P", 2*testLimit)
 	body := strings.NewReader(packets(update("refs/heads/a")) + pack)
-	if _, _, err := Read(post("/r/git-receive-pack"), nil, body, policy.BodyGitRefs, testLimit); err != nil || body.Len() != len(pack) {
+	_, err := NewBody(body, body.Size(), testLimit, nil).Facts(t.Context(), []*policy.Input{post("/r/git-receive-pack")}, nil, policy.BodyGitRefs)
+	if err != nil || body.Len() != len(pack) {
 		t.Errorf("%d bytes of the pack were read, %v", len(pack)-body.Len(), err)
 	}
 }
@@ -176,7 +177,8 @@ func TestRealGitPushesAreDescribed(t *testing.T) {
 	var pushed []string
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		in := &policy.Input{Method: r.Method, Git: Git(r.Method, strings.Split(r.URL.Path, "/")[1:], r.URL.Query())}
-		readings, replay, err := Read(in, r.Header, r.Body, policy.BodyGitRefs|policy.BodyJSON, testLimit)
+		body := NewBody(r.Body, r.ContentLength, testLimit, nil)
+		readings, err := body.Facts(r.Context(), []*policy.Input{in}, r.Header, policy.BodyGitRefs|policy.BodyJSON)
 		if err != nil || in.Git == nil || in.Git.Repo != "site" {
 			t.Errorf("%s %s: %+v, %v", r.Method, r.URL, in.Git, err)
 			return
@@ -184,7 +186,7 @@ func TestRealGitPushesAreDescribed(t *testing.T) {
 		mu.Lock()
 		pushed = append(pushed, strings.Fields(refNames(readings[0].Git))...)
 		mu.Unlock()
-		r.Body = io.NopCloser(replay)
+		r.Body = io.NopCloser(body.Replay())
 		backend.ServeHTTP(w, r)
 	}))
 	defer server.Close()

@@ -43,7 +43,8 @@ func (r *packetReader) nextCommand() (string, error) {
 // checkPack makes sure that the commands are followed by nothing, or else by
 // push options and the start of a pack. With no command, git sends neither.
 func checkPack(r *packetReader, refs []policy.GitRef) error {
-	for inOptions := len(refs) > 0; ; {
+	inOptions := len(refs) > 0
+	for {
 		packet, err := r.next()
 		switch {
 		case errors.Is(err, io.EOF), len(refs) > 0 && err != nil && string(r.prefix[:]) == "PACK":

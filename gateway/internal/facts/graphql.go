@@ -79,6 +79,9 @@ func FromURL(ctx context.Context, lease *memory.Lease, in *policy.Input, rawValu
 	if len(parameters) == 0 {
 		return nil
 	}
+	if err := context.Cause(ctx); err != nil {
+		return err
+	}
 	isGraphQL := hasGraphQLParameter(rawValues)
 	if isGraphQL && repeated {
 		return errors.New("the URL repeats or nests a GraphQL parameter: send each once")

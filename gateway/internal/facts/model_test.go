@@ -65,6 +65,7 @@ func TestWhatAnthropicWouldRunOrFetchIsFound(t *testing.T) {
 		`"tools":[{"name":"a"},{"type":null,"name":"b"},{"type":"bash_20250124"},{"type":"browser_toolset_20260801"}]`: "",
 		`"tools":null,"container":null,"mcp_servers":[],"system":"x","future":null`:                                    "",
 		`"tools":[{"type":"web_search_20250305"},{"type":"bash_code_execution_1"}]`:                                    "bash_code_execution_1 web_search_20250305",
+		`"tools":[{"type":"mcp_toolset","tools":[{"name":"a"}]}]`:                                                      "mcp_toolset",
 		`"mcp_servers":[{"url":"https://a.example"}],"container":"c"`:                                                  "container mcp_servers",
 
 		says(addition): "web_fetch_20250910",
@@ -191,7 +192,7 @@ func TestURLsKeepNoSecretAndHaveOneReading(t *testing.T) {
 		"https://a.example@b.example@c.example/":                          "value:image_url",
 		"https://a.example/public/%2e%2e/private":                         "value:image_url",
 		"https://a.example:" + strings.Repeat("1", maxURL):                "value:image_url",
-		" https://a.example/":                                             "value:image_url",
+		"ht\ttps://a.example/":                                            "value:image_url",
 		"//a.example/":                                                    "value:image_url",
 	} {
 		quoted, _ := json.Marshal(address)
@@ -209,6 +210,7 @@ func TestStoredStateIsAFact(t *testing.T) {
 		{chatPath, `"n":1`, ""},
 		{chatPath, `"store":true`, "store"},
 		{messagesPath, `"thread":{"type":"create"},` + says(`{"type":"image","source":{"type":"file","file_id":"f"}}`), "file_id thread"},
+		{messagesPath, `"diagnostics":{"previous_message_id":"m"}`, "diagnostics"},
 		{geminiPath, `"cached_content":"c"`, "cachedContent"},
 	} {
 		want.Equal(t, strings.Join(modelOf(t, test.path, withModel(test.fields)).State, " "), test.state)

@@ -17,7 +17,7 @@ var anthropicMessages = endpoint{api: anthropicAPI, body: &shape{
 		"container":   both(turnsOnTool, usesState),
 		"thread":      usesState,
 		"resumption":  one(&shape{fields: fields{"token": stateCalled("resumption")}}),
-		"diagnostics": one(&shape{fields: fields{"previous_message_id": usesState}}),
+		"diagnostics": one(&shape{fields: fields{"previous_message_id": stateCalled("diagnostics")}}),
 		"compaction":  one(&shape{kinds: kindsOf(nil, kind{}, "summarize")}),
 		"context_management": one(&shape{fields: fields{
 			"edits": list(&shape{
@@ -34,7 +34,11 @@ var anthropicMessages = endpoint{api: anthropicAPI, body: &shape{
 var anthropicGuestTool = regexp.MustCompile(`^(bash|text_editor|computer|memory|wait|browser_toolset|computer_toolset)_\d+$`)
 
 var anthropicTool = shape{
-	kinds:  map[string]kind{"": {effect: runsInGuest}, "custom": {effect: runsInGuest}},
+	kinds: map[string]kind{
+		"":            {effect: runsInGuest},
+		"custom":      {effect: runsInGuest},
+		"mcp_toolset": {fields: fields{"tools": inert}, effect: runsAtProvider},
+	},
 	fields: fields{"name": inert},
 	otherKind: func(w *modelWalk, kind string, tool value) {
 		if anthropicGuestTool.MatchString(kind) {

@@ -55,7 +55,7 @@ var openAIResponseFields = fields{
 	"multi_agent":          one(&shape{fields: fields{"enabled": toolCalled("multi_agent")}}),
 	"context_management":   list(&shape{kinds: kindsOf(nil, kind{}, "compaction")}),
 	"background_options":   one(&shape{fields: fields{"continuation_id": usesState}}),
-	"prompt_cache_options": one(&shape{fields: fields{"comparison_response_id": usesState}}),
+	"prompt_cache_options": one(&shape{fields: fields{"comparison_response_id": stateCalled("diagnostics")}}),
 }.
 	with(usesState, "background conversation previous_response_id storage_routing store").
 	with(inert, openAISettings+` access_programs client_metadata generate image include max_output_tokens
@@ -118,6 +118,8 @@ func urlOrObject(w *modelWalk, field []byte, v value) {
 // openAIMedia holds the pictures and sound that a tool gave.
 var openAIMedia = shape{fields: fields{}.with(fetchedURL, "url image_url thumbnail_url audio_url")}
 
+var openAIVideo = shape{orText: true, fields: fields{"audio": one(&openAIMedia), "frames": list(&openAIMedia)}}
+
 // openAIItem is an item of a conversation. The record of what a provider's tool
 // did runs nothing, unless the tool is declared again.
 var openAIItem = shape{
@@ -134,8 +136,8 @@ var openAIItem = shape{
 		"configuration_update":       {fields: fields{"tools": one(&openAIToolUpdate)}},
 		"shell_call":                 {fields: fields{"environment": shellEnvironment}},
 		"shell_call_output":          {fields: fields{"output": list(&shape{})}},
-		"video_metadata_call_output": {fields: fields{"output": one(&shape{})}},
-		"video_read_call_output":     {fields: fields{"output": one(&shape{fields: fields{"audio": one(&openAIMedia), "frames": list(&openAIMedia)}})}},
+		"video_metadata_call_output": {fields: fields{"output": one(&shape{orText: true})}},
+		"video_read_call_output":     {fields: fields{"output": one(&openAIVideo)}},
 		"code_interpreter_call":      {fields: fields{"outputs": list(&openAIMedia), "container_id": usesState}},
 		"web_search_call":            {fields: fields{"results": list(&openAISearchResult)}},
 		"mcp_list_tools":             {fields: fields{"tools": inert}, effect: isProviderTool("mcp")},

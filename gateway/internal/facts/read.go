@@ -104,6 +104,9 @@ type member struct {
 func (r *bodyReader) readAll(readings []*policy.Input) ([]*policy.Input, error) {
 	all := make([]*policy.Input, 0, len(readings))
 	for _, in := range readings {
+		if err := context.Cause(r.ctx); err != nil {
+			return nil, err
+		}
 		base := *in
 		members, err := r.read(&base)
 		if err != nil {

@@ -38,8 +38,9 @@ var asJSON = headers("Content-Type", "application/json")
 // error quotes it.
 func read(t *testing.T, in *policy.Input, header http.Header, body string, need policy.BodyFacts) ([]*policy.Input, error) {
 	t.Helper()
-	readings, replay, err := Read(in, header, strings.NewReader(body), need, testLimit)
-	if again, _ := io.ReadAll(replay); string(again) != body {
+	held := NewBody(strings.NewReader(body), in.ContentLength, testLimit, nil)
+	readings, err := held.Facts(t.Context(), []*policy.Input{in}, header, need)
+	if again, _ := io.ReadAll(held.Replay()); string(again) != body {
 		t.Fatalf("replayed %d bytes that differ from the %d sent", len(again), len(body))
 	}
 	if err != nil && strings.Contains(err.Error(), "hunter2") {
@@ -227,14 +228,4 @@ func FuzzMessages(f *testing.F) {
 			}
 		}
 	})
-}
-
-func BenchmarkReadJSON(b *testing.B) {
-	body := `{"model":"m","messages":[` + strings.Repeat(`{"role":"user","content":"`+strings.Repeat("word ", 200)+`"},`, 100) + `{}]}`
-	b.SetBytes(int64(len(body)))
-	for b.Loop() {
-		if _, _, err := Read(post("/v1"), asJSON, strings.NewReader(body), messageFacts, testLimit); err != nil {
-			b.Fatal(err)
-		}
-	}
 }
