@@ -84,7 +84,7 @@ func (s Sources) read() (c *contents, skipped []string, err error) {
 		skipped = append(skipped, tree.Skipped...)
 	}
 	for i, text := range s.Modules {
-		name := fmt.Sprintf("module%d.rego", i+1)
+		name := textModuleName(i)
 		c.Modules = append(c.Modules, module{Name: name, Text: text, path: name})
 	}
 	for _, file := range s.Data {
@@ -100,6 +100,8 @@ func (s Sources) read() (c *contents, skipped []string, err error) {
 	c.orderModules()
 	return c, skipped, nil
 }
+
+func textModuleName(index int) string { return fmt.Sprintf("module%d.rego", index+1) }
 
 func (s Sources) trees() (trees []*source.Tree, err error) {
 	for _, path := range s.Paths {

@@ -170,18 +170,25 @@ func (p *Policy) checkKept(ctx context.Context, kind Kind, in *Input, began time
 	if in.body == nil || kind != HTTP {
 		return nil
 	}
-	rules := p.packages[kind]
-	unknowns := in.body.lacking(rules.view[0])
+	unknowns := in.body.lacking(p.packages[kind].view[0])
 	if len(unknowns) == 0 {
 		return nil
 	}
-	input, err := inputTerm(in, rules.fields)
-	if err != nil {
-		return err
-	}
-	names, err := p.dependsOn(ctx, kind, unknowns, input, p.flags.allow(kind, in), began)
+	names, err := p.inputDependsOn(ctx, in, unknowns, began)
 	if err == nil && len(names) > 0 {
 		return errors.New("the policy now reads more of this request's body than was kept: send it again")
 	}
 	return err
+}
+
+func (p *Policy) inputDependsOn(ctx context.Context, in *Input, unknowns []reads.Path, began time.Time) ([]string, error) {
+	if p.confined != nil {
+		got, err := p.askAbout(ctx, question{Topic: topicDepends, Kind: HTTP, Unknowns: unknowns}, in)
+		return got.Names, err
+	}
+	input, err := inputTerm(in, p.packages[HTTP].fields)
+	if err != nil {
+		return nil, err
+	}
+	return p.dependsOn(ctx, HTTP, unknowns, input, p.flags.allow(HTTP, in), began)
 }

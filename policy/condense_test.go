@@ -77,7 +77,9 @@ count(data.h.names) == 1
 count(input) > 17
 input[input.path].a`, "\n")
 
-func drawBodyPolicy(t *rapid.T) *Policy {
+func drawBodyPolicy(t *rapid.T) *Policy { return fixture.Must(Load(t.Context(), drawBodySources(t))) }
+
+func drawBodySources(t *rapid.T) Sources {
 	document := rapid.SampledFrom([]string{"input.json", "input.json", "input.mcp.arguments", "input.graphql.fields[0].arguments"})
 	condition := func(others []string) string {
 		if rapid.Bool().Draw(t, "other") {
@@ -104,7 +106,7 @@ named if { %s }
 level := 1 if { %s } else := 2 if { %s }
 names contains "x" if { %s }`, condition(plain), condition(plain), condition(plain), condition(plain))
 	t.Log(module, helpers)
-	return fixture.Must(Load(t.Context(), Sources{Modules: []string{module, helpers}}))
+	return Sources{Modules: []string{module, helpers}}
 }
 
 func drawJSON(t *rapid.T, depth int) string {

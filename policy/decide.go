@@ -113,15 +113,23 @@ func (p *Policy) Decide(ctx context.Context, kind Kind, in *Input) (Decision, er
 			return d.clone(), nil
 		}
 	}
-	input, err := inputTerm(in, rules.fields)
-	if err != nil {
-		return Decision{}, err
-	}
-	d, err := p.decide(ctx, kind, input, allowedByFlags, began)
+	d, err := p.evaluate(ctx, kind, in, allowedByFlags, began)
 	if err == nil && key != nil && d.isSmall() {
 		p.memory.decisions.keep(key, d.clone())
 	}
 	return d, err
+}
+
+func (p *Policy) evaluate(ctx context.Context, kind Kind, in *Input, allowedByFlags bool, began time.Time) (Decision, error) {
+	if p.confined != nil {
+		got, err := p.askAbout(ctx, question{Topic: topicDecide, Kind: kind}, in)
+		return got.Decision, err
+	}
+	input, err := inputTerm(in, p.packages[kind].fields)
+	if err != nil {
+		return Decision{}, err
+	}
+	return p.decide(ctx, kind, input, allowedByFlags, began)
 }
 
 // withBody returns in with all that the decision needs of its body as terms.
@@ -139,7 +147,7 @@ func (p *Policy) decide(ctx context.Context, kind Kind, input *ast.Term, allowed
 	}
 	d := Decision{Allow: allowedByFlags || kind == DNS}
 	switch rules := p.packages[kind]; {
-	case rules == nil && p.guardrail && kind != DNS && p.engine != nil:
+	case rules == nil && p.guardrail && kind != DNS && (p.engine != nil || p.confined != nil):
 		d.Reasons = []string{fmt.Sprintf("the guardrail has no package postern.%s", kind)}
 	case rules != nil && len(rules.query) > 0:
 		session := p.engine.Continue(ctx, input, began)

@@ -27,22 +27,32 @@ type Line struct {
 // Explain returns the rules and flags that held for an input. If nothing allowed
 // it, it adds where each allow rule stopped. It is far slower than a decision.
 func (p *Policy) Explain(ctx context.Context, kind Kind, in *Input) ([]Line, error) {
-	var input *ast.Term
+	var fields []field
 	if rules := p.packages[kind]; rules != nil {
 		condensed, err := p.withBody(ctx, kind, in, time.Now())
 		if err != nil {
 			return nil, err
 		}
-		if input, err = inputTerm(condensed, rules.fields); err != nil {
-			return nil, err
-		}
+		in, fields = condensed, rules.fields
+	}
+	if p.confined != nil {
+		got, err := p.askAbout(ctx, question{Topic: topicExplain, Kind: kind}, in)
+		return got.Lines, err
+	}
+	input, err := inputTerm(in, fields)
+	if err != nil {
+		return nil, err
 	}
 	return p.explain(ctx, kind, in, input)
 }
 
 // ExplainRecorded is [Policy.Explain] for what [Recorded] returned.
 func (p *Policy) ExplainRecorded(ctx context.Context, kind Kind, recorded json.RawMessage) ([]Line, error) {
-	r, err := p.readRecord(kind, recorded)
+	if p.confined != nil {
+		got, err := p.confined.askAboutRecord(ctx, question{Topic: topicExplain, Kind: kind}, recorded)
+		return got.Lines, err
+	}
+	r, err := readRecord(recorded)
 	if err != nil {
 		return nil, err
 	}

@@ -86,12 +86,10 @@ func numberAt(fields []field, path reads.Path) func(*Input) int64 {
 
 // thresholdsOf returns nil unless all the bounds are integers.
 func thresholdsOf(number func(*Input) int64, bounds []*ast.Term) (thresholds []threshold) {
-	for _, bound := range bounds {
-		text, _ := bound.Value.(ast.Number)
-		value, ok := text.Int64()
-		if !ok || number == nil {
-			return nil
-		}
+	if number == nil {
+		return nil
+	}
+	for _, value := range integersOf(bounds) {
 		thresholds = append(thresholds, threshold{number, value})
 	}
 	return thresholds

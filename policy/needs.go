@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"strconv"
 	"time"
 
 	lru "github.com/hashicorp/golang-lru/v2"
@@ -54,12 +55,23 @@ func (p *Policy) planBodies() {
 	}
 }
 
+func (p *planners) forBody(isPush bool) *plan {
+	if isPush {
+		return p.push
+	}
+	return p.other
+}
+
 func (p *Policy) planBody(unknowns []reads.Path) *plan {
 	planned := p.plan(HTTP, unknowns)
-	if planned != nil {
-		planned.footprint = p.footprintOf(HTTP, planned.rules)
-		planned.fields = slices.DeleteFunc(planned.fields, func(f field) bool { return f.fact != nil })
+	if planned == nil {
+		return nil
 	}
+	planned.footprint = p.packages[HTTP].footprint
+	if p.confined == nil {
+		planned.footprint = p.footprintOf(HTTP, planned.rules)
+	}
+	planned.fields = slices.DeleteFunc(slices.Clone(planned.fields), func(f field) bool { return f.fact != nil })
 	return planned
 }
 
@@ -73,6 +85,10 @@ func (p *Policy) plan(kind Kind, unknowns []reads.Path) *plan {
 	}
 	if !slices.ContainsFunc(read, func(path reads.Path) bool { return path != nil }) {
 		return nil
+	}
+	if p.confined != nil {
+		// The child has the real one.
+		return &plan{}
 	}
 	planner, planned := partial.NewPlanner(p.engine.Compiler, read), &plan{}
 	for _, name := range rules.names {
@@ -104,10 +120,8 @@ func (p *Policy) depends(ctx context.Context, planned *plan, input *ast.Term, al
 // on. It may name one too many, but never one too few. Only a push, as in.Git
 // shows it before its refs are read, can need [BodyGitRefs].
 func (p *Policy) Needs(ctx context.Context, in *Input) (BodyFacts, error) {
-	planned, name := p.planners.other, "other"
-	if in.Git != nil && in.Git.Operation == "push" {
-		planned, name = p.planners.push, "push"
-	}
+	isPush := in.Git != nil && in.Git.Operation == "push"
+	planned := p.planners.forBody(isPush)
 	if planned == nil {
 		return 0, nil
 	}
@@ -116,21 +130,36 @@ func (p *Policy) Needs(ctx context.Context, in *Input) (BodyFacts, error) {
 	if p.memory != nil {
 		buffer := keyBuffers.Get().(*[maxKeyBytes]byte)
 		defer keyBuffers.Put(buffer)
-		key = planned.appendKey(append(buffer[:0], name...), in, allowedByFlags)
+		key = planned.appendKey(strconv.AppendBool(buffer[:0], isPush), in, allowedByFlags)
 		if facts, known := p.memory.needs.recall(key); known {
 			return facts, nil
 		}
+	}
+	facts, err := p.evaluateNeeds(ctx, planned, in, allowedByFlags)
+	if err != nil {
+		return 0, fmt.Errorf("cannot tell whether the body matters: %w", err)
+	}
+	if key != nil {
+		p.memory.needs.keep(key, facts)
+	}
+	return facts, nil
+}
+
+func (p *Policy) evaluateNeeds(ctx context.Context, planned *plan, in *Input, allowedByFlags bool) (BodyFacts, error) {
+	if p.confined != nil {
+		head := *in
+		head.JSON, head.GraphQL, head.MCP, head.Model, head.body = nil, nil, nil, nil, nil
+		got, err := p.askAbout(ctx, question{Topic: topicNeeds, Kind: HTTP}, &head)
+		return got.Needs, err
 	}
 	input, err := inputTerm(in, planned.fields)
 	if err != nil {
 		return 0, err
 	}
+	return p.needs(ctx, planned, input, allowedByFlags)
+}
+
+func (p *Policy) needs(ctx context.Context, planned *plan, input *ast.Term, allowedByFlags bool) (BodyFacts, error) {
 	mask, err := p.depends(ctx, planned, input, allowedByFlags, time.Time{})
-	if err != nil {
-		return 0, fmt.Errorf("cannot tell whether the body matters: %w", err)
-	}
-	if key != nil {
-		p.memory.needs.keep(key, BodyFacts(mask))
-	}
-	return BodyFacts(mask), nil
+	return BodyFacts(mask), err
 }

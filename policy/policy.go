@@ -39,6 +39,10 @@ type Sources struct {
 
 	// Guardrail marks a policy that must allow as well.
 	Guardrail bool
+	// Untrusted marks Rego that must not be able to take this process's memory. It is
+	// compiled and evaluated in a child process, which may use 256 MB. The child is this
+	// program again, and this package takes it over before main starts.
+	Untrusted bool
 }
 
 // A Policy never changes, and is safe for concurrent use.
@@ -46,8 +50,10 @@ type Policy struct {
 	archive []byte
 	digest  string
 	flags   flags
-	// engine is nil if there is no Rego.
-	engine    *engine.Engine
+	// Both are nil if there is no Rego, and otherwise one is.
+	engine   *engine.Engine
+	confined *confined
+
 	data      ast.Object
 	packages  map[Kind]*ruleset
 	guardrail bool
@@ -68,7 +74,12 @@ func Load(ctx context.Context, sources Sources) (*Policy, error) {
 	if err := contents.dropTests(); err != nil {
 		return nil, err
 	}
-	p, err := build(ctx, contents, builtInLibrary)
+	var p *Policy
+	if sources.Untrusted && len(contents.Modules) > 0 {
+		p, err = buildConfined(ctx, contents, topicLoad)
+	} else {
+		p, err = build(ctx, contents, builtInLibrary)
+	}
 	if err != nil {
 		return nil, err
 	}
@@ -79,13 +90,19 @@ func Load(ctx context.Context, sources Sources) (*Policy, error) {
 	return p.sealed(archive), err
 }
 
-// Open loads what [Policy.Archive] returned, with the library that it holds.
+// Open loads what [Policy.Archive] returned, with the library that it holds. A guardrail
+// that came as [Sources.Modules] and pins nothing may be a caller's, and is opened as [Sources.Untrusted].
 func Open(ctx context.Context, archive []byte) (*Policy, error) {
 	contents, err := decodeArchive(archive)
 	if err != nil {
 		return nil, fmt.Errorf("cannot read the stored policy: %w", err)
 	}
-	p, err := build(ctx, contents, contents.storedLibrary)
+	var p *Policy
+	if contents.isUntrusted() {
+		p, err = buildConfined(ctx, contents, topicOpen)
+	} else {
+		p, err = build(ctx, contents, contents.storedLibrary)
+	}
 	if err != nil {
 		return nil, err
 	}
@@ -98,9 +115,13 @@ func (p *Policy) sealed(archive []byte) *Policy {
 	return p
 }
 
+func newPolicy(c *contents) *Policy {
+	return &Policy{flags: newFlags(c), guardrail: c.Guardrail, packages: map[Kind]*ruleset{}}
+}
+
 // build notes in c which parts of the library it used.
 func build(ctx context.Context, c *contents, library library) (*Policy, error) {
-	p := &Policy{flags: newFlags(c), guardrail: c.Guardrail, packages: map[Kind]*ruleset{}}
+	p := newPolicy(c)
 	if len(c.Modules) == 0 {
 		return p, nil
 	}

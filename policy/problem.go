@@ -52,7 +52,9 @@ func (ps *Problems) add(at *ast.Location, format string, args ...any) {
 
 // addError takes what the parser, the compiler and the file reader return.
 func (ps *Problems) addError(err error) {
-	if fault, ok := errors.AsType[*source.Error](err); ok {
+	if problems, ok := errors.AsType[Problems](err); ok {
+		*ps = append(*ps, problems...)
+	} else if fault, ok := errors.AsType[*source.Error](err); ok {
 		ps.addAt(fault.File, fault.Line, fault.Err.Error())
 	} else if faults, ok := errors.AsType[ast.Errors](err); ok {
 		for _, fault := range faults {

@@ -54,16 +54,14 @@ func appendViews(view reads.View, kind Kind, policies []*Policy) reads.View {
 	return view
 }
 
-// A record is a recorded input, read back for one policy.
+// A record is a recorded input, read back.
 type record struct {
 	input *ast.Term
-	// lacking lists where the policy reads something that was withheld.
-	lacking []reads.Path
 	// head has just the fields that flags and the choice of unknowns rest on.
 	head Input
 }
 
-func (p *Policy) readRecord(kind Kind, recorded json.RawMessage) (r record, err error) {
+func readRecord(recorded json.RawMessage) (r record, err error) {
 	term, err := withheld.Restore(recorded, jsonterm.Parser{})
 	if err == nil {
 		if _, ok := term.Value.(ast.Object); !ok {
@@ -73,11 +71,7 @@ func (p *Policy) readRecord(kind Kind, recorded json.RawMessage) (r record, err 
 	if err != nil {
 		return r, fmt.Errorf("cannot read the recorded input: %w", err)
 	}
-	var view reads.View
-	if rules := p.packages[kind]; rules != nil {
-		view = rules.view
-	}
-	r.input, r.lacking = term, withheld.Lacking(recorded, nil, view)
+	r.input = term
 	r.head = Input{
 		Host: textOf(lookUp(r.input, "host")), Origin: textOf(lookUp(r.input, "origin")),
 		Port: uint16(numberOf(lookUp(r.input, "port"))), ContentLength: numberOf(lookUp(r.input, "content_length")),
@@ -110,7 +104,11 @@ func numberOf(term *ast.Term) int64 {
 // DecideRecorded is [Policy.Decide] for what [Recorded] returned. If the record
 // was made for another policy, ask [Policy.Lacks] whether the answer can be trusted.
 func (p *Policy) DecideRecorded(ctx context.Context, kind Kind, recorded json.RawMessage) (Decision, error) {
-	r, err := p.readRecord(kind, recorded)
+	if p.confined != nil {
+		got, err := p.confined.askAboutRecord(ctx, question{Topic: topicDecide, Kind: kind}, recorded)
+		return got.Decision, err
+	}
+	r, err := readRecord(recorded)
 	if err != nil {
 		return Decision{}, err
 	}
@@ -121,11 +119,16 @@ func (p *Policy) DecideRecorded(ctx context.Context, kind Kind, recorded json.Ra
 // depend on but the record does not hold: withheld values, and absent facts of a
 // body. The latter are truly absent if the policy that was in force lacks them too.
 func (p *Policy) Lacks(ctx context.Context, kind Kind, recorded json.RawMessage) ([]string, error) {
-	r, err := p.readRecord(kind, recorded)
+	if p.confined != nil {
+		got, err := p.confined.askAboutRecord(ctx, question{Topic: topicLacks, Kind: kind}, recorded)
+		return got.Names, err
+	}
+	r, err := readRecord(recorded)
 	if err != nil || p.packages[kind] == nil {
 		return nil, err
 	}
-	unknowns := append(r.unreadBody(), withheld.Shorten(r.lacking)...)
+	lacking := withheld.Lacking(recorded, nil, p.packages[kind].view)
+	unknowns := append(r.unreadBody(), withheld.Shorten(lacking)...)
 	return p.dependsOn(ctx, kind, unknowns, r.input, p.flags.allow(kind, &r.head), time.Now())
 }
 
@@ -151,11 +154,13 @@ func (p *Policy) dependsOn(ctx context.Context, kind Kind, unknowns []reads.Path
 	return names, err
 }
 
+func (r record) isPush() bool { return textOf(lookUp(r.input, "git", "operation")) == "push" }
+
 func (r record) unreadBody() (paths []reads.Path) {
 	if r.head.ContentLength == 0 {
 		return nil
 	}
-	if refs, ok := lookUp(r.input, "git", "refs").Value.(*ast.Array); ok && refs.Len() == 0 && textOf(lookUp(r.input, "git", "operation")) == "push" {
+	if refs, ok := lookUp(r.input, "git", "refs").Value.(*ast.Array); ok && refs.Len() == 0 && r.isPush() {
 		paths = append(paths, bodyPaths[0])
 	}
 	for _, path := range bodyPaths[1:] {

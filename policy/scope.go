@@ -31,6 +31,9 @@ func (p *Policy) Scope() Scope {
 		return slices.Sorted(slices.Values(texts))
 	}
 	named := map[string]bool{}
+	if p.confined != nil {
+		named = setOf(p.confined.named)
+	}
 	for _, kind := range []Kind{HTTP, TCP} {
 		rules := p.packages[kind]
 		if rules == nil {

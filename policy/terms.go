@@ -92,3 +92,16 @@ func registryTerm(in *Input) (*ast.Term, error) {
 	return ast.ObjectTerm(item("ecosystem", text(r.Ecosystem)), item("operation", text(r.Operation)),
 		item("name", text(r.Name)), item("version", text(r.Version))), nil
 }
+
+// integersOf returns nil unless all the terms are integers.
+func integersOf(terms []*ast.Term) (integers []int64) {
+	for _, term := range terms {
+		number, _ := term.Value.(ast.Number)
+		value, ok := number.Int64()
+		if !ok {
+			return nil
+		}
+		integers = append(integers, value)
+	}
+	return integers
+}

@@ -15,6 +15,9 @@ import (
 // allows every host or a comparison that can never hold.
 func (p *Policy) Warnings() Problems {
 	warnings := slices.Clone(p.warnings)
+	if p.confined != nil {
+		return append(warnings, p.confined.warnings...).sorted()
+	}
 	if p.engine != nil && len(p.packages) == 0 {
 		warnings.add(nil, "no package is named postern.http, postern.tcp or postern.dns, so no rule is ever asked")
 	} else if p.guardrail && p.packages[HTTP] == nil {

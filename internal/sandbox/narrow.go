@@ -32,7 +32,7 @@ func (p *Profile) guardrailsFor(ctx context.Context, n Narrowing) ([]*policy.Pol
 		all = append(all, policy.Sources{Allow: n.Hosts, AllowTCP: n.Hosts})
 	}
 	if len(n.Rego) > 0 {
-		all = append(all, policy.Sources{Modules: n.Rego})
+		all = append(all, policy.Sources{Modules: n.Rego, Untrusted: true})
 	}
 	if len(n.Locks) > 0 {
 		// The registry gate enforces them. This puts their digests on record.
