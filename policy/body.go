@@ -7,10 +7,10 @@ import (
 	"slices"
 	"sync"
 	"sync/atomic"
-	"time"
 
 	"github.com/open-policy-agent/opa/v1/ast"
 
+	"postern/policy/internal/engine"
 	"postern/policy/internal/reads"
 	"postern/policy/internal/withheld"
 )
@@ -32,6 +32,8 @@ var factNames = [factCount]string{"json", "graphql", "mcp", "model"}
 type condensedBody struct {
 	// facts are nil where they are absent.
 	facts [factCount]*fact
+	// git is set for a push with refs. Unlike the others, it is kept in the Input too.
+	git *fact
 	// view holds the trees of those policies.
 	view reads.View
 	// other is about the last policy to be asked that is not one of them.
@@ -86,6 +88,9 @@ func (f *fact) parts(yield func([]byte) bool) {
 func (b *condensedBody) recordedLength() (length int) {
 	if b == nil {
 		return 0
+	}
+	if b.git != nil {
+		length = len(b.git.pieces[0].text)
 	}
 	for _, f := range b.facts {
 		if f == nil {
@@ -166,7 +171,7 @@ func (f *fact) lacking(view, kept reads.View) (paths []reads.Path) {
 }
 
 // checkKept fails if the decision can depend on something that [Condense] dropped.
-func (p *Policy) checkKept(ctx context.Context, kind Kind, in *Input, began time.Time) error {
+func (p *Policy) checkKept(ctx context.Context, kind Kind, in *Input, limits engine.Limits) error {
 	if in.body == nil || kind != HTTP {
 		return nil
 	}
@@ -174,14 +179,14 @@ func (p *Policy) checkKept(ctx context.Context, kind Kind, in *Input, began time
 	if len(unknowns) == 0 {
 		return nil
 	}
-	names, err := p.inputDependsOn(ctx, in, unknowns, began)
+	names, err := p.inputDependsOn(ctx, in, unknowns, limits)
 	if err == nil && len(names) > 0 {
 		return errors.New("the policy now reads more of this request's body than was kept: send it again")
 	}
 	return err
 }
 
-func (p *Policy) inputDependsOn(ctx context.Context, in *Input, unknowns []reads.Path, began time.Time) ([]string, error) {
+func (p *Policy) inputDependsOn(ctx context.Context, in *Input, unknowns []reads.Path, limits engine.Limits) ([]string, error) {
 	if p.confined != nil {
 		got, err := p.askAbout(ctx, question{Topic: topicDepends, Kind: HTTP, Unknowns: unknowns}, in)
 		return got.Names, err
@@ -190,5 +195,5 @@ func (p *Policy) inputDependsOn(ctx context.Context, in *Input, unknowns []reads
 	if err != nil {
 		return nil, err
 	}
-	return p.dependsOn(ctx, HTTP, unknowns, input, p.flags.allow(HTTP, in), began)
+	return p.dependsOn(ctx, HTTP, unknowns, input, p.flags.allow(HTTP, in), limits)
 }

@@ -23,7 +23,7 @@ import (
 // arguments, and what [Recorded] always keeps. They do not refer to the body's
 // bytes: their JSON and Arguments are nil. Nil policies are skipped.
 //
-// A copy may be copied again, and changed in all but JSON, GraphQL, MCP and Model.
+// A copy may be copied again, and changed in all but Git, JSON, GraphQL, MCP and Model.
 // Any policy can decide on it, but fails if its decision can depend on what was dropped.
 //
 // Before it allocates, Condense calls reserve, at most twice, with at least as many
@@ -35,6 +35,11 @@ func Condense(ctx context.Context, readings []*Input, reserve func(bytes int64) 
 	}
 	c := newCondenser(ctx, appendViews(nil, HTTP, policies))
 	c.reserve = reserve
+	for _, p := range policies {
+		if p != nil && p.packages[HTTP] != nil {
+			c.places += p.packages[HTTP].places
+		}
+	}
 	return c.condense(readings)
 }
 
@@ -47,8 +52,10 @@ func copies(readings []*Input) []*Input {
 }
 
 func (in *Input) hasRawBody() bool {
-	return in.body == nil && (len(in.JSON) > 0 || in.GraphQL != nil || in.MCP != nil || in.Model != nil)
+	return in.body == nil && (len(in.JSON) > 0 || in.GraphQL != nil || in.MCP != nil || in.Model != nil || in.hasRefs())
 }
+
+func (in *Input) hasRefs() bool { return in.Git != nil && len(in.Git.Refs) > 0 }
 
 // condensed returns in itself if it has nothing to parse for these rules.
 func (r *ruleset) condensed(ctx context.Context, in *Input) (*Input, error) {
@@ -87,6 +94,8 @@ const (
 	cursorBytes   = 512
 	// nestingBytes is for a decoder's stack, for each byte of a document up to the deepest nesting.
 	nestingBytes, maxNestingBytes = 64, 24 << 10
+	// refBytes is for the term of a push's ref, without its texts.
+	refBytes = 1024
 	// modelBytes is for the encoding of input.model.
 	modelBytes = 16 << 10
 
@@ -97,6 +106,8 @@ const (
 type condenser struct {
 	view    reads.View
 	reserve func(bytes int64) error
+	// places is how many cursors the view may need.
+	places int
 	// textOnly is set if no terms are wanted.
 	textOnly bool
 
@@ -145,7 +156,7 @@ func (c *condenser) take(bytes int64) error {
 
 func (c *condenser) condense(readings []*Input) ([]*Input, error) {
 	room, overhead := c.estimate(readings)
-	if err := c.take(overhead); err != nil {
+	if err := c.take(overhead + cursorBytes*int64(c.places)); err != nil {
 		return nil, err
 	}
 	all := copies(readings)
@@ -177,6 +188,12 @@ func (c *condenser) estimate(readings []*Input) (room int, total int64) {
 		if len(in.JSON) > 0 && !earlier(in.hasSameJSON) {
 			count(len(in.JSON))
 		}
+		if in.hasRefs() && !earlier(in.hasSameGit) {
+			total += documentBytes + textBytes(in.Git.Repo, in.Git.Operation)
+			for _, ref := range in.Git.Refs {
+				total += refBytes + textBytes(ref.Name, ref.Old, ref.New)
+			}
+		}
 		if in.MCP != nil && !earlier(in.hasSameMCP) {
 			count(len(in.MCP.Arguments))
 			total += textBytes(in.MCP.Method, in.MCP.Tool)
@@ -195,13 +212,18 @@ func (c *condenser) estimate(readings []*Input) (room int, total int64) {
 	}
 	room = min(room, maxRoom)
 	// The room comes with scratch space for strings with escape sequences.
-	return room, total + 6*int64(room) + cursorBytes*int64(c.view.Nodes())
+	return room, total + 6*int64(room)
 }
 
 // textBytes allows for a copy, a term and the recorded form of each text, in a buffer that grows.
 func textBytes(texts ...string) (total int64) {
 	for _, text := range texts {
-		total += 256 + 40*int64(len(text))
+		length := int64(len(text))
+		if strings.ContainsFunc(text, func(r rune) bool { return r < ' ' || r > '~' || r == '"' || r == '\\' }) {
+			// A byte takes at most six in JSON.
+			length *= 6
+		}
+		total += 256 + 8*length
 	}
 	return total
 }
@@ -212,6 +234,7 @@ func (in *Input) hasSameJSON(other *Input) bool {
 func (in *Input) hasSameGraphQL(other *Input) bool {
 	return other.GraphQL == in.GraphQL && other.body == nil
 }
+func (in *Input) hasSameGit(other *Input) bool   { return other.Git == in.Git && other.body == nil }
 func (in *Input) hasSameMCP(other *Input) bool   { return other.MCP == in.MCP && other.body == nil }
 func (in *Input) hasSameModel(other *Input) bool { return other.Model == in.Model && other.body == nil }
 
@@ -225,6 +248,14 @@ func (c *condenser) outline(in *Input, earlier, made []*Input, original *Input) 
 			facts[factJSON] = made[i].body.facts[factJSON]
 		} else {
 			facts[factJSON] = &fact{pieces: []piece{{document: c.add(factJSON, original.JSON)}}}
+		}
+	}
+	if original.hasRefs() && !c.textOnly {
+		if i := slices.IndexFunc(earlier, original.hasSameGit); i >= 0 {
+			in.body.git = made[i].body.git
+		} else {
+			term := gitTerm(original.Git)
+			in.body.git = &fact{term: term, pieces: []piece{{text: withheld.Append(nil, term.Value, wholeView)}}}
 		}
 	}
 	if original.GraphQL != nil {

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"runtime"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -17,6 +18,7 @@ import (
 	"github.com/open-policy-agent/opa/v1/ast"
 	"pgregory.net/rapid"
 
+	"postern/policy/internal/engine"
 	"postern/policy/internal/jsonterm"
 	"postern/test/fixture"
 	"postern/test/want"
@@ -183,7 +185,7 @@ func decideOnAll(ctx context.Context, p *Policy, in *Input) (Decision, error) {
 	}{jsontext.Value(in.JSON), in.GraphQL, in.MCP, in.Model}
 	parsed := fixture.Must(ast.ValueFromReader(bytes.NewReader(fixture.Must(jsonv2.Marshal(facts)))))
 	parsed.(ast.Object).Foreach(input.Value.(ast.Object).Insert)
-	return p.decide(ctx, HTTP, input, p.flags.allow(HTTP, in), time.Now())
+	return p.decide(ctx, HTTP, input, p.flags.allow(HTTP, in), engine.Limits{})
 }
 
 func condenseOne(t rapid.TB, in *Input, policies ...*Policy) *Input {
@@ -347,6 +349,7 @@ func TestCondenseReservesWhatItAllocates(t *testing.T) {
 		"model":   {Model: &Model{API: "openai", Name: "a"}},
 		"mcp":     {MCP: &MCP{Tool: strings.Repeat("\x01\xff", 5000)}},
 		"graphql": {GraphQL: &GraphQL{Fields: make([]GraphQLField, 1000)}},
+		"push":    {Git: &Git{Refs: slices.Repeat([]GitRef{{Name: "refs/heads/a", Old: strings.Repeat("0", 40), New: strings.Repeat("1", 40)}}, 1000)}},
 	}
 	for _, n := range []int{1, 8, 9, 15, 29, 900, 1800, 20_000} {
 		inputs[fmt.Sprint(n, " keys")] = &Input{JSON: manyKeys(n, "true")}
@@ -449,4 +452,16 @@ func FuzzCondense(f *testing.F) {
 		}
 		fixture.Must(jsonterm.Parse(Recorded(HTTP, &Input{JSON: body}, part)))
 	})
+}
+
+func TestARecordOfManyQueryValuesIsSmallerThanTheQuery(t *testing.T) {
+	in := &Input{Query: map[string][]string{"a": make([]string, 30_000), "b": {"[withheld]", "secret"}}}
+	p, other := loadRules(t, `allow if input.query.b[0] == "[withheld]"`), loadRules(t, `allow if input.query.a[0] == ""`)
+	record := Recorded(HTTP, in, p)
+	if len(record) > 1024 {
+		t.Errorf("the record has %d bytes", len(record))
+	}
+	want.Equal(t, fixture.Must(p.DecideRecorded(t.Context(), HTTP, record)).Allow, true)
+	want.Equal(t, fixture.Must(other.Lacks(t.Context(), HTTP, record)), []string{"input.query"})
+	want.Lacks(t, string(Recorded(HTTP, in)), "secret")
 }

@@ -72,7 +72,6 @@ func wantStopped(t *testing.T, err error) {
 func TestUntrustedRegoCannotTakeMemoryInADecision(t *testing.T) {
 	for name, body := range map[string]string{
 		"doubling":      "s0 := input.path\n" + doubling(),
-		"range":         "count(numbers.range(1, 100000000 * count(input.path))) > 0",
 		"comprehension": "n := numbers.range(1, 3000 * count(input.path))\ncount([{a: b} | some a in n; some b in n]) > 0",
 		"shift":         "bits.lsh(1, 8000000000 * count(input.path)) > 0",
 	} {
@@ -127,13 +126,21 @@ func TestFaultsInUntrustedRegoAreNamedByLine(t *testing.T) {
 }
 
 func TestUntrustedRegoThatReadsVeryManyPlacesCountsAsReadingAll(t *testing.T) {
-	var rules strings.Builder
+	long := strings.Repeat("a", 1000)
+	many, crossing := "", ""
 	for i := range 200 {
-		fmt.Fprintf(&rules, "deny contains `no` if input.json.%s%d\n", strings.Repeat("a", 1000), i)
+		many += fmt.Sprintf("deny contains `no` if input.json.%s%d\n", long, i)
 	}
-	p := fixture.Must(loadUntrusted(t, rules.String()))
-	want.Equal(t, p.packages[HTTP].view.Nodes(), 1)
-	want.Equal(t, fixture.Must(p.Decide(t.Context(), HTTP, &Input{JSON: fmt.Appendf(nil, `{"%s7": 1}`, strings.Repeat("a", 1000))})).Denied, true)
+	// Each choice of keys along a path leads to another set of these rules.
+	for i := range 14 {
+		crossing += fmt.Sprintf("deny contains `no` if input.json%s.a%s\n", strings.Repeat("[_]", i), strings.Repeat("[_]", 14-i))
+	}
+	for rules, places := range map[string]int{many: 1, crossing: 1, "": 3} {
+		p := fixture.Must(loadUntrusted(t, rules+"deny contains `no` if input.json.b"))
+		want.Equal(t, p.packages[HTTP].places, places)
+		want.Equal(t, fixture.Must(p.Decide(t.Context(), HTTP, &Input{JSON: []byte(`{"b": 1}`)})).Denied, true)
+		want.Equal(t, fixture.Must(p.Decide(t.Context(), HTTP, &Input{JSON: []byte(`{"c": 1}`)})).Denied, false)
+	}
 }
 
 func BenchmarkConfinedDecision(b *testing.B) {

@@ -6,8 +6,8 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"time"
 
+	"postern/policy/internal/engine"
 	"postern/policy/internal/reads"
 	"postern/policy/internal/worker"
 )
@@ -25,6 +25,8 @@ const (
 	maxOutlineBytes  = 128 << 10
 	maxOutlinedDepth = 16
 )
+
+var readsOfEverything = []outlinedRead{{Depth: reads.Whole}}
 
 // A child is the side of a confined policy that holds its Rego.
 type child struct {
@@ -76,7 +78,7 @@ func (p *Policy) answerAboutUnknowns(ctx context.Context, q question, recorded [
 	}
 	allowedByFlags := p.flags.allow(q.Kind, &r.head)
 	if q.Topic == topicDepends {
-		got.Names, err = p.dependsOn(ctx, q.Kind, q.Unknowns, r.input, allowedByFlags, time.Time{})
+		got.Names, err = p.dependsOn(ctx, q.Kind, q.Unknowns, r.input, allowedByFlags, engine.Limits{})
 	} else if planned := p.planners.forBody(r.isPush()); planned != nil {
 		got.Needs, err = p.needs(ctx, planned, r.input, allowedByFlags)
 	}
@@ -103,7 +105,10 @@ func (c *child) build(ctx context.Context, about topic, archive []byte) (*outlin
 		o.Library = contents.Library
 	}
 	for kind, rules := range p.packages {
-		o.Reads[kind] = outlineReads(reads.Guarded(p.engine.Compiler, p.constantAt, rules.rules...))
+		o.Reads[kind] = readsOfEverything
+		if rules.places <= maxPlaces {
+			o.Reads[kind] = outlineReads(reads.Guarded(p.engine.Compiler, p.constantAt, rules.rules...))
+		}
 	}
 	return o, nil
 }
@@ -122,7 +127,7 @@ func outlineReads(all []reads.Read) (outlined []outlinedRead) {
 		seen[string(encoded)] = true
 		size += len(encoded)
 		if size > maxOutlineBytes {
-			return []outlinedRead{{Depth: reads.Whole}}
+			return readsOfEverything
 		}
 		outlined = append(outlined, one)
 	}

@@ -8,6 +8,7 @@ import (
 	"github.com/open-policy-agent/opa/v1/ast"
 	"github.com/open-policy-agent/opa/v1/topdown"
 
+	"postern/policy/internal/engine"
 	"postern/policy/internal/reads"
 )
 
@@ -93,13 +94,13 @@ func hasPackage(compiler *ast.Compiler, ref ast.Ref) bool {
 func (p *Policy) Decide(ctx context.Context, kind Kind, in *Input) (Decision, error) {
 	rules, allowedByFlags := p.packages[kind], p.flags.allow(kind, in)
 	if rules == nil {
-		return p.decide(ctx, kind, nil, allowedByFlags, time.Time{})
+		return p.decide(ctx, kind, nil, allowedByFlags, engine.Limits{})
 	}
-	var began time.Time
+	limits := engine.Limits{FewValues: true}
 	if in.body != nil || in.hasRawBody() {
 		var err error
-		began = time.Now()
-		in, err = p.withBody(ctx, kind, in, began)
+		limits.Began = time.Now()
+		in, err = p.withBody(ctx, kind, in, limits)
 		if err != nil {
 			return Decision{}, err
 		}
@@ -113,14 +114,14 @@ func (p *Policy) Decide(ctx context.Context, kind Kind, in *Input) (Decision, er
 			return d.clone(), nil
 		}
 	}
-	d, err := p.evaluate(ctx, kind, in, allowedByFlags, began)
+	d, err := p.evaluate(ctx, kind, in, allowedByFlags, limits)
 	if err == nil && key != nil && d.isSmall() {
 		p.memory.decisions.keep(key, d.clone())
 	}
 	return d, err
 }
 
-func (p *Policy) evaluate(ctx context.Context, kind Kind, in *Input, allowedByFlags bool, began time.Time) (Decision, error) {
+func (p *Policy) evaluate(ctx context.Context, kind Kind, in *Input, allowedByFlags bool, limits engine.Limits) (Decision, error) {
 	if p.confined != nil {
 		got, err := p.askAbout(ctx, question{Topic: topicDecide, Kind: kind}, in)
 		return got.Decision, err
@@ -129,19 +130,19 @@ func (p *Policy) evaluate(ctx context.Context, kind Kind, in *Input, allowedByFl
 	if err != nil {
 		return Decision{}, err
 	}
-	return p.decide(ctx, kind, input, allowedByFlags, began)
+	return p.decide(ctx, kind, input, allowedByFlags, limits)
 }
 
 // withBody returns in with all that the decision needs of its body as terms.
-func (p *Policy) withBody(ctx context.Context, kind Kind, in *Input, began time.Time) (*Input, error) {
+func (p *Policy) withBody(ctx context.Context, kind Kind, in *Input, limits engine.Limits) (*Input, error) {
 	in, err := p.packages[kind].condensed(ctx, in)
 	if err != nil {
 		return nil, err
 	}
-	return in, p.checkKept(ctx, kind, in, began)
+	return in, p.checkKept(ctx, kind, in, limits)
 }
 
-func (p *Policy) decide(ctx context.Context, kind Kind, input *ast.Term, allowedByFlags bool, began time.Time) (Decision, error) {
+func (p *Policy) decide(ctx context.Context, kind Kind, input *ast.Term, allowedByFlags bool, limits engine.Limits) (Decision, error) {
 	if ruleNames[kind] == nil {
 		return Decision{}, fmt.Errorf("there is no kind of traffic %q", kind)
 	}
@@ -150,7 +151,7 @@ func (p *Policy) decide(ctx context.Context, kind Kind, input *ast.Term, allowed
 	case rules == nil && p.guardrail && kind != DNS && (p.engine != nil || p.confined != nil):
 		d.Reasons = []string{fmt.Sprintf("the guardrail has no package postern.%s", kind)}
 	case rules != nil && len(rules.query) > 0:
-		session := p.engine.Continue(ctx, input, began)
+		session := p.engine.Start(ctx, input, limits)
 		defer session.Close()
 		if err := session.Solve(rules.query, func(solution topdown.QueryResult) error {
 			return d.fill(kind, rules.names, solution)

@@ -5,10 +5,11 @@ import (
 	"encoding/json"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/open-policy-agent/opa/v1/ast"
 	"github.com/open-policy-agent/opa/v1/topdown"
+
+	"postern/policy/internal/engine"
 )
 
 // A Line is a place in a policy that bears on a decision.
@@ -29,7 +30,7 @@ type Line struct {
 func (p *Policy) Explain(ctx context.Context, kind Kind, in *Input) ([]Line, error) {
 	var fields []field
 	if rules := p.packages[kind]; rules != nil {
-		condensed, err := p.withBody(ctx, kind, in, time.Now())
+		condensed, err := p.withBody(ctx, kind, in, engine.Limits{})
 		if err != nil {
 			return nil, err
 		}
@@ -72,7 +73,7 @@ func (p *Policy) explain(ctx context.Context, kind Kind, in *Input, input *ast.T
 		return lines, nil
 	}
 	t := &tracer{rules: setOf(rules.rules), running: map[uint64]*ast.Rule{}, held: map[*ast.Rule]bool{}, reached: map[*ast.Rule]*ast.Expr{}}
-	session := p.engine.Start(ctx, input)
+	session := p.engine.Start(ctx, input, engine.Limits{})
 	defer session.Close()
 	session.Tracer = t
 	// With indexing off, a rule that a decision skips may fail. The trace is still right.

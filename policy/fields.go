@@ -33,6 +33,16 @@ var (
 	hostField = textField("host", func(in *Input) string { return in.Host })
 	portField = numberField("port", func(in *Input) int64 { return int64(in.Port) })
 
+	gitField = factField("git", func(in *Input) (*ast.Term, error) {
+		switch {
+		case in.Git == nil:
+			return nil, nil
+		case in.body != nil && in.body.git != nil:
+			return in.body.git.term, nil
+		}
+		return gitTerm(in.Git), nil
+	})
+
 	commonFields = []field{
 		objectField("sandbox",
 			textField("id", func(in *Input) string { return in.Sandbox.ID }),
@@ -61,7 +71,7 @@ var fieldsOf = map[Kind][]field{
 		numberField("content_length", func(in *Input) int64 { return in.ContentLength }),
 		textField("upgrade", func(in *Input) string { return in.Upgrade }),
 		listField("credentials", func(in *Input) []string { return in.Credentials }),
-		factField("git", gitTerm), factField("registry", registryTerm),
+		gitField, factField("registry", registryTerm),
 		bodyField(factJSON), bodyField(factGraphQL), bodyField(factMCP), bodyField(factModel),
 	}, commonFields...),
 }
@@ -121,8 +131,23 @@ func listField(name string, get func(*Input) []string) field {
 	return plainField(name, get, texts, appendTexts)
 }
 
+// maxMarkedValues is how many values of a multimap may each have a marker.
+const maxMarkedValues = 64
+
 func multimapField(name string, get func(*Input) map[string][]string) field {
-	return mapField(name, get, multimap, appendTexts)
+	f := mapField(name, get, multimap, appendTexts)
+	withMarkers := f.write
+	f.write = func(out []byte, in *Input, view reads.View) []byte {
+		values := 0
+		for _, list := range get(in) {
+			values += len(list)
+		}
+		if values > maxMarkedValues && len(view) > 0 {
+			return withheld.AppendPruned(out, withMarkers(nil, in, wholeView), view)
+		}
+		return withMarkers(out, in, view)
+	}
+	return f
 }
 
 func dictionaryField(name string, get func(*Input) map[string]string) field {

@@ -16,7 +16,11 @@ type footprint struct {
 	// fields are those that view reaches.
 	fields   []field
 	branches []*branch
+	// places is the view's, up to just over maxPlaces.
+	places int
 }
+
+const maxPlaces = 4096
 
 // A branch is what the rules read of the inputs that pass one guard.
 type branch struct {
@@ -40,7 +44,7 @@ func newFootprint(kind Kind, guarded []reads.Read) footprint {
 		tree.Add(read.Path, read.Depth)
 	}
 	view := reads.View{tree}
-	return footprint{view: view, fields: readBy(view, fieldsOf[kind]), branches: branchesOf(kind, guarded)}
+	return footprint{view: view, fields: readBy(view, fieldsOf[kind]), branches: branchesOf(kind, guarded), places: view.Places(maxPlaces)}
 }
 
 func branchesOf(kind Kind, guarded []reads.Read) (branches []*branch) {
@@ -141,6 +145,8 @@ func appendFieldKeys(key []byte, fields []field, in *Input, view reads.View) []b
 		case f.number != nil, f.text != nil, len(child) == 0 && view.Depth() < reads.Keys:
 		case f.fact != nil:
 			key = f.fact(in).appendKey(key)
+		case f.name == gitField.name && in.body != nil && in.body.git != nil:
+			key = in.body.git.appendKey(key)
 		default:
 			key = append(f.appendValue(key, in, child), ',')
 		}

@@ -5,11 +5,11 @@ import (
 	"fmt"
 	"slices"
 	"strconv"
-	"time"
 
 	lru "github.com/hashicorp/golang-lru/v2"
 	"github.com/open-policy-agent/opa/v1/ast"
 
+	"postern/policy/internal/engine"
 	"postern/policy/internal/partial"
 	"postern/policy/internal/reads"
 )
@@ -105,12 +105,12 @@ func (p *Policy) plan(kind Kind, unknowns []reads.Path) *plan {
 	return planned
 }
 
-func (p *Policy) depends(ctx context.Context, planned *plan, input *ast.Term, allowedByFlags bool, began time.Time) (partial.Mask, error) {
+func (p *Policy) depends(ctx context.Context, planned *plan, input *ast.Term, allowedByFlags bool, limits engine.Limits) (partial.Mask, error) {
 	rules := planned.all
 	if allowedByFlags {
 		rules = planned.afterFlags
 	}
-	session := p.engine.Continue(ctx, input, began)
+	session := p.engine.Start(ctx, input, limits)
 	defer session.Close()
 	mask := partial.Depends(session.Solve, rules)
 	return mask, session.Err()
@@ -160,6 +160,6 @@ func (p *Policy) evaluateNeeds(ctx context.Context, planned *plan, in *Input, al
 }
 
 func (p *Policy) needs(ctx context.Context, planned *plan, input *ast.Term, allowedByFlags bool) (BodyFacts, error) {
-	mask, err := p.depends(ctx, planned, input, allowedByFlags, time.Time{})
+	mask, err := p.depends(ctx, planned, input, allowedByFlags, engine.Limits{FewValues: true})
 	return BodyFacts(mask), err
 }

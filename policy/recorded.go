@@ -7,10 +7,10 @@ import (
 	"fmt"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/open-policy-agent/opa/v1/ast"
 
+	"postern/policy/internal/engine"
 	"postern/policy/internal/jsonterm"
 	"postern/policy/internal/reads"
 	"postern/policy/internal/withheld"
@@ -112,7 +112,7 @@ func (p *Policy) DecideRecorded(ctx context.Context, kind Kind, recorded json.Ra
 	if err != nil {
 		return Decision{}, err
 	}
-	return p.decide(ctx, kind, r.input, p.flags.allow(kind, &r.head), time.Now())
+	return p.decide(ctx, kind, r.input, p.flags.allow(kind, &r.head), engine.Limits{})
 }
 
 // Lacks names the facts, such as input.headers.accept, that the decision can
@@ -129,11 +129,11 @@ func (p *Policy) Lacks(ctx context.Context, kind Kind, recorded json.RawMessage)
 	}
 	lacking := withheld.Lacking(recorded, nil, p.packages[kind].view)
 	unknowns := append(r.unreadBody(), withheld.Shorten(lacking)...)
-	return p.dependsOn(ctx, kind, unknowns, r.input, p.flags.allow(kind, &r.head), time.Now())
+	return p.dependsOn(ctx, kind, unknowns, r.input, p.flags.allow(kind, &r.head), engine.Limits{})
 }
 
 // dependsOn names those of the unknowns on which the decision can depend.
-func (p *Policy) dependsOn(ctx context.Context, kind Kind, unknowns []reads.Path, input *ast.Term, allowedByFlags bool, began time.Time) ([]string, error) {
+func (p *Policy) dependsOn(ctx context.Context, kind Kind, unknowns []reads.Path, input *ast.Term, allowedByFlags bool, limits engine.Limits) ([]string, error) {
 	key := fmt.Sprintf("%s%q", kind, unknowns)
 	planned, ok := p.planners.recorded.Get(key)
 	if !ok {
@@ -143,7 +143,7 @@ func (p *Policy) dependsOn(ctx context.Context, kind Kind, unknowns []reads.Path
 	if planned == nil {
 		return nil, nil
 	}
-	mask, err := p.depends(ctx, planned, input, allowedByFlags, began)
+	mask, err := p.depends(ctx, planned, input, allowedByFlags, limits)
 	var names []string
 	for i, path := range unknowns {
 		if mask&(1<<i) != 0 {

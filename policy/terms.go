@@ -72,16 +72,13 @@ func dictionary(values map[string]string) *ast.Term {
 	return ast.ObjectTerm(items...)
 }
 
-func gitTerm(in *Input) (*ast.Term, error) {
-	if in.Git == nil {
-		return nil, nil
-	}
-	refs := make([]*ast.Term, len(in.Git.Refs))
-	for i, ref := range in.Git.Refs {
+func gitTerm(git *Git) *ast.Term {
+	refs := make([]*ast.Term, len(git.Refs))
+	for i, ref := range git.Refs {
 		refs[i] = ast.ObjectTerm(item("name", text(ref.Name)), item("old", text(ref.Old)),
 			item("new", text(ref.New)), item("delete", ast.InternedTerm(ref.Delete)))
 	}
-	return ast.ObjectTerm(item("repo", text(in.Git.Repo)), item("operation", text(in.Git.Operation)), item("refs", ast.ArrayTerm(refs...))), nil
+	return ast.ObjectTerm(item("repo", text(git.Repo)), item("operation", text(git.Operation)), item("refs", ast.ArrayTerm(refs...)))
 }
 
 func registryTerm(in *Input) (*ast.Term, error) {

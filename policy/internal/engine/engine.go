@@ -2,6 +2,7 @@
 package engine
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -38,7 +39,7 @@ func New(ctx context.Context, compiler *ast.Compiler, store storage.Store, built
 // what makes a set built from a long list as cheap as a short one. A rule that
 // fails is left to fail when it is used.
 func (e *Engine) Precompute(ctx context.Context, rules []ast.Ref) {
-	session := e.Start(ctx, nil)
+	session := e.Start(ctx, nil, Limits{})
 	defer session.Close()
 	for _, rule := range rules {
 		var value *ast.Term
@@ -70,22 +71,30 @@ type Session struct {
 	timer  *time.Timer
 	detach func() bool
 	cache  *cache
+	values valueCount
+}
+
+// Limits say what a session may use besides its two seconds.
+type Limits struct {
+	// Began, unless it is zero, is when those seconds started.
+	Began time.Time
+	// FewValues makes a built-in fail before it makes very many values. It is for
+	// live traffic, since a record may be of a decision that had no such limit.
+	FewValues bool
 }
 
 // Start starts the clock. Close the session after use.
-func (e *Engine) Start(ctx context.Context, input *ast.Term) *Session {
-	return e.Continue(ctx, input, time.Time{})
-}
-
-// Continue is Start for a decision whose clock has run since began, unless that is zero.
-func (e *Engine) Continue(ctx context.Context, input *ast.Term, began time.Time) *Session {
+func (e *Engine) Start(ctx context.Context, input *ast.Term, limits Limits) *Session {
 	s := &Session{engine: e, ctx: ctx, input: input, cancel: topdown.NewCancel()}
 	left := Timeout
-	if !began.IsZero() {
-		left -= time.Since(began)
+	if !limits.Began.IsZero() {
+		left -= time.Since(limits.Began)
 	}
 	s.timer = time.AfterFunc(left, s.cancel.Cancel)
 	s.detach = context.AfterFunc(ctx, s.cancel.Cancel)
+	if limits.FewValues {
+		s.ctx = context.WithValue(ctx, valueCountKey{}, &s.values)
+	}
 	return s
 }
 
@@ -109,7 +118,8 @@ func (s *Session) Solve(query ast.Body, each func(topdown.QueryResult) error) (e
 	// A nested call gets a cache of its own, and one that saw an error is
 	// dropped: it may hold values that were computed after the error.
 	memo := s.cache
-	if s.cache = nil; memo == nil {
+	s.cache = nil
+	if memo == nil {
 		memo = &cache{VirtualCache: topdown.NewVirtualCache(), constants: s.engine.constants}
 	}
 	defer func() {
@@ -124,12 +134,13 @@ func (s *Session) Solve(query ast.Body, each func(topdown.QueryResult) error) (e
 	if s.Tracer != nil {
 		q = q.WithQueryTracer(s.Tracer).WithIndexing(false).WithEarlyExit(false).WithVirtualCache(topdown.NewVirtualCache())
 	}
-	if err = q.Iter(s.ctx, each); err == nil {
+	s.values.err = nil
+	err = q.Iter(s.ctx, each)
+	if err == nil {
 		s.cache = memo
-	} else if stopped := s.Err(); stopped != nil {
-		return stopped
+		return nil
 	}
-	return withoutValues(err)
+	return cmp.Or(s.Err(), s.values.err, withoutValues(err))
 }
 
 // withoutValues keeps the place of a built-in's error and drops its message,

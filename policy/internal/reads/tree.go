@@ -90,15 +90,26 @@ func (v View) Reaches(path ...string) bool {
 	return len(v) > 0
 }
 
-// Nodes counts the places that the view names.
-func (v View) Nodes() (n int) {
+// Places counts the cursors that a walk over any value can need, each by the size
+// of its view. It stops once it has passed limit.
+func (v View) Places(limit int) int {
+	places := len(v)
+	if v.Depth() == Whole {
+		return places
+	}
+	seen := map[string]bool{}
 	for _, tree := range v {
-		n++
-		for _, child := range tree.children {
-			n += View(child.alone[:]).Nodes()
+		for key := range tree.children {
+			if places > limit {
+				return places
+			}
+			if !seen[key] {
+				seen[key] = true
+				places += v.Child(key).Places(limit - places)
+			}
 		}
 	}
-	return n
+	return places
 }
 
 // At returns the view of the value at path.

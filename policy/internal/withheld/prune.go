@@ -79,6 +79,16 @@ func (d *Document) Write(step func() error) error {
 	return err
 }
 
+// AppendPruned appends what view reads of text, which [Append] has written.
+func AppendPruned(out, text []byte, view reads.View) []byte {
+	d := Document{Source: text, View: view.Cursor(), Marked: true}
+	noLimit := func() error { return nil }
+	// Append writes only what can be read again.
+	_, _ = d.Measure(nil, noLimit)
+	_ = d.Write(noLimit)
+	return append(out, d.Text...)
+}
+
 func (d *Document) prune(room, scratch []byte, step func() error) (*pruner, error) {
 	p := &pruner{
 		decoder: jsonterm.NewDecoder(d.Source), step: step, marked: d.Marked, terse: d.Terse, out: room, scratch: scratch,

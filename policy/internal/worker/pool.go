@@ -8,14 +8,17 @@ import (
 
 // All children together hold at most maxBusy times MaxMemory, and maxIdleBytes.
 const (
-	maxBusy      = 8
+	maxBusy = 8
+	// maxStarting keeps new workers, of which anyone can ask for many, from holding up the others.
+	maxStarting  = 2
 	maxIdleBytes = 1 << 30
 	idleTimeout  = time.Minute
 )
 
 var (
-	busy = make(chan struct{}, maxBusy)
-	idle = &idlePool{limit: maxIdleBytes, timeout: idleTimeout}
+	busy     = make(chan struct{}, maxBusy)
+	starting = make(chan struct{}, maxStarting)
+	idle     = &idlePool{limit: maxIdleBytes, timeout: idleTimeout}
 )
 
 // An idlePool owns the children that have no request. It stops the oldest to stay within its limit.

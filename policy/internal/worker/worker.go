@@ -38,14 +38,14 @@ type Worker struct {
 // Start returns a worker, and its first child's reply to setup.
 func Start(ctx context.Context, setup []byte) (*Worker, []byte, error) {
 	w := &Worker{setup: setup, turn: make(chan struct{}, 1)}
-	reply, err := w.inTurn(ctx, func() ([]byte, error) { return w.startChild(ctx) })
+	reply, err := w.inTurn(ctx, starting, func() ([]byte, error) { return w.startChild(ctx) })
 	return w, reply, err
 }
 
 // Ask returns the reply to a request, which is made of parts. It asks for them
 // only when its turn has come, so that those who wait hold nothing.
 func (w *Worker) Ask(ctx context.Context, parts func() [][]byte) ([]byte, error) {
-	return w.inTurn(ctx, func() ([]byte, error) {
+	return w.inTurn(ctx, w.turn, func() ([]byte, error) {
 		if w.child == nil {
 			if _, err := w.startChild(ctx); err != nil {
 				return nil, err
@@ -73,10 +73,11 @@ func (w *Worker) startChild(ctx context.Context) (reply []byte, err error) {
 	return w.child.exchange(ctx, setupTimeout, w.setup)
 }
 
-func (w *Worker) inTurn(ctx context.Context, work func() ([]byte, error)) ([]byte, error) {
+// inTurn waits for a place in queue, and then for one among the busy children.
+func (w *Worker) inTurn(ctx context.Context, queue chan struct{}, work func() ([]byte, error)) ([]byte, error) {
 	waiting, cancel := context.WithTimeoutCause(ctx, waitTimeout, errBusy)
 	defer cancel()
-	for _, slots := range []chan struct{}{w.turn, busy} {
+	for _, slots := range []chan struct{}{queue, busy} {
 		select {
 		case slots <- struct{}{}:
 			defer func() { <-slots }()
