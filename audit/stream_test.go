@@ -72,7 +72,7 @@ func TestALargeRecordLeavesNoBufferBehind(t *testing.T) {
 }
 
 func TestARecordThatIsTooLargeLeavesTheStreamUsable(t *testing.T) {
-	s := createStream(t, Options{})
+	s := createStream(t, Options{CheckpointInterval: time.Hour})
 	for _, reason := range []string{strings.Repeat("a", MaxRecord), strings.Repeat("\x7f", MaxRecord/6)} {
 		want.Equal(t, errors.Is(s.Write(&Record{Kind: KindHTTP, Reasons: []string{reason}}), ErrTooLarge), true)
 	}
