@@ -6,6 +6,7 @@ import (
 	"io"
 	"net/http"
 	"sync"
+	"time"
 
 	"postern/gateway/internal/memory"
 )
@@ -26,6 +27,7 @@ type Body struct {
 	// decoded is set if raw had a Content-Encoding.
 	decoded []byte
 	work    account
+	clock   clock
 
 	// mu guards the two fields below. While there is a user, the buffers stay.
 	mu       sync.Mutex
@@ -39,13 +41,10 @@ func NewBody(source io.Reader, length, limit int64, lease *memory.Lease) *Body {
 	if source == nil {
 		source = http.NoBody
 	}
-	return &Body{
-		source:     source,
-		length:     length,
-		limit:      limit,
-		rawAccount: account{lease: lease, use: memory.Body},
-		work:       account{lease: lease, use: memory.Work},
-	}
+	b := &Body{source: source, length: length, limit: limit}
+	b.rawAccount = account{lease: lease, use: memory.Body, clock: &b.clock}
+	b.work = account{lease: lease, use: memory.Work, clock: &b.clock}
+	return b
 }
 
 // Whole returns the body as it was sent, if all of it was read. The bytes are
@@ -160,7 +159,9 @@ func (b *Body) readMore(ctx context.Context, n int) error {
 		return err
 	}
 	room := b.raw[len(b.raw):cap(b.raw)]
+	began := time.Now()
 	n, b.sourceErr = b.source.Read(room[:min(n, len(room))])
+	b.clock.excuse(began)
 	b.raw = b.raw[:len(b.raw)+n]
 	if int64(len(b.raw)) > b.limit {
 		return tooLarge(b.limit)

@@ -4,6 +4,7 @@ import (
 	"context"
 	"math/bits"
 	"sync"
+	"time"
 	"unsafe"
 
 	"postern/gateway/internal/memory"
@@ -23,12 +24,14 @@ const (
 type account struct {
 	lease *memory.Lease
 	use   memory.Use
+	clock *clock
 	held  int64
 	// spare is the part of held that reserve has not yet handed out.
 	spare int64
 }
 
 func (a *account) take(ctx context.Context, n int64) error {
+	defer a.clock.excuse(time.Now())
 	if err := a.lease.Take(ctx, a.use, n); err != nil {
 		return err
 	}

@@ -2,7 +2,6 @@ package facts
 
 import (
 	"bytes"
-	"context"
 	"errors"
 	"io"
 	"net/http"
@@ -119,7 +118,7 @@ func (d *decoder) Read(p []byte) (int, error) {
 	if d.size > d.limit {
 		d.fail(tooLarge(d.limit))
 	}
-	d.fail(context.Cause(d.ctx))
+	d.fail(d.stopped())
 	switch {
 	case d.err != nil:
 		return 0, d.err
@@ -142,7 +141,7 @@ type deadlineReader struct {
 }
 
 func (r deadlineReader) Read(p []byte) (int, error) {
-	r.fail(context.Cause(r.ctx))
+	r.fail(r.stopped())
 	if r.err != nil {
 		return 0, r.err
 	}

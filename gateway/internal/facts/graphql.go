@@ -55,11 +55,6 @@ func hasGraphQLParameter(query map[string][]string) bool {
 	return false
 }
 
-// FromQuery is [FromURL] with no lease.
-func FromQuery(in *policy.Input, rawValues map[string][]string) error {
-	return FromURL(context.Background(), nil, in, rawValues)
-}
-
 // FromURL sets in.GraphQL if the URL's parameters hold a GraphQL request. It
 // leaves other URLs alone, so it may be called for every request; only then
 // does it see a persisted query, which has no "query" parameter. What the fact

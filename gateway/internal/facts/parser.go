@@ -1,6 +1,9 @@
 package facts
 
-import "context"
+import (
+	"cmp"
+	"context"
+)
 
 // stepsPerCheck spaces out the looks at a context.
 const stepsPerCheck = 1 << 10
@@ -22,11 +25,14 @@ func (p *parser) fail(err error) {
 	}
 }
 
+// stopped says why there is no time left, or is nil.
+func (p *parser) stopped() error { return cmp.Or(context.Cause(p.ctx), p.work.clock.err()) }
+
 // step counts a small piece of work, and reports whether to go on.
 func (p *parser) step() bool {
 	p.steps++
 	if p.steps%stepsPerCheck == 0 {
-		p.fail(context.Cause(p.ctx))
+		p.fail(p.stopped())
 	}
 	return p.err == nil
 }
@@ -48,4 +54,6 @@ func (p *parser) text(v value) (string, bool) {
 }
 
 // scratch returns an account for what is given back before the parser is done.
-func (p *parser) scratch() account { return account{lease: p.work.lease, use: p.work.use} }
+func (p *parser) scratch() account {
+	return account{lease: p.work.lease, use: p.work.use, clock: p.work.clock}
+}

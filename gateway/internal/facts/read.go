@@ -35,13 +35,6 @@ func tooLarge(limit int64) error {
 	return fmt.Errorf("%w: policy reads its body, which may then have at most %d bytes", ErrTooLarge, limit)
 }
 
-// Read is [Body.Facts] for one reading, with no lease.
-func Read(in *policy.Input, header http.Header, body io.Reader, need policy.BodyFacts, limit int64) (readings []*policy.Input, replay io.Reader, err error) {
-	b := NewBody(body, in.ContentLength, limit, nil)
-	readings, err = b.Facts(context.Background(), []*policy.Input{in}, header, need)
-	return readings, b.Replay(), err
-}
-
 // Facts returns a copy of each reading for each member of the body's batch, with
 // the needed facts set. Policy must allow them all. Their JSON and arguments
 // point into the body's buffers, and are valid until DropDecoded or Release.
@@ -52,6 +45,7 @@ func (b *Body) Facts(ctx context.Context, readings []*policy.Input, header http.
 		return nil, errReleased
 	}
 	defer b.finish()
+	b.clock.start()
 	r := bodyReader{parser: &parser{ctx: ctx, work: &b.work}, body: b, header: header, need: need}
 	all, err := r.readAll(readings)
 	r.free(r.root)
@@ -104,7 +98,7 @@ type member struct {
 func (r *bodyReader) readAll(readings []*policy.Input) ([]*policy.Input, error) {
 	all := make([]*policy.Input, 0, len(readings))
 	for _, in := range readings {
-		if err := context.Cause(r.ctx); err != nil {
+		if err := r.stopped(); err != nil {
 			return nil, err
 		}
 		base := *in

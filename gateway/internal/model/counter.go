@@ -2,7 +2,6 @@ package model
 
 import (
 	"context"
-	"io"
 	"net/http"
 
 	"postern/gateway/internal/memory"
@@ -141,11 +140,4 @@ func (c *Counter) estimate(requestBytes int64) tokens {
 		used.out = c.size / framedBytesPerToken
 	}
 	return used
-}
-
-// Read counts a whole response.
-func Read(body io.Reader, counted func(tokens int64)) Use {
-	c := NewCounter(context.Background(), nil, "", counted)
-	_, err := io.Copy(c, body)
-	return c.Finish(http.StatusOK, 0, err == nil)
 }

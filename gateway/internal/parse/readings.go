@@ -65,7 +65,7 @@ func ListReadings(ctx context.Context, p *Parser, r Request) (Request, error) {
 	}
 	base.Headers = p.Masks.header(header)
 	base.ContentLength = r.http.ContentLength
-	readings, err := p.combine(base, paths, queries, methods, r)
+	readings, err := p.combine(ctx, base, paths, queries, methods, r)
 	if err != nil {
 		return r, err
 	}
@@ -88,7 +88,7 @@ func measure(r *http.Request, rawPath string) (cost, size int64) {
 	return int64(urlBytes*costPerURLByte + headerBytes*costPerHeaderByte + fields*costPerField), int64(urlBytes + headerBytes)
 }
 
-func (p *Parser) combine(base policy.Input, paths [][]string, queries []map[string][]string, methods []string, r Request) ([]*policy.Input, error) {
+func (p *Parser) combine(ctx context.Context, base policy.Input, paths [][]string, queries []map[string][]string, methods []string, r Request) ([]*policy.Input, error) {
 	var readings []*policy.Input
 	for _, query := range queries {
 		base.Query = p.Masks.query(query)
@@ -101,7 +101,7 @@ func (p *Parser) combine(base policy.Input, paths [][]string, queries []map[stri
 			for _, method := range methods {
 				in := base
 				in.Method = method
-				if err := addURLFacts(&in, query, r.http.Header, r.rules.HTTP); err != nil {
+				if err := addURLFacts(ctx, &in, query, r.http.Header, r.rules.HTTP); err != nil {
 					return nil, err
 				}
 				readings = append(readings, &in)
@@ -111,7 +111,7 @@ func (p *Parser) combine(base policy.Input, paths [][]string, queries []map[stri
 	return readings, nil
 }
 
-func addURLFacts(in *policy.Input, query map[string][]string, header http.Header, reads rules.Reads) error {
+func addURLFacts(ctx context.Context, in *policy.Input, query map[string][]string, header http.Header, reads rules.Reads) error {
 	if reads.Git {
 		if err := facts.CheckGit(in.Method, in.Segments, query); err != nil {
 			return err
@@ -120,7 +120,7 @@ func addURLFacts(in *policy.Input, query map[string][]string, header http.Header
 	in.Git = facts.Git(in.Method, in.Segments, query)
 	in.Registry = registry.Describe(in.Method, in.Segments, query, header)
 	if reads.GraphQL {
-		return facts.FromQuery(in, query)
+		return facts.FromURL(ctx, memory.From(ctx), in, query)
 	}
 	return nil
 }
