@@ -4,6 +4,7 @@ import (
 	"fmt"
 
 	"postern/dns/hostname"
+	"postern/gateway/internal/facts"
 	"postern/policy"
 )
 
@@ -21,6 +22,7 @@ func (j *Judge) advise(v Verdict) Verdict {
 	if v.Request.JudgesMessages() {
 		advice = append(advice, "a rule must allow the upgrade itself, which has no body, and then each message is judged")
 	}
+	advice = append(advice, facts.ModelAdvice(first.Model)...)
 	// To allow the whole host would remove the rules that read the body.
 	if len(advice) == 0 && v.Request.Facts() == 0 {
 		v.Hint = "to allow it: --allow " + allowPattern(first)
