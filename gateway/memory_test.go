@@ -35,7 +35,7 @@ func TestBodiesWaitForRoomAndEverythingIsGivenBack(t *testing.T) {
 		var clients sync.WaitGroup
 		for i := range 24 {
 			clients.Go(func() {
-				request := fixture.Must(http.NewRequest("POST", []string{"https://one.example/", "https://two.example/"}[i%2], strings.NewReader(body)))
+				request := fixture.Must(http.NewRequest(http.MethodPost, []string{"https://one.example/", "https://two.example/"}[i%2], strings.NewReader(body)))
 				request.Header.Set("Content-Type", "application/json")
 				if i%3 == 0 {
 					request.ContentLength = -1

@@ -139,11 +139,7 @@ func TestAMessageThatCannotBeJudgedNeverLeaves(t *testing.T) {
 			fixture.Must(conn.Write(sent))
 			answers := bufio.NewReader(conn)
 			want.Equal(t, fixture.Must(http.ReadResponse(answers, nil)).StatusCode, 101) //nolint:bodyclose // It has none.
-			answer := fixture.Must(ws.ReadFrame(answers))
-			if answer.Header.OpCode == ws.OpPong {
-				answer = fixture.Must(ws.ReadFrame(answers))
-			}
-			want.Has(t, string(answer.Payload), c.answer)
+			want.Has(t, firstAnswer(answers), c.answer)
 			want.Equal(t, len(origin.messages()) > 0, strings.HasPrefix(name, "allowed"))
 		})
 	}
@@ -214,6 +210,18 @@ func TestACanaryInAMessageIsSeenBeforeItLeaves(t *testing.T) {
 		_, err := w.say(socket, pad+canary[:7], canary[7:]+`"}`)
 		want.Error(t, err)
 		want.Equal(t, w.alerts(), []string{"canary"})
-		want.Equal(t, len(origin.messages()), 1)
+		// This origin may take the fragments before a close for a message.
+		want.Lacks(t, strings.Join(origin.messages(), ""), canary)
+	}
+}
+
+// firstAnswer returns the payload of the first frame that is no pong.
+func firstAnswer(frames io.Reader) string {
+	for {
+		header := fixture.Must(ws.ReadHeader(frames))
+		payload := fixture.Must(io.ReadAll(io.LimitReader(frames, header.Length)))
+		if header.OpCode != ws.OpPong {
+			return string(payload)
+		}
 	}
 }

@@ -1,6 +1,7 @@
 package http1
 
 import (
+	"errors"
 	"io"
 	"net/http"
 	"sync"
@@ -71,7 +72,7 @@ func (b *body) finish(mayDrain bool) bool {
 	isAtEnd := b.ended.Load()
 	if !isAtEnd && mayDrain && !b.failed {
 		_, err := io.CopyN(io.Discard, b.source, maxUnread)
-		isAtEnd = err == io.EOF
+		isAtEnd = errors.Is(err, io.EOF)
 	}
 	_ = c.SetReadDeadline(time.Time{})
 	return isAtEnd

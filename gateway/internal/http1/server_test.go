@@ -238,9 +238,8 @@ func TestASlowHandlerLearnsThatItsClientLeft(t *testing.T) {
 		// The watcher must leave the connection fit for the next request.
 		for _, path := range []string{"/first", "/second"} {
 			fmt.Fprint(client, crlf("GET "+path+" HTTP/1.1\nHost: a\n\n"))
-			response := fixture.Must(http.ReadResponse(answers, nil))
+			response := fixture.Must(http.ReadResponse(answers, nil)) //nolint:bodyclose // It is read to its end.
 			want.Equal(t, string(fixture.Must(io.ReadAll(response.Body))), path)
-			response.Body.Close()
 		}
 		fmt.Fprint(client, crlf(get))
 		client.Close()

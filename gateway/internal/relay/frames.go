@@ -67,7 +67,7 @@ func (s *socket) carryInward() error {
 	buffer := make([]byte, copyBufferSize)
 	for {
 		header, err := ws.ReadHeader(in)
-		if err == io.EOF {
+		if errors.Is(err, io.EOF) {
 			return nil
 		}
 		if err != nil {
@@ -112,7 +112,7 @@ func readSome(in io.Reader, buffer []byte, left int64) (int, error) {
 		return 0, nil
 	}
 	n, err := io.ReadAtLeast(in, buffer[:min(int64(len(buffer)), left)], 1)
-	if err == io.EOF {
+	if errors.Is(err, io.EOF) {
 		return n, io.ErrUnexpectedEOF
 	}
 	return n, err
@@ -143,7 +143,7 @@ func (s *socket) carryOutward() error {
 	for {
 		header, err := s.nextFrame()
 		switch {
-		case err == io.EOF:
+		case errors.Is(err, io.EOF):
 			return nil
 		case err != nil:
 			return err

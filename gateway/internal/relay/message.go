@@ -49,7 +49,7 @@ func (s *socket) readMessage(ctx context.Context, header ws.Header) (payload []b
 			return payload, err
 		}
 		header, err = s.nextFrame()
-		if err == io.EOF {
+		if errors.Is(err, io.EOF) {
 			return nil, io.ErrUnexpectedEOF
 		}
 		if err != nil {

@@ -2,6 +2,7 @@ package relay
 
 import (
 	"context"
+	"errors"
 	"io"
 	"sync"
 
@@ -59,7 +60,7 @@ func (m *meter) read(p []byte) (int, error) {
 	if m.isFinished {
 		return 0, io.ErrClosedPipe
 	}
-	isLast := err == io.EOF || err == nil && m.size+int64(n) == m.length
+	isLast := errors.Is(err, io.EOF) || err == nil && m.size+int64(n) == m.length
 	if refusal := m.inspect(p[:n], isLast); refusal != nil {
 		n, err = 0, refusal
 	}
@@ -68,7 +69,7 @@ func (m *meter) read(p []byte) (int, error) {
 	if m.err == nil {
 		m.err = err
 	}
-	if err == io.EOF && m.atEnd != nil {
+	if errors.Is(err, io.EOF) && m.atEnd != nil {
 		m.atEnd()
 	}
 	return n, err
@@ -96,7 +97,7 @@ func (m *meter) state() error {
 
 func (m *meter) hasEnded() bool { return m.state() != nil }
 
-func (m *meter) hasEndedWell() bool { return m.state() == io.EOF } //nolint:errorlint // Readers do not wrap it.
+func (m *meter) hasEndedWell() bool { return errors.Is(m.state(), io.EOF) }
 
 // failure is nil unless reading has failed.
 func (m *meter) failure() error {
