@@ -57,6 +57,8 @@ type valueCountKey struct{}
 // OPA has one table of built-ins. Other users of it in this process see no change.
 func init() {
 	for name, count := range valuesMadeBy {
+		// Or OPA would not pass the session's context.
+		ast.BuiltinMap[name].CanSkipBctx = false
 		original := topdown.GetBuiltin(name)
 		topdown.RegisterBuiltinFunc(name, func(call topdown.BuiltinContext, operands []*ast.Term, yield func(*ast.Term) error) error {
 			if call.Context == nil {
