@@ -54,9 +54,11 @@ func TestARememberedDecisionHoldsForEveryInputWithItsKey(t *testing.T) {
 		body := func(rests ...string) string {
 			return "{\n" + rapid.SampledFrom(openings).Draw(t, "opening") + "\n" + rapid.SampledFrom(rests).Draw(t, "rest") + "\n}"
 		}
-		calls := []string{"helper", "not helper", `helper with input.method as "a"`, "choice == 2", "check(input.segments)"}
+		calls := []string{"helper", "not helper", `helper with input.method as "a"`, "choice == 2", "check(input.segments)",
+			`at("a")`, `not at("b")`, `at(input.host)`, `at(["a", "b"][_])`}
 		module := fmt.Sprintf("package h\nsecond(list) := list[1]\nallow if %s\nallow if %s\nhelper if %s\nchoice := 1 if %s else := 2 if %s\ncheck(list) if %s",
 			body(calls...), body(append(calls, pathReads[0])...), body(pathReads...), body(pathReads...), body(pathReads...), body(`list[2] == "a"`, `"b" in list`))
+		module += fmt.Sprintf("\nat(origin) if {\ninput.origin == origin\n%s\n}", rapid.SampledFrom(pathReads).Draw(t, "read"))
 		fresh := fixture.Must(Load(t.Context(), Sources{Modules: []string{module, "package postern.http\nallow if data.h.allow"}}))
 		remembering := fresh.Remembering()
 		for _, in := range inputs {
@@ -85,4 +87,15 @@ func TestPathsThatNoReachableRuleTellsApartShareOneDecision(t *testing.T) {
 		want.Equal(t, fixture.Must(p.Decide(t.Context(), HTTP, in)).Allow, c.allow)
 		want.Equal(t, len(p.memory.decisions.byKey), c.remembered)
 	}
+}
+
+func TestALibraryRuleForAnotherOriginReadsNoPath(t *testing.T) {
+	p := loadRules(t, `allow if data.postern.lib.model.anthropic("https://llm.example")`).Remembering()
+	for _, origin := range []string{"https://a.example", "https://llm.example"} {
+		for _, path := range []string{"/v1/models", "/v1/files"} {
+			d := fixture.Must(p.Decide(t.Context(), HTTP, &Input{Origin: origin, Method: "GET", Path: path}))
+			want.Equal(t, d.Allow, origin+path == "https://llm.example/v1/models")
+		}
+	}
+	want.Equal(t, len(p.memory.decisions.byKey), 3)
 }

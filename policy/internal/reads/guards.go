@@ -39,7 +39,7 @@ func Guarded(compiler *ast.Compiler, constants Constants, rules ...*ast.Rule) []
 // hold. Later comparisons guard nothing: what comes before them could fail with an error.
 func (s *scope) opening(body ast.Body) ast.Body {
 	for ; s.guarding && len(s.done) <= maxGuardedVisits && len(body) > 0; body = body[1:] {
-		field, value, ok := comparison(body[0])
+		field, value, ok := s.comparison(body[0])
 		if !ok {
 			break
 		}
@@ -56,12 +56,12 @@ func (s *scope) opening(body ast.Body) ast.Body {
 	return body
 }
 
-// comparison recognises `input.FIELD == "VALUE"`.
-func comparison(expr *ast.Expr) (field, value string, ok bool) {
+// comparison recognises `input.FIELD == "VALUE"`, also where a parameter stands for that value.
+func (s scope) comparison(expr *ast.Expr) (field, value string, ok bool) {
 	if !expr.IsEquality() || expr.Negated || len(expr.With) > 0 {
 		return "", "", false
 	}
-	left, right := expr.Operand(0).Value, expr.Operand(1).Value
+	left, right := s.known(expr.Operand(0)), s.known(expr.Operand(1))
 	if ast.IsScalar(left) {
 		left, right = right, left
 	}
@@ -72,4 +72,12 @@ func comparison(expr *ast.Expr) (field, value string, ok bool) {
 	}
 	name, ok := ref[1].Value.(ast.String)
 	return string(name), string(text), ok
+}
+
+// known returns the one value that a variable can have, or else the term's own.
+func (s scope) known(term *ast.Term) ast.Value {
+	if name, ok := term.Value.(ast.Var); ok && len(s.vars[name].choices) == 1 {
+		return s.vars[name].choices[0].Value
+	}
+	return term.Value
 }
