@@ -19,6 +19,7 @@ const (
 	// fills up. A window that fits in the socket's buffer makes it wait before that.
 	uploadWindow = 64 << 10
 	frameSize    = 16 << 10
+	maxStreams   = 250
 
 	// http2Cost is that of a connection's goroutines and tables, and of a header that it is reading.
 	http2Cost = 160 << 10
@@ -38,7 +39,11 @@ func (g *Gateway) startHTTP2() {
 		DisableGeneralOptionsHandler: true,
 		MaxHeaderBytes:               int(g.limits.HeaderBytes),
 		IdleTimeout:                  http1.IdleTimeout,
-		HTTP2:                        &http.HTTP2Config{MaxReceiveBufferPerStream: uploadWindow, MaxReadFrameSize: frameSize},
+		HTTP2: &http.HTTP2Config{
+			MaxConcurrentStreams: maxStreams, MaxReadFrameSize: frameSize, MaxReceiveBufferPerStream: uploadWindow,
+			// With less, the streams that wait for memory would use it up, and starve those that have some.
+			MaxReceiveBufferPerConnection: (maxStreams + 1) * uploadWindow,
+		},
 		// net/http's complaints quote the guest. Records tell more.
 		ErrorLog: log.New(io.Discard, "", 0),
 		ConnState: func(conn net.Conn, state http.ConnState) {

@@ -25,6 +25,8 @@ type claim struct {
 	use     Use
 	size    int64
 	granted chan struct{}
+	// slot is what the lease held for its Request, and gets again with the claim.
+	slot int64
 }
 
 // NewBudget returns a budget of limit bytes. pool may be nil.
@@ -86,7 +88,7 @@ func (c *claim) queue() *[]*claim {
 // grant takes the claim's bytes if they fit.
 func (b *Budget) grant(c *claim) bool {
 	passesShare := !c.isSmall() && b.held[c.use]+c.size > b.share(c.use)
-	if b.total+c.size > b.ceiling(c) || passesShare && !b.mayOverdraw(c) {
+	if b.total+c.size+c.slot > b.ceiling(c) || passesShare && !b.mayOverdraw(c) {
 		return false
 	}
 	if !b.pool.hasRoom(c) {
@@ -99,6 +101,7 @@ func (b *Budget) grant(c *claim) bool {
 		b.overdrawn[c.use] = c.lease
 	}
 	b.charge(c.lease, c.use, c.size)
+	b.charge(c.lease, Request, c.slot)
 	return true
 }
 

@@ -59,10 +59,11 @@ func (l *Lease) wait(ctx context.Context, c claim) error {
 	queue := c.queue()
 	b.enqueue(&c, queue)
 	var impatience <-chan time.Time
-	if !c.use.isForStarting() {
+	if !c.use.isForStarting() || l.held[Request] > 0 {
 		impatience = time.After(patience)
 	}
 	l.waits++
+	l.setSlotAside(&c)
 	b.pool.mu.Unlock()
 	var err error
 	select {
@@ -84,6 +85,17 @@ func (l *Lease) wait(ctx context.Context, c claim) error {
 		return errEnded
 	}
 	return nil
+}
+
+// setSlotAside gives back the buffers that a request has no use for until it is judged.
+// Else a crowd of waiting requests could hold the very room that they wait for.
+func (l *Lease) setSlotAside(c *claim) {
+	if c.use != Header && c.use != Body || l.held[Request] == 0 {
+		return
+	}
+	c.slot = l.held[Request]
+	l.budget.charge(l, Request, -c.slot)
+	l.budget.pool.wake()
 }
 
 func (b *Budget) tooLarge() error {

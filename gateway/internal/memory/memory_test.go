@@ -124,3 +124,30 @@ func TestHonestRequestsAllFinishWithinTheLimits(t *testing.T) {
 		})
 	})
 }
+
+func TestACrowdOfWaitersDoesNotHoldTheRoomThatItWaitsFor(t *testing.T) {
+	for _, use := range []memory.Use{memory.Header, memory.Body} {
+		synctest.Test(t, func(t *testing.T) {
+			budget := memory.NewBudget(limit, nil)
+			holder := budget.NewLease()
+			want.NoError(t, holder.Take(t.Context(), use, 10*mib))
+			want.NoError(t, holder.Take(t.Context(), use, 25*mib))
+			want.NoError(t, budget.NewLease().Take(t.Context(), memory.Connection, 56*mib))
+			var crowd sync.WaitGroup
+			for range 900 {
+				crowd.Go(func() {
+					lease := budget.NewLease()
+					defer lease.Close()
+					want.NoError(t, lease.Take(t.Context(), memory.Header, 16*kib))
+					want.NoError(t, lease.Take(t.Context(), memory.Request, 64*kib))
+					want.NoError(t, lease.Take(t.Context(), use, 30*mib))
+					want.Equal(t, lease.Held(memory.Request), 64*kib)
+				})
+			}
+			synctest.Wait()
+			want.NoError(t, <-taking(t, budget.NewLease(), memory.Request, 64*kib))
+			holder.Close()
+			crowd.Wait()
+		})
+	}
+}

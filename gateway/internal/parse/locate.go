@@ -7,6 +7,8 @@ import (
 	"net/http"
 	"strings"
 
+	"golang.org/x/net/http/httpguts"
+
 	"postern/dns/hostname"
 	"postern/gateway/internal/plain"
 	"postern/gateway/internal/reading"
@@ -65,6 +67,9 @@ func rawPath(r *http.Request) string { return cmp.Or(reading.RawPath(r.URL), "/"
 // checkTarget returns unlocated, why the place is not known, if nothing worse is wrong.
 func checkTarget(r *http.Request, c Peer, in *policy.Input, unlocated error) error {
 	switch {
+	case !httpguts.ValidHeaderFieldName(r.Method):
+		// HTTP/2 carries any text there, and an HTTP/1 origin would read "DELETE " as DELETE.
+		return errors.New("the request's method is not one word")
 	case in.Method == http.MethodConnect:
 		return errors.New("CONNECT is not forwarded: connect to the host itself")
 	case in.Method == "PRI":

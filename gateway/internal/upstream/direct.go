@@ -51,8 +51,8 @@ func (c *originConn) isQuiet() bool {
 func checkHeader(header http.Header) error {
 	isInvalid := func(value string) bool { return !httpguts.ValidHeaderFieldValue(value) }
 	for name, values := range header {
-		if slices.ContainsFunc(values, isInvalid) {
-			return fmt.Errorf("the header %s has a character that HTTP does not allow", name)
+		if !httpguts.ValidHeaderFieldName(name) || slices.ContainsFunc(values, isInvalid) {
+			return fmt.Errorf("the header %q has a character that HTTP does not allow", name)
 		}
 	}
 	return nil
