@@ -225,3 +225,25 @@ func firstAnswer(frames io.Reader) string {
 		}
 	}
 }
+
+func TestABodyRuleBehindACounterSeesTheMessagesOfItsOrigin(t *testing.T) {
+	w, origin := newWorld(t), &listener{}
+	w.https("a.example", origin.serve)
+	w.https("other.example", origin.serve)
+	w.start(allowAll + `deny contains "no" if { input.host == "a.example"; input.usage.requests >= 3; input.json.action == "drop" }`)
+	judged, carried := w.socket("wss://a.example/"), w.socket("wss://other.example/")
+	fixture.Must(w.say(judged, `{"action": "drop"}`))
+	_, err := w.say(judged, `{"action": "drop"}`)
+	want.Equal(t, websocket.CloseStatus(err), websocket.StatusPolicyViolation)
+	fixture.Must(w.say(carried, `{"action": "drop"}`))
+	want.Equal(t, len(w.records(audit.KindHTTP, 4)), 4)
+}
+
+func TestASmallMessageCannotRepeatAHugeUpgradeInTheLog(t *testing.T) {
+	w, origin := newWorld(t), &listener{}
+	w.https("a.example", origin.serve)
+	w.start(denyDrop)
+	fixture.Must(w.say(w.socket("wss://a.example/"+strings.Repeat("a", 1000)), "{}"))
+	_, err := w.say(w.socket("wss://a.example/"+strings.Repeat("a", 15_000)), "{}")
+	want.Error(t, err, "far larger")
+}

@@ -105,7 +105,7 @@ func (f *footprint) appendKey(key []byte, in *Input, allowedByFlags bool) []byte
 		key = append(key, '+')
 	}
 	view, pathBytes, segments := make(reads.View, 0, 8), 0, 0
-	values := reads.Guard{Origin: validText(in.Origin), Host: validText(in.Host), Method: validText(in.Method)}
+	values := guardOf(in)
 	for i, b := range f.branches {
 		if !b.guard.Admits(values) {
 			continue
@@ -126,6 +126,10 @@ func (f *footprint) appendKey(key []byte, in *Input, allowedByFlags bool) []byte
 		return nil
 	}
 	return key
+}
+
+func guardOf(in *Input) reads.Guard {
+	return reads.Guard{Origin: validText(in.Origin), Host: validText(in.Host), Method: validText(in.Method)}
 }
 
 // appendFieldKeys appends, for each field in turn, what view reads of it, in a form that shows where it ends.

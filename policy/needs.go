@@ -118,12 +118,18 @@ func (p *Policy) depends(ctx context.Context, planned *plan, input *ast.Term, al
 
 // Needs returns the body facts that the decision on an HTTP request can depend
 // on. It may name one too many, but never one too few. Only a push, as in.Git
-// shows it before its refs are read, can need [BodyGitRefs].
+// shows it before its refs are read, can need [BodyGitRefs]. For an upgrade, they
+// are the facts that any of its messages can need.
 func (p *Policy) Needs(ctx context.Context, in *Input) (BodyFacts, error) {
 	isPush := in.Git != nil && in.Git.Operation == "push"
 	planned := p.planners.forBody(isPush)
 	if planned == nil {
 		return 0, nil
+	}
+	if in.Upgrade != "" && in.ContentLength == 0 {
+		if facts := planned.laterNeeds(in); facts != 0 {
+			return facts, nil
+		}
 	}
 	allowedByFlags := p.flags.allow(HTTP, in)
 	var key []byte
@@ -143,6 +149,30 @@ func (p *Policy) Needs(ctx context.Context, in *Input) (BodyFacts, error) {
 		p.memory.needs.keep(key, facts)
 	}
 	return facts, nil
+}
+
+// changing are the fields in which a message can differ from its upgrade.
+var changing = []string{"content_length", "usage", "time"}
+
+// laterNeeds returns all the facts that the rules for an upgrade's origin read, if they also read what can change.
+func (planned *plan) laterNeeds(upgrade *Input) (facts BodyFacts) {
+	var view reads.View
+	canChange := false
+	for _, b := range planned.branches {
+		if b.guard.Admits(guardOf(upgrade)) {
+			view = append(view, b.tree)
+			canChange = canChange || len(b.thresholds) > 0
+		}
+	}
+	if !canChange && !slices.ContainsFunc(changing, func(name string) bool { return view.Reaches(name) }) {
+		return 0
+	}
+	for bit, path := range bodyPaths {
+		if BodyFacts(1<<bit) != BodyGitRefs && view.Reaches(path...) {
+			facts |= 1 << bit
+		}
+	}
+	return facts
 }
 
 func (p *Policy) evaluateNeeds(ctx context.Context, planned *plan, in *Input, allowedByFlags bool) (BodyFacts, error) {

@@ -76,9 +76,7 @@ const maxRecordCost = 4 << 20
 
 // MustJudgeMessages reports whether the rules can decide otherwise about a message than about its upgrade.
 func MustJudgeMessages(set *rules.Set, upgrade []*policy.Input) (bool, error) {
-	reads := set.HTTP
-	// A message has another length than its upgrade, so it may reach rules that the upgrade does not.
-	if reads.Body && reads.ContentLength || reads.Tokens && CarriesModelCalls(upgrade) {
+	if set.HTTP.Tokens && CarriesModelCalls(upgrade) {
 		return true, nil
 	}
 	needed, err := set.Needs(upgrade)
@@ -99,6 +97,7 @@ func (p *Parser) Message(ctx context.Context, upgrade *Request, socket string, p
 		r.rules = p.Complete(in)
 	}
 	r.socket = socket
+	r.size = 0
 	r.judgesMessages = false
 	if unread != nil {
 		return r, unread

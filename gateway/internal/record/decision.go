@@ -15,6 +15,8 @@ import (
 const (
 	freeBytes    = 64 << 10
 	bytesPerSent = 16
+	// freeMessageBytes is less, since each message repeats its upgrade, and may be six bytes long.
+	freeMessageBytes = 8 << 10
 
 	// maxLastWords is how often a task can try to give up once its log is full.
 	maxLastWords = 4
@@ -89,6 +91,9 @@ func bare(v decide.Verdict) decide.Verdict {
 // inputsOf reports whether the recorded inputs are in proportion to what the guest sent.
 func (r *Recorder) inputsOf(v *decide.Verdict) (inputs []json.RawMessage, fits bool) {
 	room := freeBytes + bytesPerSent*v.Request.Size()
+	if v.Request.Socket() != "" {
+		room -= freeBytes - freeMessageBytes
+	}
 	for _, in := range v.Readings {
 		recorded := policy.Recorded(v.Request.Kind(), in, v.Rules.All...)
 		room -= int64(len(recorded) - sizeOfSandbox(in))

@@ -20,7 +20,7 @@ type Set struct {
 
 // Reads says which parts of the input the rules for one kind of traffic read.
 type Reads struct {
-	Git, GraphQL, Body, ContentLength, Time bool
+	Git, GraphQL, Time bool
 	// Usage is set if any counter is read.
 	Usage, Requests, BytesOut, BytesIn, Tokens bool
 }
@@ -45,16 +45,14 @@ func (s *Set) findReads(kind policy.Kind) Reads {
 	}
 	counts := func(counter string) bool { return reads("usage", counter) || reads("usage", "host", counter) }
 	return Reads{
-		Git:           reads("git"),
-		GraphQL:       reads("graphql"),
-		Body:          reads("json") || reads("graphql") || reads("mcp") || reads("model"),
-		ContentLength: reads("content_length"),
-		Time:          reads("time"),
-		Usage:         reads("usage"),
-		Requests:      counts("requests"),
-		BytesOut:      counts("bytes_out"),
-		BytesIn:       counts("bytes_in"),
-		Tokens:        counts("tokens"),
+		Git:      reads("git"),
+		GraphQL:  reads("graphql"),
+		Time:     reads("time"),
+		Usage:    reads("usage"),
+		Requests: counts("requests"),
+		BytesOut: counts("bytes_out"),
+		BytesIn:  counts("bytes_in"),
+		Tokens:   counts("tokens"),
 	}
 }
 
