@@ -42,6 +42,10 @@ func (r *bodyReader) readModel(call route, in *policy.Input) *policy.Model {
 	if model.API == geminiAPI && !isPlainGoogleCall(in.Query, r.header) {
 		unknown = append(unknown, "value:encoding")
 	}
+	if call.endpoint == &openAIResponses && in.Upgrade == "" && r.root.get("type").isSet() {
+		// Only a WebSocket has events. A server could ignore the type, and take the rest for a call.
+		unknown = append(unknown, "field:type")
+	}
 	model.Unknown = r.union(model.Unknown, unknown...)
 	if model.API == openAIAPI && searchesByItself(model.Name) {
 		model.Tools.Provider = r.union(model.Tools.Provider, "search_model")

@@ -162,7 +162,7 @@ func TestOtherSpellingsAndFormsAreUnknown(t *testing.T) {
 		`"tools":[{"type":"shell","environment":{"Type":"local"}}]`:   "shell",
 		`"tools":[{"type":"shell","environment":"container"}]`:        "shell",
 		`"input":[{"content":[{"type":"input_image","imageUrl":1}]}]`: "field:imageUrl",
-		`"type":"session.update"`:                                     "item:session.update",
+		`"type":"session.update"`:                                     "field:type item:session.update",
 	})
 	for body, expected := range map[string]string{`[]`: "value:body value:model", `null`: "value:body value:model", `{}`: "value:model", `{"model":1}`: "value:model"} {
 		want.Equal(t, findings(modelOf(t, messagesPath, body)), expected)
