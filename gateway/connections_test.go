@@ -40,7 +40,8 @@ func (w *world) scripted(answers map[string]string) {
 				return
 			}
 			answer, closes := strings.CutSuffix(answers[request.URL.Path], "<close>")
-			if _, _ = io.WriteString(conn, strings.ReplaceAll(answer, "\n", "\r\n")); closes {
+			_, _ = io.WriteString(conn, strings.ReplaceAll(answer, "\n", "\r\n"))
+			if closes {
 				return
 			}
 		}

@@ -159,7 +159,8 @@ func TestOAuth2FetchesOnceForAllWaitingRequests(t *testing.T) {
 			fmt.Fprint(w, `{"access_token": "minted-token", "token_type": "Bearer", "expires_in": 3600, "refresh_token": "refresh-two"}`)
 		})
 		w.bind("a.example", func(s *credential.Spec) {
-			if s.OAuth2 = (&credential.OAuth2{TokenURL: "https://login.example/token", ClientID: "id"}); refresh != "" {
+			s.OAuth2 = &credential.OAuth2{TokenURL: "https://login.example/token", ClientID: "id"}
+			if refresh != "" {
 				s.OAuth2.RefreshToken = "file:" + refresh
 			}
 		})
@@ -232,7 +233,8 @@ func signedUpload(keys aws.Credentials, at time.Time, streamed bool) *http.Reque
 	chunks := []string{strings.Repeat("a", 9000), "tail", ""}
 	body, hash := "whole", fmt.Sprintf("%x", sha256.Sum256([]byte("whole")))
 	request := fixture.Must(http.NewRequest(http.MethodPut, "https://s3.example/bucket/key", nil))
-	if request.ContentLength = int64(len(body)); streamed {
+	request.ContentLength = int64(len(body))
+	if streamed {
 		hash, request.ContentLength = "STREAMING-AWS4-HMAC-SHA256-PAYLOAD", 0
 		for _, chunk := range chunks {
 			request.ContentLength += int64(len(fmt.Sprintf("%x;chunk-signature=%064d\r\n%s\r\n", len(chunk), 0, chunk)))

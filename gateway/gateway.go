@@ -133,10 +133,12 @@ func New(config Config) (*Gateway, error) {
 		return nil, err
 	}
 	g.resolver = &dns.Resolver{Table: table, Judge: g.judgeQuery}
-	if g.authority, err = ca.Open(config.State.Certificate, config.State.Key); err != nil {
+	g.authority, err = ca.Open(config.State.Certificate, config.State.Key)
+	if err != nil {
 		return nil, err
 	}
-	if g.network, err = config.Upstream.network(false); err != nil {
+	g.network, err = config.Upstream.network(false)
+	if err != nil {
 		return nil, err
 	}
 	if err := g.storePolicies(withGuardrails(config.Policy, config.Guardrails)...); err != nil {
@@ -165,7 +167,8 @@ func (c Config) withDefaults() (Config, error) {
 		return c, err
 	}
 	if c.State == nil {
-		if c.State, err = NewState(c.Sandbox.ID); err != nil {
+		c.State, err = NewState(c.Sandbox.ID)
+		if err != nil {
 			return c, fmt.Errorf("making the sandbox's CA: %w", err)
 		}
 	}

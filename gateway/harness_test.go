@@ -250,7 +250,8 @@ type answer struct {
 func (w *world) do(method, url, body string, headers ...string) answer {
 	request := fixture.Must(http.NewRequest(method, url, strings.NewReader(body)))
 	for pair := range slices.Chunk(headers, 2) {
-		if request.Header.Add(pair[0], pair[1]); pair[0] == "Host" {
+		request.Header.Add(pair[0], pair[1])
+		if pair[0] == "Host" {
 			request.Host = pair[1]
 		}
 	}

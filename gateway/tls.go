@@ -80,7 +80,8 @@ func (g *Gateway) leafFor(c *guestConn, hello *tls.ClientHelloInfo) (*tls.Certif
 		return g.authority.Leaf(c.Host)
 	}
 	var err error
-	if c.ServerName, err = hostname.Canonical(hello.ServerName); err != nil {
+	c.ServerName, err = hostname.Canonical(hello.ServerName)
+	if err != nil {
 		return nil, err
 	}
 	return g.authority.Leaf(c.ServerName)

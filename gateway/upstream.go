@@ -60,7 +60,8 @@ func ParseService(text string) (Service, error) {
 	if !pinned {
 		return service, nil
 	}
-	if service.Address, err = netip.ParseAddrPort(strings.TrimSpace(where)); err != nil || service.Address.Port() == 0 {
+	service.Address, err = netip.ParseAddrPort(strings.TrimSpace(where))
+	if err != nil || service.Address.Port() == 0 {
 		return Service{}, fmt.Errorf("after %q comes an IP address and port, such as 127.0.0.1:%d", name+"=", service.Port)
 	}
 	return service, nil
@@ -87,7 +88,8 @@ func (u Upstream) network(trusted bool) (*upstream.Network, error) {
 		}}
 	}
 	var err error
-	if config.DialProxy, err = u.proxyDialer(config.Dial); err != nil {
+	config.DialProxy, err = u.proxyDialer(config.Dial)
+	if err != nil {
 		return nil, err
 	}
 	network, err := upstream.New(config)

@@ -125,7 +125,8 @@ func (s Sources) verify(trees []*source.Tree) error {
 	err := errors.New("there is a key for bundles, but no bundle to check with it")
 	for _, tree := range trees {
 		if tree.IsBundle() {
-			if err = tree.Verify(s.BundleKey); err != nil {
+			err = tree.Verify(s.BundleKey)
+			if err != nil {
 				break
 			}
 		}
@@ -195,7 +196,8 @@ func (s Sources) Scan() (files []string, stamp string) {
 	}
 	for _, file := range s.Data {
 		content, err := source.ReadFile(file)
-		if note(file, content); err != nil {
+		note(file, content)
+		if err != nil {
 			faults.WriteString(err.Error())
 		}
 	}

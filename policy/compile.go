@@ -167,7 +167,8 @@ func compile(ctx context.Context, c *contents, library library, flags flags) (*p
 		rules := reads.Rules(p.compiler, ruleRef(kind, "allow"))
 		if text := flags.rego(kind); text != "" && len(rules) > 0 && used[rules[0]] {
 			file := fmt.Sprintf("<flags>/%s.rego", kind)
-			if modules[file], err = (module{Text: fmt.Sprintf("package postern.%s\n%s", kind, text), path: file}).parse(); err != nil {
+			modules[file], err = (module{Text: fmt.Sprintf("package postern.%s\n%s", kind, text), path: file}).parse()
+			if err != nil {
 				return nil, err
 			}
 		}
@@ -180,12 +181,14 @@ func compile(ctx context.Context, c *contents, library library, flags flags) (*p
 }
 
 func (p *program) compile(ctx context.Context, library library, modules map[string]*ast.Module, extra ...*ast.Builtin) (err error) {
-	if p.compiler, err = p.newCompiler(ctx, library); err != nil {
+	p.compiler, err = p.newCompiler(ctx, library)
+	if err != nil {
 		return err
 	}
 	known := *capabilities()
 	known.Builtins = slices.Concat(known.Builtins, extra)
-	if p.compiler.WithSchemas(schema.Union()).WithCapabilities(&known).Compile(modules); p.compiler.Failed() {
+	p.compiler.WithSchemas(schema.Union()).WithCapabilities(&known).Compile(modules)
+	if p.compiler.Failed() {
 		return asProblems(p.compiler.Errors).sorted()
 	}
 	return nil

@@ -363,7 +363,7 @@ func TestCondenseReservesWhatItAllocates(t *testing.T) {
 		p := loadRules(t, "allow if "+rule)
 		for name, in := range inputs {
 			var reserved, calls int64
-			reserve := func(bytes int64) error {
+			reserve := func(bytes int64) error { //nolint:unparam // Condense asks for this type.
 				reserved += bytes
 				calls++
 				return nil

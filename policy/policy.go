@@ -129,7 +129,8 @@ func build(ctx context.Context, c *contents, library library) (*Policy, error) {
 	if err != nil {
 		return nil, err
 	}
-	if p.engine, err = engine.New(ctx, program.compiler, program.store, p.flags.builtins()); err != nil {
+	p.engine, err = engine.New(ctx, program.compiler, program.store, p.flags.builtins())
+	if err != nil {
 		return nil, err
 	}
 	p.data = program.data

@@ -88,7 +88,8 @@ func lookUp(term *ast.Term, path ...string) *ast.Term {
 		if !ok {
 			return absent
 		}
-		if term = object.Get(ast.StringTerm(key)); term == nil {
+		term = object.Get(ast.StringTerm(key))
+		if term == nil {
 			return absent
 		}
 	}

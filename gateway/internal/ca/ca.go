@@ -57,7 +57,8 @@ func New(sandbox string) (*Authority, error) {
 
 func withKey(key *ecdsa.PrivateKey) (a *Authority, err error) {
 	a = &Authority{key: key}
-	if a.leafKey, err = ecdsa.GenerateKey(elliptic.P256(), rand.Reader); err != nil {
+	a.leafKey, err = ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
+	if err != nil {
 		return nil, err
 	}
 	a.leaves, err = lru.New[string, *tls.Certificate](cachedLeaves)

@@ -74,7 +74,8 @@ func (p *Pool) sendDirectly(trip Trip) (*http.Response, error) {
 		isReused := c != nil
 		if !isReused {
 			var err error
-			if c, err = p.dial(r.Context(), trip); err != nil {
+			c, err = p.dial(r.Context(), trip)
+			if err != nil {
 				return nil, err
 			}
 			if !c.isDirect && !isUpgrade(r) {

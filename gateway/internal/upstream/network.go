@@ -95,7 +95,8 @@ func (n *Network) Route(ctx context.Context, host string, port uint16) (*Route, 
 		route.addresses = []netip.AddrPort{netip.AddrPortFrom(literal, port)}
 	case !route.viaProxy || !n.ProxyResolves:
 		var err error
-		if route.addresses, err = n.lookUp(ctx, host, port, isService || n.Trusted); err != nil {
+		route.addresses, err = n.lookUp(ctx, host, port, isService || n.Trusted)
+		if err != nil {
 			return nil, err
 		}
 		if err := n.check(host, port, route.addresses, isService); err != nil {

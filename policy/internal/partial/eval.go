@@ -122,7 +122,8 @@ func (r run) step(s step, solution topdown.QueryResult) result {
 	for _, u := range s.uses {
 		got, ok := r.done[u.rule]
 		if !ok {
-			if got = r.rule(u.rule, plug(u.args, solution), false); len(u.args) == 0 {
+			got = r.rule(u.rule, plug(u.args, solution), false)
+			if len(u.args) == 0 {
 				r.done[u.rule] = got
 			}
 		}
@@ -148,7 +149,8 @@ func plug(terms []*ast.Term, solution topdown.QueryResult) []*ast.Term {
 			plugged[i] = solution[name]
 			continue
 		}
-		if plugged[i] = term; term.IsGround() {
+		plugged[i] = term
+		if term.IsGround() {
 			continue
 		}
 		// The function returns no error, and so neither does the walk.

@@ -206,7 +206,8 @@ func (p *Planner) call(operator ast.Ref, args []*ast.Term, v variables) use {
 	known := make([]bool, len(args))
 	var u use
 	for i, arg := range args {
-		if known[i] = p.mask(arg) == 0 && !v.hasUnknown(arg); known[i] {
+		known[i] = p.mask(arg) == 0 && !v.hasUnknown(arg)
+		if known[i] {
 			u.args = append(u.args, arg)
 		}
 	}

@@ -77,7 +77,8 @@ func (t *Tree) unpack(packed []byte) error {
 		case !isLoaded(name) && !isHidden(name):
 			t.skip(name)
 		}
-		if t.Files[name], err = io.ReadAll(archive); err != nil {
+		t.Files[name], err = io.ReadAll(archive)
+		if err != nil {
 			return err
 		}
 	}

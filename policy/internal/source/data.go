@@ -52,7 +52,8 @@ func (d Data) Add(file string, below []string, content []byte) error {
 func decode(file string, content []byte) (any, error) {
 	if extension(file) != ".json" {
 		var err error
-		if content, err = yamlToJSON(content); err != nil {
+		content, err = yamlToJSON(content)
+		if err != nil {
 			return nil, err
 		}
 	}

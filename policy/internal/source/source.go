@@ -125,7 +125,8 @@ func (t *Tree) walk(folder string, depth int) error {
 		case !info.Mode().IsRegular():
 			err = &Error{File: t.Path(name), Err: errors.New("this is not a regular file")}
 		default:
-			if t.Files[name], err = ReadFile(t.Path(name)); err == nil {
+			t.Files[name], err = ReadFile(t.Path(name))
+			if err == nil {
 				err = t.count(len(t.Files[name]))
 			}
 		}
@@ -138,7 +139,8 @@ func (t *Tree) walk(folder string, depth int) error {
 
 // count adds a file's size, or an entry if size is 0.
 func (t *Tree) count(size int) error {
-	if t.size += size; size == 0 {
+	t.size += size
+	if size == 0 {
 		t.entries++
 	}
 	if t.size > MaxBytes || t.entries > maxFiles {

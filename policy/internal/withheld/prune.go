@@ -137,7 +137,7 @@ func (p *pruner) writeRaw(raw []byte) {
 // writeString spells a string in the one way in which a search for secrets finds it.
 func (p *pruner) writeString(quoted []byte, isValue bool) {
 	escapeMarker := isValue && !p.marked
-	if !jsonterm.IsEscaped(quoted) && !(escapeMarker && textResemblesMarker(quoted[1:])) {
+	if !jsonterm.IsEscaped(quoted) && (!escapeMarker || !textResemblesMarker(quoted[1:])) {
 		p.writeRaw(quoted)
 		return
 	}
@@ -195,7 +195,7 @@ func (p *pruner) value(at *reads.Cursor) error {
 		return err
 	case at == nil:
 		return p.withhold(anything, "0")
-	case kind == '"' && at.Depth < reads.Size && !(p.marked && bytes.HasPrefix(raw[1:], []byte(prefix))):
+	case kind == '"' && at.Depth < reads.Size && (!p.marked || !bytes.HasPrefix(raw[1:], []byte(prefix))):
 		return p.withhold(aString, `""`)
 	case kind == '0' && at.Depth < reads.Whole:
 		return p.withhold(aNumber, "0")
