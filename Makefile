@@ -9,7 +9,8 @@ BUILD := env CGO_ENABLED=0 $(GO) build -trimpath -ldflags '-s -w -X postern/inte
 TEST_FLAGS ?= -count=1 -timeout 18m
 REPORT := $(GO) run ./test/report
 SDK := test/sdk
-RACED := ./gateway/... ./dns/... ./audit/... ./internal/server/... ./internal/sandbox/...
+# The tests of facts count allocations, which the race detector multiplies.
+RACED := $$($(GO) list ./gateway/... ./dns/... ./audit/... ./internal/server/... ./internal/sandbox/... | grep -v /facts)
 
 SHELL := bash
 .SHELLFLAGS := -eu -o pipefail -c

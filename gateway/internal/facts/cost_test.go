@@ -9,6 +9,7 @@ import (
 	"runtime"
 	"strings"
 	"testing"
+	"testing/synctest"
 
 	"postern/gateway/internal/memory"
 	"postern/policy"
@@ -85,12 +86,15 @@ func TestCostlyBodiesAreLeasedOrRefused(t *testing.T) {
 				text = compress(test.encoding, text)
 				header.Set("Content-Encoding", test.encoding)
 			}
-			readWithin := func(room int64) error {
-				budget, lease := newLease(room)
-				body := NewBody(strings.NewReader(text), int64(len(text)), limit, lease)
-				_, err := body.Facts(t.Context(), []*policy.Input{post(test.path)}, header, messageFacts)
-				body.Release()
-				want.Equal(t, budget.Held(), 0)
+			readWithin := func(room int64) (err error) {
+				// The clock stands still here, so a busy machine changes nothing.
+				synctest.Test(t, func(t *testing.T) {
+					budget, lease := newLease(room)
+					body := NewBody(strings.NewReader(text), int64(len(text)), limit, lease)
+					_, err = body.Facts(t.Context(), []*policy.Input{post(test.path)}, header, messageFacts)
+					body.Release()
+					want.Equal(t, budget.Held(), 0)
+				})
 				return err
 			}
 			var err error
