@@ -100,7 +100,7 @@ func (l *Lease) setSlotAside(c *claim) {
 
 func (b *Budget) tooLarge() error {
 	if b.most() < b.limit/16*13 {
-		return fmt.Errorf("%w: this needs more than the server's total allows (limits.total_memory is %d)", ErrNoRoom, b.pool.total)
+		return fmt.Errorf("%w: this needs more than the server's total allows (limits.total_memory is %d)", ErrNoRoom, b.pool.stated)
 	}
 	return fmt.Errorf("%w: this needs more than the sandbox may hold (limits.memory is %d)", ErrNoRoom, b.limit)
 }

@@ -36,7 +36,7 @@ func TestOnlyWhatCanNeverFitIsRefusedAndTheKeyIsNamed(t *testing.T) {
 	want.NoError(t, lease.Take(t.Context(), memory.Work, 100*mib))
 	want.Error(t, lease.Take(t.Context(), memory.Work, 10*mib), "limits.memory")
 
-	pooled := memory.NewBudget(limit, memory.NewPool(64*mib)).NewLease()
+	pooled := memory.NewBudget(limit, memory.NewPool(96*mib)).NewLease()
 	want.Error(t, pooled.Take(t.Context(), memory.Work, 50*mib), "limits.total_memory")
 	want.NoError(t, pooled.Take(t.Context(), memory.Work, 20*mib))
 }

@@ -12,7 +12,8 @@ import (
 // A quarter is split evenly, so that a quiet sandbox always finds room. Half goes
 // to the busy ones, the one that holds least first. The rest lets them finish.
 type Pool struct {
-	total int64
+	// total can be leased. The rest of stated is for garbage, which the collector needs room for.
+	total, stated int64
 
 	// mu guards the pool, its budgets and their leases.
 	mu        sync.Mutex
@@ -23,9 +24,9 @@ type Pool struct {
 	waiting map[*Budget]struct{}
 }
 
-// NewPool returns a pool of total bytes.
-func NewPool(total int64) *Pool {
-	return &Pool{total: total, waiting: map[*Budget]struct{}{}}
+// NewPool returns a pool that leases two thirds of so many bytes.
+func NewPool(bytes int64) *Pool {
+	return &Pool{total: bytes / 3 * 2, stated: bytes, waiting: map[*Budget]struct{}{}}
 }
 
 // Held returns how many bytes are leased now.
