@@ -9,6 +9,7 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/andybalholm/brotli"
 
@@ -48,6 +49,20 @@ func TestBodiesWaitForRoomAndEverythingIsGivenBack(t *testing.T) {
 		want.NoError(t, w.Close())
 		want.Equal(t, w.config.Memory.Held(), 0)
 	}
+}
+
+func TestAClientThatLeavesBehindItsUnreadBodyFreesItsRoom(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t)
+	w.http("a.example", func(http.ResponseWriter, *http.Request) { <-t.Context().Done() })
+	conn := w.allow("a.example").connect("a.example:80")
+	fmt.Fprint(conn, "POST / HTTP/1.1\r\nHost: a.example\r\nContent-Length: 1000000000\r\n\r\n")
+	want.NoError(t, conn.SetWriteDeadline(time.Now().Add(time.Second)))
+	_, err := conn.Write(make([]byte, 64<<20))
+	want.Error(t, err, "timeout")
+	want.NoError(t, conn.SetLinger(0))
+	conn.Close()
+	want.Has(t, w.records(audit.KindResult, 1)[0].Error, "the client left")
 }
 
 func TestADigestYieldsButASearchForCanariesDoesNot(t *testing.T) {

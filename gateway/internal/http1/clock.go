@@ -5,6 +5,8 @@ import (
 	"os"
 	"sync"
 	"time"
+
+	"postern/gateway/internal/netconn"
 )
 
 // A phase is what a connection waits for.
@@ -68,6 +70,9 @@ func (c *conn) age() {
 	switch phase := c.clock.phase; {
 	case phase == idle && waited >= IdleTimeout, phase == readingHeader && waited >= HeaderTimeout:
 		_ = c.SetReadDeadline(longAgo)
+	case phase == busy && c.clock.ticks%ticksPerPoll == 0 && netconn.WasReset(c.Conn):
+		// Nothing is reading, as when a body waits for memory or for its origin.
+		c.cancel()
 	case phase == answering && waited > 0 && c.clock.watched == nil:
 		c.clock.watched = make(chan struct{})
 		go c.watch(c.clock.watched)

@@ -18,6 +18,8 @@ const (
 
 	// tick is how often the open connections are looked at.
 	tick = 250 * time.Millisecond
+	// ticksPerPoll spaces out the system call that asks whether a client is gone.
+	ticksPerPoll = 8
 )
 
 // A Server keeps the time for its connections. It has no timeout on a body or a

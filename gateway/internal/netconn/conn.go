@@ -7,6 +7,9 @@ import (
 	"io"
 	"net"
 	"slices"
+	"syscall"
+
+	"golang.org/x/sys/unix"
 )
 
 // A Conn is a connection whose next bytes can be read twice.
@@ -73,15 +76,37 @@ func CloseWrite(conn io.Closer) error {
 // NetConn returns the connection underneath.
 func (c *Conn) NetConn() net.Conn { return c.Conn }
 
-// Reset closes conn so that its peer sees an error, not an end.
-func Reset(conn net.Conn) {
+func innermost(conn net.Conn) net.Conn {
 	for {
 		wrapper, ok := conn.(interface{ NetConn() net.Conn })
 		if !ok {
-			break
+			return conn
 		}
 		conn = wrapper.NetConn()
 	}
+}
+
+// WasReset reports whether the peer has reset conn. It reads nothing, so it works behind bytes that wait.
+func WasReset(conn net.Conn) (wasReset bool) {
+	socket, ok := innermost(conn).(syscall.Conn)
+	if !ok {
+		return false
+	}
+	raw, err := socket.SyscallConn()
+	if err != nil {
+		return false
+	}
+	closed := raw.Control(func(fd uintptr) {
+		polled := []unix.PollFd{{Fd: int32(fd)}}
+		_, _ = unix.Poll(polled, 0) // After a failure, no event is set.
+		wasReset = polled[0].Revents&(unix.POLLERR|unix.POLLHUP) != 0
+	})
+	return wasReset || closed != nil
+}
+
+// Reset closes conn so that its peer sees an error, not an end.
+func Reset(conn net.Conn) {
+	conn = innermost(conn)
 	if tcp, ok := conn.(*net.TCPConn); ok {
 		_ = tcp.SetLinger(0) // At worst the close is an orderly one.
 	}
