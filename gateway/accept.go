@@ -83,6 +83,8 @@ func (g *Gateway) admit(conn net.Conn, serve func(*guestConn)) {
 		return
 	}
 	c := &guestConn{Conn: netconn.New(conn, nil), lease: g.budget.NewLease()}
+	c.Pace = func(n int) { g.budget.Pace(g.life, timePerRead+time.Duration(n)*timePerByteRead) }
+	g.budget.Pace(g.life, timePerAccept)
 	forget := context.AfterFunc(g.life, func() { conn.Close() })
 	end := func() {
 		forget()

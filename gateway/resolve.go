@@ -22,6 +22,7 @@ func (g *Gateway) ServeDNS(conn *net.UDPConn) error {
 
 func (g *Gateway) judgeQuery(_ context.Context, query dns.Query) dns.Ruling {
 	defer g.recoverPanic()
+	g.budget.Pace(g.life, timePerQuery)
 	request := new(g.parser.Bare(policy.DNS, &policy.Input{Host: query.Host, Type: query.Type}))
 	var verdict decide.Verdict
 	switch {

@@ -12,6 +12,16 @@ const (
 	longestTurn = 2 * time.Millisecond
 )
 
+// About how much of a core the work takes that leases no memory.
+const (
+	timePerAccept    = 50 * time.Microsecond
+	timePerHandshake = 500 * time.Microsecond
+	timePerQuery     = 50 * time.Microsecond
+	timePerRead      = 10 * time.Microsecond
+	// Any byte from the guest may be one of a header, which is the slowest to read.
+	timePerByteRead = 8 * time.Nanosecond
+)
+
 // throttle lets a crowd start one request or handshake for each core at a time. Go's
 // scheduler would otherwise put another sandbox's one request behind all of them.
 func (g *Gateway) throttle() (end func()) {

@@ -60,6 +60,7 @@ func (g *Gateway) handshake(c *guestConn) (*tls.Conn, error) {
 		GetCertificate:              func(hello *tls.ClientHelloInfo) (*tls.Certificate, error) { return g.leafFor(c, hello) },
 	}
 	config.GetConfigForClient = func(hello *tls.ClientHelloInfo) (*tls.Config, error) {
+		g.budget.Pace(g.life, timePerHandshake)
 		hasRoom, err := g.reserveHTTP2(c, hello.SupportedProtos)
 		if !hasRoom {
 			config.NextProtos = []string{"http/1.1"}

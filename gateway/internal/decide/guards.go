@@ -5,9 +5,11 @@ import (
 	"fmt"
 	"net/http"
 	"slices"
+	"time"
 
 	"postern/audit"
 	"postern/dns/hostname"
+	"postern/gateway/internal/memory"
 	"postern/gateway/internal/parse"
 	"postern/gateway/internal/upstream"
 	"postern/policy"
@@ -25,6 +27,9 @@ func (f *Flow) AskPolicy(r *parse.Request, refusal error) Verdict {
 	if !j.usage.track(v.Host()) {
 		return v.refusedFor(parse.LimitError{Key: "names", Value: int64(j.config.MaxHosts)})
 	}
+	var asking time.Duration
+	// This runs last, so that no lock is held while the sandbox waits.
+	defer func() { memory.From(f.ctx).Pace(f.ctx, asking) }()
 	j.rulesMu.RLock()
 	defer j.rulesMu.RUnlock()
 	reads := j.rules.Load().Of(r.Kind())
@@ -39,7 +44,9 @@ func (f *Flow) AskPolicy(r *parse.Request, refusal error) Verdict {
 			return v.refusedFor(err)
 		}
 	}
+	began := time.Now()
 	v = j.ask(v)
+	asking = time.Since(began)
 	if v.allow {
 		f.open(v)
 	}

@@ -11,9 +11,22 @@ const maxParsingTime = 2 * time.Second
 var errTooSlow = fmt.Errorf("%w: its body took longer than %s to parse", ErrTooLarge, maxParsingTime)
 
 // A clock times the parsing, and not the waits for the guest or for memory. A nil clock never runs out.
-type clock struct{ deadline time.Time }
+type clock struct {
+	deadline time.Time
+	paid     time.Duration
+}
 
-func (c *clock) start() { c.deadline = time.Now().Add(maxParsingTime) }
+func (c *clock) start() { *c = clock{deadline: time.Now().Add(maxParsingTime)} }
+
+// unpaid returns the time that has passed on the clock since it last did, once that is a millisecond.
+func (c *clock) unpaid() time.Duration {
+	if c == nil {
+		return 0
+	}
+	worked := (maxParsingTime - time.Until(c.deadline) - c.paid).Truncate(time.Millisecond)
+	c.paid += worked
+	return worked
+}
 
 // excuse leaves out the time since began.
 func (c *clock) excuse(began time.Time) {

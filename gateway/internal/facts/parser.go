@@ -3,6 +3,7 @@ package facts
 import (
 	"cmp"
 	"context"
+	"time"
 )
 
 // stepsPerCheck spaces out the looks at a context.
@@ -25,8 +26,15 @@ func (p *parser) fail(err error) {
 	}
 }
 
-// stopped says why there is no time left, or is nil.
-func (p *parser) stopped() error { return cmp.Or(context.Cause(p.ctx), p.work.clock.err()) }
+// stopped pays for the time so far, and says why there is none left, or is nil.
+func (p *parser) stopped() error {
+	if worked := p.work.clock.unpaid(); worked > 0 {
+		began := time.Now()
+		p.work.lease.Pace(p.ctx, worked)
+		p.work.clock.excuse(began)
+	}
+	return cmp.Or(context.Cause(p.ctx), p.work.clock.err())
+}
 
 // step counts a small piece of work, and reports whether to go on.
 func (p *parser) step() bool {

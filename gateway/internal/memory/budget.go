@@ -9,6 +9,9 @@ import (
 type Budget struct {
 	pool  *Pool
 	limit int64
+	// isShared is false if the pool is the budget's own.
+	isShared bool
+	pace     pace
 
 	total int64
 	held  [uses]int64
@@ -31,13 +34,14 @@ type claim struct {
 
 // NewBudget returns a budget of limit bytes. pool may be nil.
 func NewBudget(limit int64, pool *Pool) *Budget {
-	if pool == nil {
+	isShared := pool != nil
+	if !isShared {
 		pool = NewPool(math.MaxInt64 / 2)
 	}
 	pool.mu.Lock()
 	defer pool.mu.Unlock()
 	pool.members++
-	return &Budget{pool: pool, limit: limit}
+	return &Budget{pool: pool, limit: limit, isShared: isShared}
 }
 
 // Close gives up the budget's part of its pool. Call it once.

@@ -35,6 +35,7 @@ func (l *Lease) Take(ctx context.Context, use Use, n int64) error {
 		return nil
 	}
 	b := l.budget
+	l.PaceBytes(ctx, min(n, b.limit))
 	b.pool.mu.Lock()
 	defer b.pool.mu.Unlock()
 	if l.closed {

@@ -5,6 +5,7 @@ import (
 	"maps"
 	"slices"
 	"sync"
+	"time"
 )
 
 // A Pool is shared by the sandboxes of one process.
@@ -14,6 +15,8 @@ import (
 type Pool struct {
 	// total can be leased. The rest of stated is for garbage, which the collector needs room for.
 	total, stated int64
+
+	pacer pacer
 
 	// mu guards the pool, its budgets and their leases.
 	mu        sync.Mutex
@@ -26,7 +29,10 @@ type Pool struct {
 
 // NewPool returns a pool that leases two thirds of so many bytes.
 func NewPool(bytes int64) *Pool {
-	return &Pool{total: bytes / 3 * 2, stated: bytes, waiting: map[*Budget]struct{}{}}
+	p := &Pool{total: bytes / 3 * 2, stated: bytes, waiting: map[*Budget]struct{}{}}
+	p.pacer.busy = map[*pace]time.Time{}
+	p.pacer.quiet = map[*pace]time.Time{}
+	return p
 }
 
 // Held returns how many bytes are leased now.

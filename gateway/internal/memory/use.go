@@ -1,4 +1,4 @@
-// Package memory charges what a guest makes the gateway hold to its sandbox.
+// Package memory charges what a guest makes the gateway hold and do to its sandbox.
 //
 // A [Pool] is a process's total, a [Budget] is one sandbox's part of it, and a
 // [Lease] is what one connection or request holds. Bytes are taken before they

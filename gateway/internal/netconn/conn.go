@@ -17,6 +17,8 @@ type Conn struct {
 	net.Conn
 	// Charge, if it is set, is told of bytes that were read, before they are used.
 	Charge func(n int) error
+	// Pace, if it is set, is told the same, and may wait.
+	Pace func(n int)
 
 	ahead []byte
 	out   gatherer
@@ -37,6 +39,9 @@ func (c *Conn) Read(p []byte) (int, error) {
 
 func (c *Conn) read(p []byte) (int, error) {
 	n, err := c.Conn.Read(p)
+	if c.Pace != nil && n > 0 {
+		c.Pace(n)
+	}
 	if c.Charge == nil {
 		return n, err
 	}

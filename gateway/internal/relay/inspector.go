@@ -153,6 +153,7 @@ func (b *bodyInspector) decode(pause func(struct{}) bool) {
 	buffer := make([]byte, decodeBufferSize)
 	for b.err == nil && b.size <= min(maxDecoded, freeDecoded+maxExpansion*b.rawSize) {
 		n, err := decoder.Read(buffer)
+		lease.PaceBytes(b.ctx, int64(n))
 		b.take(buffer[:n])
 		if err != nil {
 			b.isWhole = err == io.EOF && !b.isCutShort

@@ -8,6 +8,7 @@ import (
 
 	"postern/audit"
 	"postern/gateway/internal/decide"
+	"postern/gateway/internal/memory"
 	"postern/gateway/internal/record"
 )
 
@@ -51,6 +52,7 @@ func (m *meter) read(p []byte) (int, error) {
 	}
 	n, err := m.source.Read(p)
 	if n > 0 {
+		memory.From(m.flow.Context()).PaceBytes(m.flow.Context(), int64(n))
 		if refusal := m.pass(int64(n)); refusal != nil {
 			n, err = 0, refusal
 		}

@@ -79,7 +79,8 @@ func runServer(options config.Options, notifier *notice.Printer) error {
 		return err
 	}
 	// Busy sandboxes get three quarters of the total, which leaves room for their garbage.
-	limitGrowth(s.TotalMemory())
+	// The runtime's limit is a soft one, and leaves out what the kernel maps.
+	limitGrowth(s.TotalMemory() / 8 * 7)
 	web.Handler = s.Handler()
 	stopping, stop := context.WithCancelCause(context.Background())
 	draining, skipDrain := context.WithCancel(context.Background())
