@@ -15,7 +15,7 @@ import (
 	"postern/test/rig"
 )
 
-// The origin plays GitHub and Anthropic, so that the policy can be the coding-agent example as it is shipped.
+// The origin plays GitHub and Anthropic, so that the policy can be the coding-agent example. Only its budget is raised.
 const (
 	host      = "api.github.com"
 	smallPath = "/repos/acme/site/issues/"
@@ -36,6 +36,7 @@ func (b bench) startOrigin() {
 	rand.Read(large)
 	fixture.Files{
 		"hosts": "127.0.0.1 localhost " + host + " " + modelHost + " " + toolsHost + "\n", "large": string(large),
+		"example.rego": strings.Replace(string(fixture.Must(os.ReadFile(examplePolicy+"/http.rego"))), "tokens >= ", "tokens >= 1000", 1),
 		// This rule reads the end of the path, which is new each time, so no decision is remembered.
 		"whole-path.rego": "package postern.http\ndeny contains `a key file` if endswith(input.path, `.pem`)\n",
 		"leaf.pem":        string(b.CA.LeafPEM(host, modelHost)), "ca.key": string(b.CA.KeyPEM()),
@@ -75,7 +76,7 @@ const relay = "nginx, no policy"
 var (
 	examplePolicy = fixture.Must(filepath.Abs("rego/examples/coding-agent"))
 	allowFlags    = "--config postern.yaml --allow " + host + " --allow " + modelHost
-	regoFlags     = "--config postern.yaml --policy " + examplePolicy
+	regoFlags     = "--config postern.yaml --policy example.rego"
 )
 
 func (b bench) contenders() []contender {

@@ -102,9 +102,14 @@ func (s *soak) hostileNeighbours() {
 	server, origins := s.serveSetups()
 	defer server.Stop(syscall.SIGTERM)
 	quiet := server.Create()
+	// A sandbox of another server feels only the machine, which the guests and their origins share.
+	other := s.Serve("--config hostile.yaml --audit other-audit")
+	defer other.Stop(syscall.SIGTERM)
+	control := other.Create()
+	defer other.Kill(control)
 	const total = totalMemory / 1e6
 	watch := rig.WatchMemory(server.Process, 4*total)
-	var usual, beside []float64
+	var usual, beside, apart []float64
 	mostHeld, served := 0.0, 0
 	for round := range *hostileRounds {
 		var attackers []attacker
@@ -122,12 +127,13 @@ func (s *soak) hostileNeighbours() {
 				mostHeld = max(mostHeld, server.Metric(heldMetric)/1e6)
 			}
 		})
+		running.Go(func() { apart = append(apart, s.quietP99(control, *length/2)) })
 		beside = append(beside, s.quietP99(quiet, *length/2))
 		stop()
 		running.Wait()
 		served += s.countServed(server, attackers)
-		fmt.Printf("round %d: the quiet sandbox's 99th percentile is %.1f ms, and %.1f ms beside %d hostile ones; the server's peak is %.0f MB\n",
-			round+1, usual[round], beside[round], len(attackers), rig.Megabytes(server.Process.Pid, "status", "VmHWM"))
+		fmt.Printf("round %d: the quiet sandbox's 99th percentile is %.1f ms, and %.1f ms beside %d hostile ones (%.1f ms in another server); the server's peak is %.0f MB\n",
+			round+1, usual[round], beside[round], len(attackers), apart[round], rig.Megabytes(server.Process.Pid, "status", "VmHWM"))
 	}
 	rise := watch.Stop()
 	s.report(rise <= total, "the server's peak memory rose by %.0f MB, and limits.total_memory is %.0f MB", rise, total)
