@@ -72,6 +72,8 @@ const (
 	ByLimit     Judge = "limit"
 	ByError     Judge = "error"
 	ByObserve   Judge = "observe"
+	// ByApprover refuses a request that was held, and then turned down or not answered.
+	ByApprover Judge = "approver"
 )
 
 // An Outcome says how a sandbox ended.
@@ -120,6 +122,8 @@ const (
 	GrantApprove Action = "approve"
 	GrantDeny    Action = "deny"
 	GrantExpire  Action = "expire"
+	// GrantHold stands in the place of GrantRequest for one request that a rule asks about.
+	GrantHold Action = "hold"
 )
 
 // A Body refers to a captured body. [Stream.StoreBody] makes one.
@@ -129,6 +133,20 @@ type Body struct {
 	Size   int64  `json:"size"`
 	// Truncated means that the real body went on.
 	Truncated bool `json:"truncated,omitempty"`
+}
+
+// A Shadow is what a second policy answered, which was not enforced.
+type Shadow struct {
+	// Policy is its digest. A start record has nothing else.
+	Policy string `json:"policy"`
+	// Verdict is empty if Error says why there is none.
+	Verdict  Answer   `json:"verdict,omitempty"`
+	Reasons  []string `json:"reasons,omitempty"`
+	Asks     []string `json:"asks,omitempty"`
+	Marks    []string `json:"marks,omitempty"`
+	Withhold []string `json:"withhold,omitempty"`
+	Alerts   []string `json:"alerts,omitempty"`
+	Error    string   `json:"error,omitempty"`
 }
 
 // A Record is one line of a stream. The stream fills in V, Seq, Time, Sandbox
@@ -186,6 +204,14 @@ type Record struct {
 	// Socket marks the decision on one message of a WebSocket. It is the ID of
 	// the decision on that connection's upgrade.
 	Socket string `json:"socket,omitempty"`
+	// Marks are those that the request set on the sandbox.
+	Marks []string `json:"marks,omitempty"`
+	// Asks are the rules' reasons to hold the request. Approval is the ID of the
+	// grant records of that, and Who answered.
+	Asks     []string `json:"asks,omitempty"`
+	Approval string   `json:"approval,omitempty"`
+	// Shadow is set where a shadow policy answered otherwise than Policy, and in a start record.
+	Shadow *Shadow `json:"shadow,omitempty"`
 
 	// A result record. The sizes and digests are of the bodies. Digests are in
 	// lower-case hex.

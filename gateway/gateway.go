@@ -15,6 +15,7 @@ import (
 	"runtime"
 	"runtime/debug"
 	"sync"
+	"time"
 
 	"golang.org/x/time/rate"
 
@@ -57,7 +58,14 @@ type Config struct {
 	Guardrails []*policy.Policy
 	// Observe lets through what Policy alone would refuse.
 	Observe bool
-	Log     Log
+	// Shadow may be nil. It is asked too, and its answer is recorded where it differs from Policy's.
+	Shadow *policy.Policy
+	// AskTimeout is how long a request that a rule asks about waits for an answer. The default is 5 minutes.
+	AskTimeout time.Duration
+	// OnHold gets each such request, which [Gateway.Approve] or [Gateway.Deny] then answers. It runs
+	// in a goroutine of its own, and ctx ends when the request has an answer or needs none any more.
+	OnHold func(ctx context.Context, request AccessRequest)
+	Log    Log
 
 	Credentials *credential.Set
 	Registries  *registry.Gate

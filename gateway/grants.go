@@ -2,6 +2,7 @@ package gateway
 
 import (
 	"cmp"
+	"encoding/json"
 	"fmt"
 	"strings"
 	"time"
@@ -22,19 +23,45 @@ const DefaultGrantLife = 10 * time.Minute
 // ErrNoSuchRequest means that this sandbox has no request with that ID.
 var ErrNoSuchRequest = help.ErrNoSuchRequest
 
-// An AccessRequest is a guest's wish to reach one host, and what became of it.
+// An AccessRequest is a guest's wish to reach one host, or one request that a rule asks about, and what became of it.
 type AccessRequest struct {
 	ID      string `json:"id"`
 	Sandbox string `json:"sandbox"`
 	Host    string `json:"host"`
 	Port    uint16 `json:"port"`
-	// Reason is the guest's own text.
+	// Reason is the guest's own text. For a held request it is the rules' reasons, which may quote the guest.
 	Reason string `json:"reason"`
-	// State is "pending", "approved", "denied" or "expired".
+	// State is "pending", "approved", "denied" or "expired", or "used" for a grant that was for one request.
 	State string `json:"state"`
 	// Methods is empty if an approval covers them all.
-	Methods []string  `json:"methods,omitempty"`
+	Methods []string `json:"methods,omitempty"`
+	// Expires is when a grant ends, or when a held request is refused.
 	Expires time.Time `json:"expires,omitzero"`
+	// Path and Once are those of the grant.
+	Path string `json:"path,omitempty"`
+	Once bool   `json:"once,omitempty"`
+	// Who answered.
+	Who string `json:"who,omitempty"`
+	// Held is nil unless this is one request that waits, or has waited.
+	Held *HeldRequest `json:"held,omitempty"`
+}
+
+// A HeldRequest is what an approver sees. The guest chose all of it.
+type HeldRequest struct {
+	// Method names each that a server could take it for, joined by " or ". It is "MESSAGE" for one on a WebSocket.
+	Method string `json:"method"`
+	// URL is masked, and is cut after 8 KiB.
+	URL string `json:"url"`
+	// Facts are what the rules read of the request's protocol and body, for each reading in
+	// which that differs, up to 32 KiB. They and Body are dropped once there is an answer.
+	Facts []json.RawMessage `json:"facts,omitempty"`
+	// Body is the start of the decoded and masked body, up to 4 KiB.
+	Body string `json:"body,omitempty"`
+	// BodySize and BodySHA256 describe all of it, as it will be sent.
+	BodySize   int64  `json:"body_size"`
+	BodySHA256 string `json:"body_sha256,omitempty"`
+	// Incomplete is set if URL, Facts or Body leaves something out.
+	Incomplete bool `json:"incomplete,omitempty"`
 }
 
 // A Grant is an operator's approval.
@@ -43,16 +70,29 @@ type Grant struct {
 	For time.Duration
 	// Methods narrows it. The default is every method.
 	Methods []string
-	Who     string
+	// Path narrows it to that path and those below it.
+	Path string
+	// Once ends it with the first request that uses it.
+	Once bool
+	Who  string
+	// Reason is recorded with the answer.
+	Reason string
 }
 
 // Requests returns every request for access, the oldest first.
 func (g *Gateway) Requests() []AccessRequest {
 	var all []AccessRequest
 	for _, r := range g.grants.All() {
-		all = append(all, AccessRequest(r))
+		all = append(all, exported(r))
 	}
 	return all
+}
+
+func exported(r help.AccessRequest) AccessRequest {
+	return AccessRequest{
+		ID: r.ID, Sandbox: r.Sandbox, Host: r.Host, Port: r.Port, Reason: r.Reason, State: r.State,
+		Methods: r.Methods, Expires: r.Expires,
+	}
 }
 
 // Approve lets HTTP requests that no rule allows through to the host and port
@@ -92,10 +132,14 @@ func (g *Gateway) expireAfter(id string, life time.Duration) {
 }
 
 // Deny turns a pending request down, or ends a grant early.
-func (g *Gateway) Deny(id, who string) error {
+func (g *Gateway) Deny(id, who string) error { return g.DenyFor(id, who, "") }
+
+// DenyFor is [Gateway.Deny] with a reason, which is recorded. The guest reads it in the refusal of a held request.
+func (g *Gateway) DenyFor(id, who, reason string) error {
 	return g.answerRequest(id, "", func(r *help.AccessRequest, record *audit.Record) {
 		r.State = help.Denied
 		record.Action = audit.GrantDeny
+		record.Reasons = []string{reason}
 		record.Who = who
 	})
 }

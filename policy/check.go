@@ -69,6 +69,8 @@ func (p *Policy) check(program *program) (problems Problems) {
 		for _, rule := range module.Rules {
 			name := ruleName(rule)
 			switch {
+			case isKind && slices.Contains(ruleNames[kind], name) && !slices.Contains(p.packages[kind].names, name):
+				p.warnings.add(rule.Location, "another rule uses %s, so it is only a helper, and Postern does not act on it: give the helper another name", name)
 			case isKind && slices.Contains(ruleNames[kind], name):
 				checkRuleForm(&problems, rule)
 			case isKind && !used[rule]:

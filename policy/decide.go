@@ -3,6 +3,7 @@ package policy
 import (
 	"context"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/open-policy-agent/opa/v1/ast"
@@ -23,6 +24,10 @@ type Decision struct {
 	// Withhold names credentials that must not be attached.
 	Withhold []string
 	Alerts   []string
+	// Asks are the reasons for which someone must approve the request, if it is allowed.
+	Asks []string
+	// Marks are set on the sandbox, if the request is allowed.
+	Marks []string
 	// Quiet marks a refusal as expected noise.
 	Quiet bool
 	// Forward asks for a DNS query to be really looked up.
@@ -33,16 +38,27 @@ type Decision struct {
 const (
 	maxMessages      = 32
 	maxMessageLength = 1000
+	maxMarkLength    = 128
 )
 
 // ruleNames lists the rules that Postern asks for.
 var ruleNames = map[Kind][]string{
-	HTTP: {"allow", "deny", "withhold", "alert", "quiet"},
+	HTTP: {"allow", "deny", "withhold", "alert", "quiet", "ask", "mark"},
 	TCP:  {"allow", "deny", "alert"},
 	DNS:  {"deny", "forward", "alert"},
 }
 
-func isSetRule(name string) bool { return name == "deny" || name == "withhold" || name == "alert" }
+func isSetRule(name string) bool { return name != "allow" && name != "quiet" && name != "forward" }
+
+// isHelper is true of a rule called ask or mark that other rules use. Before Postern
+// asked for those names, that was the only way to have one, and it keeps its meaning.
+func isHelper(compiler *ast.Compiler, name string, rules []*ast.Rule) bool {
+	if name != "ask" && name != "mark" {
+		return false
+	}
+	used := referredTo(compiler)
+	return slices.ContainsFunc(rules, func(rule *ast.Rule) bool { return used[rule] })
+}
 
 func packageRef(kind Kind) ast.Ref           { return posternRef.Append(ast.StringTerm(string(kind))) }
 func ruleRef(kind Kind, name string) ast.Ref { return packageRef(kind).Append(ast.StringTerm(name)) }
@@ -67,7 +83,7 @@ func newRuleset(compiler *ast.Compiler, kind Kind) *ruleset {
 	r := &ruleset{}
 	for _, name := range ruleNames[kind] {
 		rules := reads.Rules(compiler, ruleRef(kind, name))
-		if len(rules) == 0 {
+		if len(rules) == 0 || isHelper(compiler, name, rules) {
 			continue
 		}
 		r.names, r.rules = append(r.names, name), append(r.rules, rules...)
@@ -189,6 +205,13 @@ func (d *Decision) fill(kind Kind, names []string, solution topdown.QueryResult)
 			d.Withhold = texts
 		case "alert":
 			d.Alerts = shorten(texts)
+		case "ask":
+			d.Asks = shorten(texts)
+		case "mark":
+			if slices.ContainsFunc(texts, func(mark string) bool { return len(mark) > maxMarkLength }) {
+				return fmt.Errorf("a mark has at most %d bytes", maxMarkLength)
+			}
+			d.Marks = texts
 		case "quiet":
 			d.Quiet = bool(truth)
 		case "forward":

@@ -47,10 +47,13 @@ var (
 		objectField("sandbox",
 			textField("id", func(in *Input) string { return in.Sandbox.ID }),
 			dictionaryField("labels", func(in *Input) map[string]string { return in.Sandbox.Labels }),
+			listField("marks", func(in *Input) []string { return in.Sandbox.Marks }),
 			dictionaryField("metadata", func(in *Input) map[string]string { return in.Sandbox.Metadata }),
 			textField("phase", func(in *Input) string { return in.Sandbox.Phase })),
 		objectField("usage", append(counterFields(func(in *Input) *Counters { return &in.Usage.Counters }),
-			objectField("host", counterFields(func(in *Input) *Counters { return &in.Usage.Host })...))...),
+			lastMinuteField(func(in *Input) *Counters { return &in.Usage.LastMinute }),
+			objectField("host", append(counterFields(func(in *Input) *Counters { return &in.Usage.Host }),
+				lastMinuteField(func(in *Input) *Counters { return &in.Usage.HostLastMinute }))...))...),
 		textField("time", func(in *Input) string { return in.Time.UTC().Format(time.RFC3339Nano) }),
 	}
 )
@@ -69,6 +72,7 @@ var fieldsOf = map[Kind][]field{
 		multimapField("query", func(in *Input) map[string][]string { return in.Query }),
 		multimapField("headers", func(in *Input) map[string][]string { return in.Headers }),
 		numberField("content_length", func(in *Input) int64 { return in.ContentLength }),
+		numberField("header_length", func(in *Input) int64 { return in.HeaderLength }),
 		textField("upgrade", func(in *Input) string { return in.Upgrade }),
 		listField("credentials", func(in *Input) []string { return in.Credentials }),
 		gitField, factField("registry", registryTerm),
@@ -80,10 +84,17 @@ func counterFields(of func(*Input) *Counters) []field {
 	return []field{
 		numberField("bytes_in", func(in *Input) int64 { return of(in).BytesIn }),
 		numberField("bytes_out", func(in *Input) int64 { return of(in).BytesOut }),
+		numberField("bytes_sent", func(in *Input) int64 { return of(in).BytesSent }),
 		numberField("denied", func(in *Input) int64 { return of(in).Denied }),
 		numberField("requests", func(in *Input) int64 { return of(in).Requests }),
 		numberField("tokens", func(in *Input) int64 { return of(in).Tokens }),
 	}
+}
+
+const lastMinute = "last_minute"
+
+func lastMinuteField(of func(*Input) *Counters) field {
+	return objectField(lastMinute, counterFields(of)...)
 }
 
 func factField(name string, term func(*Input) (*ast.Term, error)) field {
@@ -172,7 +183,12 @@ func mapField[V any](name string, get func(*Input) map[string]V, term func(map[s
 func objectField(name string, members ...field) field {
 	f := factField(name, func(in *Input) (*ast.Term, error) { return inputTerm(in, members) })
 	f.members = members
-	f.write = func(out []byte, in *Input, view reads.View) []byte { return appendFields(out, members, in, view) }
+	f.write = func(out []byte, in *Input, view reads.View) []byte {
+		if len(view) == 0 {
+			return withheld.Append(out, nil, nil)
+		}
+		return appendFields(out, members, in, view)
+	}
 	return f
 }
 

@@ -30,6 +30,8 @@ type Input struct {
 	Headers map[string][]string `json:"headers,omitempty"`
 	// ContentLength is -1 if the length is not known in advance.
 	ContentLength int64 `json:"content_length,omitempty"`
+	// HeaderLength is the bytes of the method, the URL's path and query, and the headers.
+	HeaderLength int64 `json:"header_length,omitempty"`
 	// Upgrade is the protocol asked for, in lower case, or "".
 	Upgrade     string   `json:"upgrade,omitempty"`
 	RawPath     string   `json:"raw_path,omitempty"`
@@ -78,6 +80,8 @@ type Registry struct {
 	Operation string `json:"operation"`
 	Name      string `json:"name"`
 	Version   string `json:"version"`
+	// Published is when that version was, in RFC 3339. It is empty unless the registry has said so.
+	Published string `json:"published,omitempty"`
 }
 
 // GraphQL describes every operation in one GraphQL document.
@@ -113,6 +117,8 @@ type Sandbox struct {
 	Labels map[string]string `json:"labels"`
 	// Metadata is an API caller's, so untrusted.
 	Metadata map[string]string `json:"metadata"`
+	// Marks are what earlier requests have set, in order of their names.
+	Marks []string `json:"marks,omitempty"`
 }
 
 // Counters say how much was used before this request.
@@ -123,10 +129,15 @@ type Counters struct {
 	BytesIn  int64 `json:"bytes_in"`
 	// Tokens counts model tokens, in and out.
 	Tokens int64 `json:"tokens"`
+	// BytesSent is BytesOut, which counts bodies, and the HeaderLength of each request.
+	BytesSent int64 `json:"bytes_sent"`
 }
 
 // Usage holds the sandbox's counters, and those for the request's host.
 type Usage struct {
 	Counters
 	Host Counters `json:"host"`
+	// Rego sees these as usage.last_minute and usage.host.last_minute.
+	LastMinute     Counters `json:"last_minute,omitzero"`
+	HostLastMinute Counters `json:"host_last_minute,omitzero"`
 }

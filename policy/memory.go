@@ -53,13 +53,17 @@ func (a *answers[V]) keep(key []byte, answer V) {
 
 func (d Decision) isSmall() bool {
 	size := 0
-	for _, message := range slices.Concat(d.Reasons, d.Withhold, d.Alerts) {
+	for _, message := range slices.Concat(d.Reasons, d.Withhold, d.Alerts, d.Asks, d.Marks) {
 		size += len(message)
 	}
 	return size <= maxKeyBytes
 }
 
 func (d Decision) clone() Decision {
-	d.Reasons, d.Withhold, d.Alerts = slices.Clone(d.Reasons), slices.Clone(d.Withhold), slices.Clone(d.Alerts)
+	d.Reasons = slices.Clone(d.Reasons)
+	d.Withhold = slices.Clone(d.Withhold)
+	d.Alerts = slices.Clone(d.Alerts)
+	d.Asks = slices.Clone(d.Asks)
+	d.Marks = slices.Clone(d.Marks)
 	return d
 }

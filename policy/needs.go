@@ -152,7 +152,7 @@ func (p *Policy) Needs(ctx context.Context, in *Input) (BodyFacts, error) {
 }
 
 // changing are the fields in which a message can differ from its upgrade.
-var changing = []string{"content_length", "usage", "time"}
+var changing = []reads.Path{{"content_length"}, {"header_length"}, {"usage"}, {"time"}, {"sandbox", "marks"}}
 
 // laterNeeds returns all the facts that the rules for an upgrade's origin read, if they also read what can change.
 func (planned *plan) laterNeeds(upgrade *Input) (facts BodyFacts) {
@@ -164,7 +164,7 @@ func (planned *plan) laterNeeds(upgrade *Input) (facts BodyFacts) {
 			canChange = canChange || len(b.thresholds) > 0
 		}
 	}
-	if !canChange && !slices.ContainsFunc(changing, func(name string) bool { return view.Reaches(name) }) {
+	if !canChange && !slices.ContainsFunc(changing, func(path reads.Path) bool { return view.Reaches(path...) }) {
 		return 0
 	}
 	for bit, path := range bodyPaths {

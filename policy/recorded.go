@@ -23,6 +23,8 @@ var alwaysRecorded = func() *reads.Tree {
 		for _, f := range fieldsOf[kind] {
 			if f.name == "headers" || f.name == "query" {
 				tree.Add(reads.Path{f.name, reads.Any}, reads.Shape)
+			} else if f.name == "usage" {
+				addTotals(tree, reads.Path{f.name}, f.members)
 			} else if f.fact == nil {
 				tree.Add(reads.Path{f.name}, reads.Whole)
 			}
@@ -30,6 +32,18 @@ var alwaysRecorded = func() *reads.Tree {
 	}
 	return tree
 }()
+
+// addTotals leaves out the last minute, which would make every record longer.
+func addTotals(tree *reads.Tree, path reads.Path, members []field) {
+	for _, f := range members {
+		below := append(slices.Clip(path), f.name)
+		if f.members == nil {
+			tree.Add(below, reads.Whole)
+		} else if f.name != lastMinute {
+			addTotals(tree, below, f.members)
+		}
+	}
+}
 
 // Recorded returns the input as an audit record keeps it. A header, query or
 // body value that none of the policies reads is replaced by a string that starts
@@ -129,7 +143,7 @@ func (p *Policy) Lacks(ctx context.Context, kind Kind, recorded json.RawMessage)
 		return nil, err
 	}
 	lacking := withheld.Lacking(recorded, nil, p.packages[kind].view)
-	unknowns := append(r.unreadBody(), withheld.Shorten(lacking)...)
+	unknowns := slices.Concat(r.unreadBody(), r.laterFields(kind), withheld.Shorten(lacking))
 	return p.dependsOn(ctx, kind, unknowns, r.input, p.flags.allow(kind, &r.head), engine.Limits{})
 }
 
@@ -156,6 +170,17 @@ func (p *Policy) dependsOn(ctx context.Context, kind Kind, unknowns []reads.Path
 }
 
 func (r record) isPush() bool { return textOf(lookUp(r.input, "git", "operation")) == "push" }
+
+// laterFields returns those that every input now has, and that the record is too old to have.
+func (r record) laterFields(kind Kind) []reads.Path {
+	paths := []reads.Path{
+		{"sandbox", "marks"}, {"usage", "bytes_sent"}, {"usage", "host", "bytes_sent"}, {"usage", lastMinute}, {"usage", "host", lastMinute},
+	}
+	if kind == HTTP {
+		paths = append(paths, reads.Path{"header_length"})
+	}
+	return slices.DeleteFunc(paths, func(path reads.Path) bool { return lookUp(r.input, path...) != absent })
+}
 
 func (r record) unreadBody() (paths []reads.Path) {
 	if r.head.ContentLength == 0 {

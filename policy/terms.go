@@ -86,8 +86,14 @@ func registryTerm(in *Input) (*ast.Term, error) {
 	if r == nil {
 		return nil, nil
 	}
-	return ast.ObjectTerm(item("ecosystem", text(r.Ecosystem)), item("operation", text(r.Operation)),
-		item("name", text(r.Name)), item("version", text(r.Version))), nil
+	items := [][2]*ast.Term{
+		item("ecosystem", text(r.Ecosystem)), item("operation", text(r.Operation)),
+		item("name", text(r.Name)), item("version", text(r.Version)),
+	}
+	if r.Published != "" {
+		items = append(items, item("published", text(r.Published)))
+	}
+	return ast.ObjectTerm(items...), nil
 }
 
 // integersOf returns nil unless all the terms are integers.

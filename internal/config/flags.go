@@ -56,12 +56,16 @@ func (o *Options) groups() []group {
 			{"policy", forAll, many(&p.Paths, parseText), "ask the Rego file, folder or OPA bundle at `PATH`"},
 			{"data", forAll, many(&p.Data, parseText), "give the policy the JSON or YAML in `FILE`"},
 			{"guardrail", forAll, many(&p.Guardrails, parseText), "ask the policy at `PATH` too, which nothing overrides"},
+			{"shadow", forAll, many(&p.Shadow, parseText), "ask the policy at `PATH` in the place of --policy too, and only record where it differs"},
 			{"mode", forAll, one(&p.Mode, parseChoice(Enforce, Observe)), "`MODE` enforce (default), or observe: let through what policy would refuse"},
 			{"phase", ForServe, one(&p.Phase, parseChoice("task", "setup")), "start sandboxes in the `PHASE` task (default), or setup until their caller moves on"},
 			{"watch", forAll, one(&p.Watch, strconv.ParseBool), "load the policy again when its files change, as SIGHUP does"},
 			{"bundle-url", forAll, one(&p.BundleURL, parseURLText), "poll a signed OPA bundle at `URL`"},
 			{"bundle-key", forAll, one(&p.BundleKey, parseText), "the public key in `FILE` must have signed each bundle"},
 			{"bundle-poll", forAll, one(&p.BundlePoll, parseDuration), "poll once in each `DURATION` (default 30s)"},
+		}},
+		{"Held requests", []setting{
+			{"ask-timeout", forAll, one(&p.AskTimeout, parseDuration), "refuse a request that a rule asks about after `DURATION` with no answer (default 5m)"},
 		}},
 		{"Credentials and network", []setting{
 			{"secret", forAll, many(&o.Credentials.Secrets, parseSecret), "for `NAME@HOST`, the guest's $NAME is a placeholder, and HOST gets this host's"},

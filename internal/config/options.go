@@ -41,6 +41,15 @@ type Policy struct {
 	Watch                bool
 	BundleURL, BundleKey string
 	BundlePoll           time.Duration
+	BundleOnlyNewer      bool
+
+	Shadow []string
+	// MinAge and AsOf hide the versions that a registry published later.
+	MinAge time.Duration
+	AsOf   time.Time
+
+	AskTimeout            time.Duration
+	Approver, ApproverKey string
 }
 
 // The values of Policy.Mode.

@@ -4,6 +4,7 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 
@@ -14,7 +15,7 @@ import (
 	"postern/test/want"
 )
 
-var pages = append(fixture.Must(filepath.Glob("../../docs/*.md")), "../../README.md")
+var pages = slices.Concat(fixture.Must(filepath.Glob("../../docs/*.md")), fixture.Must(filepath.Glob("../../docs/*/*.md")), []string{"../../README.md"})
 
 func TestEveryLinkInTheDocsLeadsSomewhere(t *testing.T) {
 	for _, page := range pages {

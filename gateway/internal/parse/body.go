@@ -28,7 +28,7 @@ func ReadBody(ctx context.Context, p *Parser, r Request) (Request, error) {
 	if err != nil || needed == 0 {
 		return r, err
 	}
-	r.body = facts.NewBody(r.http.Body, r.http.ContentLength, p.BodyBytes, memory.From(ctx))
+	p.holdBody(ctx, &r)
 	if !p.KeepsBodies {
 		defer r.body.DropDecoded()
 	}
@@ -38,6 +38,13 @@ func ReadBody(ctx context.Context, p *Parser, r Request) (Request, error) {
 	}
 	whole, _ := r.body.Whole()
 	return p.withFacts(ctx, r, found, needed, len(whole))
+}
+
+// holdBody lets r's body be read and then sent all the same.
+func (p *Parser) holdBody(ctx context.Context, r *Request) {
+	if r.body == nil {
+		r.body = facts.NewBody(r.http.Body, r.http.ContentLength, p.BodyBytes, memory.From(ctx))
+	}
 }
 
 func (p *Parser) nameLimit(err error) error {
