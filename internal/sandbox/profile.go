@@ -49,6 +49,8 @@ type Profile struct {
 	registries *registry.Gate
 	source     *livepolicy.Source
 	guardrails []*policy.Policy
+	// shadow is nil without --shadow.
+	shadow     *policy.Policy
 	webhookKey []byte
 	reload     chan struct{}
 	// policyStores has the policies that are being written to the audit folder.
@@ -132,11 +134,10 @@ func (p *Profile) loadPolicy(ctx context.Context) (err error) {
 		}
 		p.guardrails = append(p.guardrails, guardrail)
 	}
-	for _, loaded := range append([]*policy.Policy{p.current}, p.guardrails...) {
-		for _, warning := range loaded.Warnings() {
-			p.Notifier.Print("warning: " + warning.String())
-		}
+	if err := p.loadShadow(ctx, sources); err != nil {
+		return err
 	}
+	p.warnAtStart()
 	if o.Mode == config.Observe {
 		p.Notifier.Always("observe mode is on: what policy would refuse is let through, and recorded")
 	}

@@ -41,6 +41,7 @@ func (p *Profile) Follow(ctx context.Context) {
 		p.current = next
 		p.mu.Unlock()
 		change((*Sandbox).applyCurrentPolicy, fmt.Sprintf("the new policy is in force: %.19s", next.Digest()))
+		p.warnAbout("", next)
 		return nil
 	}
 	refused := func(cause error) {
