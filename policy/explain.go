@@ -7,14 +7,13 @@ import (
 	"strings"
 
 	"github.com/open-policy-agent/opa/v1/ast"
-	"github.com/open-policy-agent/opa/v1/topdown"
 
 	"postern/policy/internal/engine"
 )
 
 // A Line is a place in a policy that bears on a decision.
 type Line struct {
-	// Rule is "allow", "deny" or another name that Postern asks for.
+	// Rule is "allow", "deny" or another name that Postern asks for. Where Depth is above 0, it is a helper's.
 	Rule string `json:"rule"`
 	// Held says whether the rule held. If it did, the place is the whole rule.
 	// If not, it is the condition at which the rule stopped.
@@ -23,10 +22,18 @@ type Line struct {
 	File string `json:"file"`
 	Line int    `json:"line"`
 	Text string `json:"text"`
+	// False is set if the rule ran to its end with the value false. The place is then the whole rule.
+	False bool `json:"false,omitempty"`
+	// Closest marks the allow rule that came closest to holding.
+	Closest bool `json:"closest,omitempty"`
+	// Depth is above 0 for the condition that failed inside the line before.
+	Depth int `json:"depth,omitempty"`
+	// Values says what the parts of a failed condition were, one to a line.
+	Values string `json:"values,omitempty"`
 }
 
 // Explain returns the rules and flags that held for an input. If nothing allowed
-// it, it adds where each allow rule stopped. It is far slower than a decision.
+// it, it adds where each allow rule stopped, the closest first. It is far slower than a decision.
 func (p *Policy) Explain(ctx context.Context, kind Kind, in *Input) ([]Line, error) {
 	var fields []field
 	if rules := p.packages[kind]; rules != nil {
@@ -72,58 +79,27 @@ func (p *Policy) explain(ctx context.Context, kind Kind, in *Input, input *ast.T
 	if rules == nil || len(rules.query) == 0 {
 		return lines, nil
 	}
-	t := &tracer{rules: setOf(rules.rules), running: map[uint64]*ast.Rule{}, held: map[*ast.Rule]bool{}, reached: map[*ast.Rule]*ast.Expr{}}
-	session := p.engine.Start(ctx, input, engine.Limits{})
-	defer session.Close()
-	session.Tracer = t
-	// With indexing off, a rule that a decision skips may fail. The trace is still right.
-	_ = session.Solve(rules.query, func(topdown.QueryResult) error { return nil })
-	var stopped []Line
+	t, err := p.trace(ctx, rules.query, input, traceOptions{withValues: true})
 	for _, rule := range rules.rules {
-		switch name := ruleName(rule); {
-		case strings.HasPrefix(rule.Location.File, "<flags>"), rule.Default && rule.Head.Value.Equal(ast.InternedTerm(false)):
-		case t.held[rule]:
-			lines = append(lines, lineAt(name, true, rule.Location))
-		case name == "allow" && t.reached[rule] != nil:
-			stopped = append(stopped, lineAt(name, false, t.reached[rule].Location))
+		if t.held[rule] && !isFlagRule(rule) {
+			lines = append(lines, lineAt(ruleName(rule), true, rule.Location))
 		}
 	}
-	if !slices.ContainsFunc(lines, func(line Line) bool { return line.Rule == "allow" }) {
-		lines = append(lines, stopped...)
+	if err != nil || slices.ContainsFunc(lines, func(line Line) bool { return line.Rule == "allow" }) {
+		return lines, err
 	}
-	return lines, session.Err()
+	attempts, err := p.rankAttempts(ctx, rules, t, in.Host, input)
+	for i, tried := range attempts {
+		if i == 0 && len(tried.lines) > 0 {
+			tried.lines[0].Closest = true
+		}
+		lines = append(lines, tried.lines...)
+	}
+	return lines, err
 }
+
+func isFlagRule(rule *ast.Rule) bool { return strings.HasPrefix(rule.Location.File, "<flags>") }
 
 func lineAt(rule string, held bool, at *ast.Location) Line {
 	return Line{Rule: rule, Held: held, File: at.File, Line: at.Row, Text: string(at.Text)}
-}
-
-type tracer struct {
-	rules   map[*ast.Rule]bool
-	running map[uint64]*ast.Rule
-	held    map[*ast.Rule]bool
-	// reached is the furthest expression of each rule that was tried.
-	reached map[*ast.Rule]*ast.Expr
-}
-
-func (*tracer) Enabled() bool               { return true }
-func (*tracer) Config() topdown.TraceConfig { return topdown.TraceConfig{} }
-
-func (t *tracer) TraceEvent(event topdown.Event) {
-	switch node := event.Node.(type) {
-	case *ast.Rule:
-		for rule := range t.rules {
-			for branch := rule; branch != nil; branch = branch.Else {
-				if branch == node {
-					t.running[event.QueryID] = rule
-					t.held[rule] = t.held[rule] || event.Op == topdown.ExitOp
-				}
-			}
-		}
-	case *ast.Expr:
-		rule := t.running[event.QueryID]
-		if last := t.reached[rule]; rule != nil && node.Location != nil && (last == nil || node.Index > last.Index) {
-			t.reached[rule] = node
-		}
-	}
 }

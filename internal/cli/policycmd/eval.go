@@ -34,6 +34,9 @@ type evaluated struct {
 	Reasons  []string     `json:"reasons"`
 	Withhold []string     `json:"withhold"`
 	Alerts   []string     `json:"alerts"`
+	// Asks and Marks are empty unless the request is allowed.
+	Asks  []string `json:"asks"`
+	Marks []string `json:"marks"`
 	// Lines and Input are those of the reading that settled it.
 	Lines []policy.Line `json:"lines"`
 	Input *policy.Input `json:"input"`
@@ -45,7 +48,7 @@ func eval() *cobra.Command {
 	var t trial
 	cmd := &cobra.Command{
 		Use: "eval --policy PATH METHOD URL", Short: "Print the decision on one request, and the lines that made it", Args: cobra.ExactArgs(2),
-		Long: "Print the decision on one request, and the lines that made it. Nothing is sent, so the\naddress guard is not asked.\n\nExit status: 0 allow, 1 deny, 2 error.",
+		Long: "Print the decision on one request, and the lines that made it. Nothing is sent, so the\naddress guard is not asked.\n\nExit status: 0 allow or ask, 1 deny, 2 error.",
 		Example: `  postern policy eval --policy egress.rego GET https://api.github.com/user
   postern policy eval --policy egress.rego POST https://api.example/graphql --body @query.json
   postern policy eval --policy egress.rego TCP db.example:5432
@@ -58,6 +61,7 @@ func eval() *cobra.Command {
 	flags.StringVarP(&t.body, "body", "d", "", "send `TEXT` as the body, or the content of @FILE")
 	flags.StringArrayVar(&t.credentials, "credential", nil, "say that the credential `NAME` would be attached")
 	flags.StringToStringVar(&t.sandbox.Labels, "label", nil, "label the sandbox with `KEY=VALUE`")
+	flags.StringArrayVar(&t.sandbox.Marks, "mark", nil, "say that an earlier request has set the mark `NAME`")
 	phase, format := output.Choose(cmd, "phase", "ask in the `PHASE` task or setup", "task", "setup"), output.Format(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		all := []policy.Sources{sources}
@@ -73,6 +77,7 @@ func eval() *cobra.Command {
 			policies = append(policies, p)
 		}
 		t.sandbox.Phase = phase.String()
+		t.sandbox.Marks = merge(nil, t.sandbox.Marks)
 		result, err := t.run(cmd.Context(), policies, strings.ToUpper(args[0]), args[1])
 		if err != nil {
 			return err
@@ -88,7 +93,10 @@ func eval() *cobra.Command {
 }
 
 func (t trial) run(ctx context.Context, policies []*policy.Policy, method, target string) (*evaluated, error) {
-	result := &evaluated{Decision: audit.Allow, By: audit.ByPolicy, Reasons: []string{}, Withhold: []string{}, Alerts: []string{}, Lines: []policy.Line{}}
+	result := &evaluated{
+		Decision: audit.Allow, By: audit.ByPolicy, Lines: []policy.Line{},
+		Reasons: []string{}, Withhold: []string{}, Alerts: []string{}, Asks: []string{}, Marks: []string{},
+	}
 	kind, readings := policy.HTTP, []*policy.Input(nil)
 	if method == "TCP" || method == "DNS" {
 		host, port, err := hostname.Split(target)
@@ -157,11 +165,14 @@ func (e *evaluated) ask(ctx context.Context, p *policy.Policy, kind policy.Kind,
 		return fmt.Errorf("the policy failed, so the gateway would refuse: %w", err)
 	}
 	e.Withhold, e.Alerts = merge(e.Withhold, decision.Withhold), merge(e.Alerts, decision.Alerts)
+	e.Asks = merge(e.Asks, decision.Asks)
+	e.Marks = merge(e.Marks, decision.Marks)
 	if decision.Allow && e.Input != nil {
 		return nil
 	}
 	if !decision.Allow {
 		e.Decision, e.Reasons = audit.Deny, []string{"no rule allows it"}
+		e.Asks, e.Marks = []string{}, []string{}
 	}
 	if len(decision.Reasons) > 0 {
 		e.Reasons = decision.Reasons
@@ -182,7 +193,14 @@ func (e *evaluated) print(cmd *cobra.Command) {
 	if e.By != audit.ByPolicy {
 		headline += " by " + string(e.By)
 	}
-	say(cmd, "%s", strings.TrimSuffix(headline+": "+strings.Join(e.Reasons, "; "), ": "))
+	reasons := e.Reasons
+	if len(e.Asks) > 0 {
+		headline, reasons = "ask", e.Asks
+	}
+	say(cmd, "%s", strings.TrimSuffix(headline+": "+strings.Join(reasons, "; "), ": "))
+	for _, name := range e.Marks {
+		say(cmd, "mark: %s", name)
+	}
 	for _, name := range e.Withhold {
 		say(cmd, "withhold: %s", name)
 	}
@@ -190,14 +208,28 @@ func (e *evaluated) print(cmd *cobra.Command) {
 		say(cmd, "alert: %s", message)
 	}
 	for _, line := range e.Lines {
-		place := strings.TrimSuffix(fmt.Sprintf("%s:%d", cmp.Or(line.File, "flag"), line.Line), ":0")
-		outcome := "stopped at:"
-		if line.Held {
-			outcome = "held:"
-		}
-		say(cmd, "  %s: %s %s", place, line.Rule, outcome)
-		for source := range strings.Lines(line.Text) {
-			say(cmd, "      %s", strings.ReplaceAll(strings.TrimRight(source, "\n"), "\t", "    "))
-		}
+		printLine(cmd, line)
+	}
+}
+
+func printLine(cmd *cobra.Command, line policy.Line) {
+	indent := strings.Repeat("    ", line.Depth)
+	place := strings.TrimSuffix(fmt.Sprintf("%s:%d", cmp.Or(line.File, "flag"), line.Line), ":0")
+	outcome := "stopped at:"
+	switch {
+	case line.Held:
+		outcome = "held:"
+	case line.False:
+		outcome = "is false:"
+	}
+	if line.Closest {
+		place += " (closest)"
+	}
+	say(cmd, "  %s%s: %s %s", indent, place, line.Rule, outcome)
+	for source := range strings.Lines(line.Text) {
+		say(cmd, "      %s%s", indent, strings.ReplaceAll(strings.TrimRight(source, "\r\n"), "\t", "    "))
+	}
+	for value := range strings.Lines(line.Values) {
+		say(cmd, "      %s# %s", indent, strings.TrimRight(value, "\n"))
 	}
 }
