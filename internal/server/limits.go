@@ -8,6 +8,7 @@ import (
 	"io"
 	"net/http"
 	"slices"
+	"strings"
 )
 
 // These bound what a caller can make the server hold, outside the gateways.
@@ -33,6 +34,8 @@ const (
 
 	maxGrantMethods = 32
 	maxMethod       = 32
+	maxGrantPath    = 2048
+	maxReason       = 1000
 
 	tooManyGuestCalls = "this sandbox has its %d commands and transfers under way already: wait for one, or disconnect from one"
 	tooManyLogReaders = "this key reads its %d logs already: close one, or try again later"
@@ -75,6 +78,16 @@ func envBytes(env map[string]string) int {
 		size += len(name) + len("=") + len(value) + len("\x00")
 	}
 	return size
+}
+
+func checkAnswer(in answer) error {
+	if in.Path != nil && (!strings.HasPrefix(*in.Path, "/") || len(*in.Path) > maxGrantPath) {
+		return problem{http.StatusBadRequest, fmt.Sprintf("a grant's path starts with / and has up to %d bytes: leave it out to open every path", maxGrantPath)}
+	}
+	if len(in.Reason) > maxReason {
+		return problem{http.StatusBadRequest, fmt.Sprintf("a reason has up to %d bytes", maxReason)}
+	}
+	return checkMethods(in.Methods)
 }
 
 func checkMethods(methods []string) error {

@@ -63,7 +63,7 @@ paths:
   /postern/v1/sandboxes/{id}/grants:
     parameters: [*id]
     get:
-      summary: The task's requests for access
+      summary: The task's requests for access, and its requests that a rule has held
       responses:
         "200":
           description: The oldest first
@@ -79,10 +79,14 @@ paths:
                     sandbox: {type: string}
                     host: {type: string}
                     port: {type: integer}
-                    reason: {type: string, description: The guest's own text}
-                    state: {type: string, enum: [pending, approved, denied, expired]}
+                    reason: {type: string, description: 'The guest''s own text. For a held request, the rules'' reasons, which may quote the guest'}
+                    state: {type: string, enum: [pending, approved, denied, expired, used]}
                     methods: {type: array, items: {type: string}}
-                    expires: {type: string, format: date-time}
+                    path: {type: string}
+                    once: {type: boolean}
+                    expires: {type: string, format: date-time, description: 'When the grant ends, or the held request is refused'}
+                    who: {type: string, description: Who answered}
+                    held: {$ref: "#/components/schemas/Held"}
         default: *fault
   /postern/v1/sandboxes/{id}/grants/{request}:
     parameters: [*id, {name: request, in: path, required: true, schema: {type: string}}]
@@ -93,7 +97,15 @@ paths:
           application/json:
             schema:
               type: object
-              properties: {approve: {type: boolean}, seconds: {type: integer, default: 600}, methods: {type: array, items: {type: string}}}
+              description: A held request is sent as it is, once, so it takes no seconds, methods or path
+              properties:
+                approve: {type: boolean}
+                seconds: {type: integer, description: 'How long the grant lasts: 600 if it is left out'}
+                methods: {type: array, items: {type: string}}
+                path: {type: string, pattern: ^/, maxLength: 2048, description: Only this path and those below it}
+                once: {type: boolean, description: End the grant with the first request that uses it}
+                reason: {type: string, maxLength: 1000, description: It is recorded. The task reads it in the refusal of a held request}
+                who: {type: string, description: 'For whom the caller answers. It is recorded as a claim, after the key''s name'}
       responses: *done
   /postern/v1/sandboxes/{id}/ports:
     parameters: [*id]
@@ -164,13 +176,25 @@ components:
     key: {type: apiKey, in: header, name: X-API-Key}
   responses:
     Fault:
-      description: 401 a bad key, 403 not for this key, 404 not this key's, 409 paused, 423 held by the operator, 429 full, 501 not supported, 503 draining, 507 no room in the log
+      description: 401 a bad key, 403 not for this key, 404 not this key's, 409 paused or already answered, 423 held by the operator, 429 full, 501 not supported, 503 draining, 507 no room in the log
       content: {application/json: {schema: {$ref: "#/components/schemas/Fault"}}}
   schemas:
     Strings: {type: object, additionalProperties: {type: string}}
     Hosts: {type: array, nullable: true, items: {type: string}, description: 'The only hosts to reach, as for --allow. Null leaves the profile as it is'}
     Rego: {type: array, items: {type: string}, description: 'Modules that must allow too, as a guardrail must'}
     Fault: {type: object, required: [code, message], properties: {code: {type: integer}, message: {type: string}}}
+    Held:
+      type: object
+      description: One request that a rule asks about. The guest chose all of it. Its facts and body are dropped once it has an answer
+      required: [method, url, body_size]
+      properties:
+        method: {type: string, description: 'Each that a server could take it for, joined by " or ". MESSAGE is one on a WebSocket'}
+        url: {type: string, description: 'Masked, up to 8 KiB'}
+        facts: {type: array, items: {type: object}, description: 'What the rules read of its protocol and body, up to 32 KiB'}
+        body: {type: string, description: 'The start of the decoded and masked body, up to 4 KiB'}
+        body_size: {type: integer, description: Of the whole body as it will be sent}
+        body_sha256: {type: string}
+        incomplete: {type: boolean, description: 'The url, facts or body leaves something out'}
     Snapshot: {type: object, required: [snapshotID, sandboxID], properties: {snapshotID: {type: string}, sandboxID: {type: string}}}
     Sandbox:
       type: object

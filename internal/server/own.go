@@ -15,6 +15,7 @@ import (
 	"postern/gateway"
 	"postern/internal/auditlog"
 	"postern/internal/sandbox"
+	"postern/internal/sandbox/control"
 	"postern/internal/text"
 )
 
@@ -109,24 +110,39 @@ func getGrants(c call, _ none) ([]gateway.AccessRequest, error) {
 	return append([]gateway.AccessRequest{}, l.Gateway.Requests()...), nil
 }
 
-func putGrant(c call, in struct {
+// An answer is a caller's to a request for access, or to a held request.
+type answer struct {
 	Approve bool
 	Seconds seconds
 	Methods []string
-}) (none, error) {
-	if err := checkMethods(in.Methods); err != nil {
+	Path    *string
+	Once    bool
+	Reason  string
+	// Who is the caller's own claim.
+	Who string
+}
+
+func putGrant(c call, in answer) (none, error) {
+	if err := checkAnswer(in); err != nil {
 		return none{}, err
+	}
+	grant := gateway.Grant{
+		For: in.Seconds.duration(), Methods: in.Methods, Once: in.Once,
+		Who: control.OnBehalfOf(recorded(c.who.name), in.Who), Reason: in.Reason,
+	}
+	if in.Path != nil {
+		grant.Path = *in.Path
 	}
 	l, err := c.box.running()
 	switch {
 	case err != nil:
 		return none{}, err
 	case !in.Approve:
-		err = l.Gateway.Deny(c.PathValue("request"), recorded(c.who.name))
+		err = l.Gateway.DenyFor(c.PathValue("request"), grant.Who, grant.Reason)
 	case !c.who.Approve:
-		return none{}, problem{http.StatusForbidden, "a grant widens a profile, so only the operator or a key with `approve: true` gives one"}
+		return none{}, problem{http.StatusForbidden, "an approval lets through what the profile alone would not, so only the operator or a key with `approve: true` gives one"}
 	default:
-		err = l.Gateway.Approve(c.PathValue("request"), gateway.Grant{For: in.Seconds.duration(), Methods: in.Methods, Who: recorded(c.who.name)})
+		err = l.Gateway.Approve(c.PathValue("request"), grant)
 	}
 	if err != nil && !errors.Is(err, gateway.ErrNoSuchRequest) {
 		err = problem{http.StatusConflict, err.Error()}

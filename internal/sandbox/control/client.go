@@ -18,6 +18,7 @@ import (
 	"time"
 
 	"postern/gateway"
+	"postern/internal/text"
 )
 
 // ErrNotRunning means that no such sandbox runs on this host for this user.
@@ -33,6 +34,15 @@ func Operator() string {
 		name += " (sudo by " + caller + ")"
 	}
 	return name
+}
+
+// OnBehalfOf adds to who the name that it gave for someone else, marked as a claim that nobody checked.
+func OnBehalfOf(who, claim string) string {
+	const maxClaim = 200
+	if claim == "" {
+		return who
+	}
+	return fmt.Sprintf("%s (claims to answer for %q)", who, text.Shorten(claim, maxClaim))
 }
 
 // A listing is one sandbox's answer.
@@ -81,8 +91,8 @@ func Requests(ctx context.Context) ([]gateway.AccessRequest, error) {
 	return all, err
 }
 
-// find does not wait for the other sandboxes, since one of them may be stuck.
-func find(ctx context.Context, id string) (gateway.AccessRequest, error) {
+// Find returns one request. It does not wait for the other sandboxes, since one of them may be stuck.
+func Find(ctx context.Context, id string) (gateway.AccessRequest, error) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	listings, count, err := listAll(ctx)
@@ -100,13 +110,17 @@ func find(ctx context.Context, id string) (gateway.AccessRequest, error) {
 
 // Answer approves or denies a request, in whichever sandbox made it.
 func Answer(ctx context.Context, id string, approve bool, grant gateway.Grant) (gateway.AccessRequest, error) {
-	request, err := find(ctx, id)
+	request, err := Find(ctx, id)
 	if err != nil {
 		return request, err
 	}
 	verb := "/deny"
 	if approve {
 		verb = "/approve"
+	}
+	// A sandbox of an older release would ignore these two, and grant more than was meant. It lacks this route.
+	if approve && (grant.Path != "" || grant.Once) {
+		verb = "/approve-narrowly"
 	}
 	_, err = call(ctx, request.Sandbox, http.MethodPost, "/requests/"+url.PathEscape(request.ID)+verb, grant)
 	return request, err
@@ -162,7 +176,7 @@ func call(ctx context.Context, sandbox, method, path string, grant gateway.Grant
 		return nil, err
 	}
 	defer response.Body.Close()
-	answer, err := io.ReadAll(io.LimitReader(response.Body, maxMessage))
+	answer, err := io.ReadAll(io.LimitReader(response.Body, maxListing))
 	if err == nil && response.StatusCode != http.StatusOK {
 		err = errors.New(strings.TrimSpace(string(answer)))
 	}

@@ -2,6 +2,8 @@ package control_test
 
 import (
 	"errors"
+	"slices"
+	"strings"
 	"testing"
 
 	"postern/gateway"
@@ -16,6 +18,7 @@ type desk struct {
 	// ready holds up the list of requests until it is closed.
 	ready   chan struct{}
 	answers chan string
+	held    *gateway.HeldRequest
 }
 
 func serve(t *testing.T, id string) *desk {
@@ -26,16 +29,19 @@ func serve(t *testing.T, id string) *desk {
 
 func (d *desk) Requests() []gateway.AccessRequest {
 	<-d.ready
+	if d.held != nil {
+		return slices.Repeat([]gateway.AccessRequest{{ID: d.id, Sandbox: d.id, Held: d.held}}, 32)
+	}
 	return []gateway.AccessRequest{{ID: d.id, Sandbox: d.id}}
 }
 
 func (d *desk) Approve(id string, grant gateway.Grant) error {
-	d.answers <- grant.Who + " approves " + id
+	d.answers <- grant.Who + " approves " + id + grant.Path
 	return nil
 }
 
-func (d *desk) Deny(id, who string) error {
-	d.answers <- who + " denies " + id
+func (d *desk) DenyFor(id, who, reason string) error {
+	d.answers <- who + " denies " + id + ": " + reason
 	return nil
 }
 
@@ -43,8 +49,8 @@ func TestAnAnswerReachesItsSandboxWhileAnotherIsStuck(t *testing.T) {
 	t.Setenv("XDG_STATE_HOME", t.TempDir())
 	stuck, asking := serve(t, "a"), serve(t, "b")
 	close(asking.ready)
-	for approve, answer := range map[bool]string{true: "kim approves b", false: "kim denies b"} {
-		_, err := control.Answer(t.Context(), "B", approve, gateway.Grant{Who: "kim"})
+	for approve, answer := range map[bool]string{true: "kim approves b", false: "kim denies b: no"} {
+		_, err := control.Answer(t.Context(), "B", approve, gateway.Grant{Who: "kim", Reason: "no"})
 		want.NoError(t, err)
 		want.Equal(t, <-asking.answers, answer)
 	}
@@ -62,4 +68,14 @@ func TestOnlyARunningSandboxIsReached(t *testing.T) {
 	for _, name := range []string{"", "b", "./a", "../running/a"} {
 		want.Equal(t, errors.Is(control.SetPaused(t.Context(), name, true), control.ErrNotRunning), true)
 	}
+}
+
+func TestASandboxThatHoldsAllItCanIsStillListedAndAnswered(t *testing.T) {
+	t.Setenv("XDG_STATE_HOME", t.TempDir())
+	full := serve(t, "a")
+	full.held = &gateway.HeldRequest{Body: strings.Repeat("<", 50_000)}
+	close(full.ready)
+	want.Equal(t, len(fixture.Must(control.Requests(t.Context()))), 32)
+	fixture.Must(control.Answer(t.Context(), "a", true, gateway.Grant{Who: "kim", Path: "/docs"}))
+	want.Equal(t, <-full.answers, "kim approves a/docs")
 }

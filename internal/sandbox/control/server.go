@@ -21,10 +21,14 @@ import (
 type Grants interface {
 	Requests() []gateway.AccessRequest
 	Approve(id string, grant gateway.Grant) error
-	Deny(id, who string) error
+	DenyFor(id, who, reason string) error
 }
 
-const maxMessage = 1 << 20
+const (
+	maxMessage = 1 << 20
+	// maxListing has room for all that a sandbox can hold or remember, with every byte escaped.
+	maxListing = 64 << 20
+)
 
 // A folder holds the sockets. Its path may be too long for a socket's address,
 // so it is reached through its descriptor.
@@ -98,7 +102,8 @@ func routes(grants Grants, setPaused func(bool) error) http.Handler {
 		})
 	}
 	post("/requests/{id}/approve", grants.Approve)
-	post("/requests/{id}/deny", func(id string, grant gateway.Grant) error { return grants.Deny(id, grant.Who) })
+	post("/requests/{id}/approve-narrowly", grants.Approve)
+	post("/requests/{id}/deny", func(id string, grant gateway.Grant) error { return grants.DenyFor(id, grant.Who, grant.Reason) })
 	post("/pause", func(string, gateway.Grant) error { return setPaused(true) })
 	post("/resume", func(string, gateway.Grant) error { return setPaused(false) })
 	return mux
