@@ -13,9 +13,7 @@ import (
 	"time"
 
 	"postern/audit"
-	"postern/gateway"
 	"postern/internal/auditlog"
-	"postern/internal/sandbox/control"
 	"postern/internal/text"
 )
 
@@ -23,7 +21,7 @@ import (
 var files embed.FS
 
 var pages = template.Must(template.New("").Funcs(template.FuncMap{
-	"line": text.Line, "size": auditlog.Size, "labels": auditlog.LabelText, "sum": sum,
+	"line": text.Line, "size": auditlog.Size, "labels": auditlog.LabelText, "sum": sum, "shorten": text.Shorten,
 	"clock": func(t time.Time) string { return t.UTC().Format("15:04:05.000") },
 	"when":  func(t time.Time) string { return t.UTC().Format("2006-01-02 15:04:05") },
 	"code": func(source string) string {
@@ -62,6 +60,7 @@ func New(ctx context.Context, dir, token string, trust audit.VerifyOptions) http
 	mux.HandleFunc("GET /search", c.search)
 	mux.HandleFunc("GET /sandbox/{sandbox}", c.timeline)
 	mux.HandleFunc("GET /sandbox/{sandbox}/{id}", c.decision)
+	mux.HandleFunc("GET /requests/{id}", c.heldRequest)
 	mux.HandleFunc("POST /requests/{id}", c.answer)
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		w.Header().Set("Content-Security-Policy", "default-src 'none'; style-src 'self'; script-src 'self'; connect-src 'self'; img-src 'self' data:; form-action 'self'; base-uri 'self'; frame-ancestors 'none'")
@@ -101,17 +100,4 @@ func (c *console) fail(w http.ResponseWriter, r *http.Request, status int, messa
 
 func (c *console) live(w http.ResponseWriter, r *http.Request) {
 	render(c, w, r, "status", "", struct{}{})
-}
-
-func (c *console) answer(w http.ResponseWriter, r *http.Request) {
-	grant := gateway.Grant{Who: control.Operator() + " in the console"}
-	if r.FormValue("answer") == "read" {
-		grant.Methods = []string{http.MethodGet, http.MethodHead}
-	}
-	isApproved := grant.Methods != nil || r.FormValue("answer") == "approve"
-	if _, err := control.Answer(r.Context(), r.PathValue("id"), isApproved, grant); err != nil {
-		c.fail(w, r, http.StatusConflict, err.Error())
-		return
-	}
-	http.Redirect(w, r, c.root, http.StatusSeeOther)
 }

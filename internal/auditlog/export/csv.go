@@ -17,6 +17,7 @@ var columns = []string{
 	"time", "sandbox", "seq", "kind", "id", "decision", "by", "host", "port", "method", "path",
 	"status", "bytes_out", "bytes_in", "credentials", "policy", "description",
 	"socket", "model", "tokens_in", "tokens_out", "tokens_fresh", "tokens_cache_read", "tokens_cache_write", "tokens_estimated", "missing",
+	"action", "approval", "who", "asks", "marks", "shadow_verdict",
 }
 
 // CSV writes one row for each record.
@@ -39,6 +40,7 @@ func (c CSV) Write(r *audit.Record) error {
 		number(int64(r.Status)), number(r.BytesOut), number(r.BytesIn), strings.Join(r.Credentials, " "), r.Policy, description,
 		r.Socket, r.Model, number(r.TokensIn), number(r.TokensOut), number(r.TokensFresh), number(r.TokensCacheRead), number(r.TokensCacheWrite),
 		flag(r.TokensEstimated), strings.Join(r.Missing, " "),
+		string(r.Action), r.Approval, r.Who, strings.Join(r.Asks, "; "), strings.Join(r.Marks, "; "), shadowVerdict(r.Shadow),
 	}
 	for i, value := range row {
 		row[i] = cell(value)
@@ -50,6 +52,18 @@ func (c CSV) Write(r *audit.Record) error {
 func (c CSV) Flush() error {
 	c.rows.Flush()
 	return c.rows.Error()
+}
+
+func shadowVerdict(shadow *audit.Shadow) string {
+	switch {
+	case shadow == nil:
+		return ""
+	case shadow.Error != "":
+		return "error"
+	case shadow.Verdict == audit.Allow && len(shadow.Asks) > 0:
+		return "ask"
+	}
+	return string(shadow.Verdict)
 }
 
 func number(n int64) string {

@@ -3,6 +3,7 @@ package export_test
 import (
 	"encoding/csv"
 	"encoding/json"
+	"slices"
 	"strings"
 	"testing"
 
@@ -39,7 +40,7 @@ func TestNewColumnsFollowTheReleasedOnes(t *testing.T) {
 	want.Equal(t, strings.Join(rows[0][:17], ","), released)
 	var added []string
 	for _, row := range rows {
-		added = append(added, strings.Join(row[17:], ","))
+		added = append(added, strings.Join(row[17:26], ","))
 	}
 	want.Equal(t, added, []string{
 		"socket,model,tokens_in,tokens_out,tokens_fresh,tokens_cache_read,tokens_cache_write,tokens_estimated,missing",
@@ -79,4 +80,35 @@ func TestEachRecordHasItsOCSFType(t *testing.T) {
 	}
 	want.Equal(t, types, []int{httpGet, httpGet, networkTraffic, httpGet, networkTraffic, networkOpen, networkClose, networkRefuse, dnsQuery, finding})
 	want.Equal(t, denied, []int{3, 7})
+}
+
+// A hold and its answer are no traffic. Only the decision that follows them is allowed or denied.
+func TestAHeldRequestIsExportedAsWhatBecameOfIt(t *testing.T) {
+	input := json.RawMessage(`{"host": "a.example", "port": 443, "method": "DELETE"}`)
+	for _, c := range []struct {
+		record        audit.Record
+		row           string
+		class, action int
+	}{
+		{audit.Record{Kind: audit.KindGrant, Action: audit.GrantHold}, ",,hold,,,,,", 0, 0},
+		{audit.Record{Kind: audit.KindGrant, Action: audit.GrantDeny, Who: "=kim"}, ",,deny,,'=kim,,,", 0, 0},
+		{audit.Record{Kind: audit.KindGrant, Action: audit.GrantExpire}, ",,expire,,,,,", 0, 0},
+		{audit.Record{
+			Kind: audit.KindHTTP, Input: input, Decision: audit.Deny, Verdict: audit.Allow, By: audit.ByApprover, Approval: "r1", Asks: []string{"a", "b"},
+			Shadow: &audit.Shadow{Verdict: audit.Allow, Asks: []string{"c"}},
+		}, "deny,approver,,r1,,a; b,,ask", 4002, 2},
+		{audit.Record{
+			Kind: audit.KindHTTP, Input: input, Decision: audit.Allow, By: audit.ByPolicy, Approval: "r1", Who: "kim", Marks: []string{"m"},
+			Shadow: &audit.Shadow{Verdict: audit.Deny},
+		}, "allow,policy,,r1,kim,,m,deny", 4002, 1},
+	} {
+		row := table(t, c.record)[1]
+		want.Equal(t, strings.Join(slices.Concat(row[5:7], row[26:]), ","), c.row)
+		var event struct {
+			Class  int `json:"class_uid"`
+			Action int `json:"action_id"`
+		}
+		want.NoError(t, json.Unmarshal(fixture.Must(export.OCSF(&c.record, nil)), &event))
+		want.Equal(t, []int{event.Class, event.Action}, []int{c.class, c.action})
+	}
 }
