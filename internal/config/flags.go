@@ -66,6 +66,8 @@ func (o *Options) groups() []group {
 		}},
 		{"Held requests", []setting{
 			{"ask-timeout", forAll, one(&p.AskTimeout, parseDuration), "refuse a request that a rule asks about after `DURATION` with no answer (default 5m)"},
+			{"approver", forAll, one(&p.Approver, parseURLText), "ask the program at `URL` about each one: https, or http on loopback"},
+			{"approver-key", forAll, one(&p.ApproverKey, parseText), "sign those calls with the secret in `FILE`"},
 		}},
 		{"Credentials and network", []setting{
 			{"secret", forAll, many(&o.Credentials.Secrets, parseSecret), "for `NAME@HOST`, the guest's $NAME is a placeholder, and HOST gets this host's"},

@@ -84,6 +84,9 @@ func (o *Options) inherited() *Options {
 	p.Credentials.Dir = o.Credentials.Dir
 	p.Network.Services = nil
 	p.Machine.Pool = 0
+	p.Policy.AskTimeout = o.Policy.AskTimeout
+	p.Policy.Approver = o.Policy.Approver
+	p.Policy.ApproverKey = o.Policy.ApproverKey
 	// A profile adds to these lists, so it needs its own.
 	p.Policy.Guardrails = slices.Clone(o.Policy.Guardrails)
 	p.Audit.Labels = slices.Clone(o.Audit.Labels)

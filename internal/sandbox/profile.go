@@ -52,6 +52,7 @@ type Profile struct {
 	// shadow is nil without --shadow.
 	shadow     *policy.Policy
 	webhookKey []byte
+	approver   *approver
 	reload     chan struct{}
 	// policyStores has the policies that are being written to the audit folder.
 	policyStores singleflight.Group
@@ -65,7 +66,7 @@ type Profile struct {
 // Load checks the options and reads all that they name.
 func Load(ctx context.Context, options config.Options, h Host) (*Profile, error) {
 	p := &Profile{Host: h, options: options, reload: make(chan struct{}, 1), members: map[*Sandbox]bool{}}
-	for _, step := range []func(context.Context) error{p.loadNetwork, p.loadPolicy, p.loadWebhook, p.loadMachine} {
+	for _, step := range []func(context.Context) error{p.loadNetwork, p.loadPolicy, p.loadWebhook, p.loadApprover, p.loadMachine} {
 		if err := step(ctx); err != nil {
 			return nil, err
 		}

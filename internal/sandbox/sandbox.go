@@ -153,7 +153,7 @@ func (s *Sandbox) newGateway(guardrails []*policy.Policy, registries *registry.G
 		Sandbox: identity, State: g.inherited.Gateway, Policy: p.policy(), Guardrails: guardrails, Observe: o.Policy.Mode == config.Observe,
 		Log: s.log, Credentials: g.credentials, Registries: registries, Redact: o.Audit.Redact,
 		Upstream: p.upstream, Limits: o.Limits, Memory: p.Memory, Capture: o.Audit.Capture, Canaries: g.inherited.Canaries,
-		Notice: s.notifier.Print, OnAlert: s.onAlert, GiveUp: s.giveUp, OnFault: func(err error) { g.Stop(Failure(err)) },
+		Notice: s.notifier.Print, OnAlert: s.onAlert, OnHold: s.onHold(), GiveUp: s.giveUp, OnFault: func(err error) { g.Stop(Failure(err)) },
 	})
 }
 

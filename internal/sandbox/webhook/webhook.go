@@ -1,20 +1,13 @@
-// Package webhook posts alerts, signed as the Standard Webhooks specification says.
+// Package webhook posts alerts and asks approvers, signed as the Standard Webhooks specification says.
 package webhook
 
 import (
 	"bytes"
 	"context"
-	"crypto/hmac"
-	"crypto/rand"
-	"crypto/sha256"
 	"encoding/base64"
-	"encoding/json"
-	"errors"
 	"fmt"
 	"net/http"
-	"net/url"
 	"os"
-	"strconv"
 	"strings"
 	"time"
 
@@ -24,8 +17,6 @@ import (
 
 const (
 	backlog     = 1024
-	attempts    = 4
-	firstRetry  = 250 * time.Millisecond
 	postTimeout = 10 * time.Second
 	// closeTimeout is how long a dead receiver may hold up the end of a run.
 	closeTimeout = 5 * time.Second
@@ -53,9 +44,7 @@ func ReadKey(path string) ([]byte, error) {
 
 // A Sender posts in the background, in order.
 type Sender struct {
-	url    string
-	key    []byte
-	client *http.Client
+	endpoint
 	notice func(string)
 
 	queue  chan audit.Record
@@ -66,7 +55,7 @@ type Sender struct {
 // Start returns a sender that must be closed.
 func Start(url string, key []byte, client *http.Client, notice func(string)) *Sender {
 	ctx, cancel := context.WithCancel(context.Background())
-	s := &Sender{url, key, client, notice, make(chan audit.Record, backlog), make(chan struct{}), cancel}
+	s := &Sender{endpoint{url, key, client}, notice, make(chan audit.Record, backlog), make(chan struct{}), cancel}
 	go func() {
 		defer close(s.done)
 		for alert := range s.queue {
@@ -96,51 +85,21 @@ func (s *Sender) Close() {
 }
 
 func (s *Sender) deliver(ctx context.Context, alert audit.Record) error {
-	body, err := json.Marshal(struct {
-		Type      string       `json:"type"`
-		Timestamp time.Time    `json:"timestamp"`
-		Data      audit.Record `json:"data"`
-	}{"postern.alert", alert.Time, alert})
+	m, err := newMessage("postern.alert", alert.Time, alert)
 	if err != nil {
 		return err
 	}
-	id := "msg_" + rand.Text()
-	for attempt := 0; ; attempt++ {
-		err = s.post(ctx, id, body)
-		if err == nil || attempt == attempts-1 {
+	return retry(ctx, func() error {
+		ctx, cancel := context.WithTimeout(ctx, postTimeout)
+		defer cancel()
+		response, err := s.post(ctx, m)
+		if err != nil {
 			return err
 		}
-		select {
-		case <-ctx.Done():
-			return err
-		case <-time.After(firstRetry << attempt):
+		response.Body.Close()
+		if response.StatusCode/100 != 2 {
+			return fmt.Errorf("the receiver answered %d", response.StatusCode)
 		}
-	}
-}
-
-func (s *Sender) post(ctx context.Context, id string, body []byte) error {
-	ctx, cancel := context.WithTimeout(ctx, postTimeout)
-	defer cancel()
-	request, err := http.NewRequestWithContext(ctx, http.MethodPost, s.url, bytes.NewReader(body))
-	if err != nil {
-		return errors.New("its URL is not valid")
-	}
-	now := strconv.FormatInt(time.Now().Unix(), 10)
-	mac := hmac.New(sha256.New, s.key)
-	fmt.Fprintf(mac, "%s.%s.%s", id, now, body)
-	request.Header = http.Header{
-		"Content-Type": {"application/json"}, "Webhook-Id": {id}, "Webhook-Timestamp": {now},
-		"Webhook-Signature": {"v1," + base64.StdEncoding.EncodeToString(mac.Sum(nil))},
-	}
-	response, err := s.client.Do(request)
-	if failure, ok := errors.AsType[*url.Error](err); ok {
-		return failure.Err // A webhook's URL is often a secret.
-	} else if err != nil {
-		return err
-	}
-	response.Body.Close()
-	if response.StatusCode/100 != 2 {
-		return fmt.Errorf("the receiver answered %d", response.StatusCode)
-	}
-	return nil
+		return nil
+	})
 }
