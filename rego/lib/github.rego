@@ -1,22 +1,24 @@
 # GitHub by repository ("owner/name") and branch.
 package postern.lib.github
 
+import data.postern.lib.argument
 import data.postern.lib.http
 
 # Clone and fetch.
 fetch(repo) if {
 	input.origin == "https://github.com"
 	input.git.operation == "fetch"
-	input.git.repo == lower(repo)
+	input.git.repo == _name(repo)
 }
 
-# Create or move branches whose names start with prefix. No tag, and no deletion.
+# Create or move branches whose names start with prefix. No tag, and no deletion. "" is every branch.
 push(repo, prefix) if {
 	input.origin == "https://github.com"
 	input.git.operation == "push"
-	input.git.repo == lower(repo)
+	input.git.repo == _name(repo)
+	start := _ref_prefix(prefix)
 	every ref in input.git.refs {
-		startswith(ref.name, concat("", ["refs/heads/", prefix]))
+		startswith(ref.name, start)
 		not ref.delete
 	}
 }
@@ -24,7 +26,7 @@ push(repo, prefix) if {
 # Read through the REST API.
 read(repo) if {
 	input.origin == "https://api.github.com"
-	_repo == lower(repo)
+	_repo == _name(repo)
 	http.read_only
 }
 
@@ -32,7 +34,7 @@ read(repo) if {
 open_pull_request(repo) if {
 	input.origin == "https://api.github.com"
 	input.method == "POST"
-	_repo == lower(repo)
+	_repo == _name(repo)
 	_below_repo == ["pulls"]
 }
 
@@ -40,9 +42,23 @@ open_pull_request(repo) if {
 comment(repo) if {
 	input.origin == "https://api.github.com"
 	input.method == "POST"
-	_repo == lower(repo)
+	_repo == _name(repo)
 	["issues", _, "comments"] = _below_repo
 }
+
+# "owner/name" in lower case, also from the repository's URL.
+_name(repo) := name if {
+	is_string(repo)
+	path := regex.replace(lower(trim_space(repo)), `^(https://|ssh://)?(git@)?github\.com[/:]`, "")
+	name := trim_suffix(trim(path, "/"), ".git")
+	regex.match(`^[\w-]+/[\w.-]+$`, name)
+} else := {"write one GitHub repository as owner/name": n | some n in argument.conflict}
+
+_ref_prefix(prefix) := concat("", ["refs/heads/", branch]) if {
+	is_string(prefix)
+	branch := trim_right(trim_prefix(prefix, "refs/heads/"), "*")
+	not regex.match(`^(/|refs/)|[\s~^:?*[\\]`, branch)
+} else := {"write the start of a branch's name, as in agent/": n | some n in argument.conflict}
 
 _repo := lower(concat("/", array.slice(input.segments, 1, 3))) if input.segments[0] == "repos"
 

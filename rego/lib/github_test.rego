@@ -43,3 +43,27 @@ test_comment if {
 	github.comment("acme/site") with input as api("POST", "repos/acme/site/issues/7/comments")
 	not github.comment("acme/site") with input as api("POST", "repos/acme/site/issues/7/labels")
 }
+
+test_a_repository_is_understood_as_people_write_it if {
+	every repo in ["acme/site.git", "/acme/site/", "https://GitHub.com/acme/site.git", "git@github.com:acme/site.git"] {
+		github.fetch(repo) with input as git("fetch", [])
+		github.read(repo) with input as api("GET", "repos/acme/site")
+	}
+}
+
+test_a_prefix_is_understood_as_people_write_it if {
+	every prefix in ["refs/heads/agent/", "agent/*"] {
+		github.push("acme/site", prefix) with input as git("push", [ref("refs/heads/agent/x")])
+		not github.push("acme/site", prefix) with input as git("push", [ref("refs/heads/main")])
+	}
+	github.push("acme/site", "") with input as git("push", [ref("refs/heads/main")])
+}
+
+test_other_arguments_fail if {
+	every repo in ["", "site", "acme/*", "acme/site/pulls", "https://git.example/acme/site", {"acme/site"}, null] {
+		is_object(github._name(repo)) with data.postern.lib.argument.conflict as [1]
+	}
+	every prefix in ["refs/tags/v", "/agent", "*/fix", {"agent/"}, null] {
+		is_object(github._ref_prefix(prefix)) with data.postern.lib.argument.conflict as [1]
+	}
+}

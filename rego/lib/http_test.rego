@@ -34,3 +34,30 @@ test_path_matches if {
 	http.path_matches("/a/*/c") with input.path as "/a/b/c"
 	not http.path_matches("/a/*") with input.path as "/a/b/c"
 }
+
+test_to_host_takes_any_scheme_and_port if {
+	every request in [at("b.example"), {"scheme": "http", "host": "x.a.example", "port": 8080}] {
+		http.to_host({"b.example", "*.a.example"}) with input as request
+		not http.to_host({"a.example"}) with input as request
+	}
+}
+
+test_hosts_are_understood_as_people_write_them if {
+	every hosts in ["b.example", ["B.Example."], {"https://b.example/"}, {"docs": "b.example"}, {"*.EXAMPLE"}] {
+		http.host_in(hosts) with input as at("b.example")
+		not http.to_host(hosts) with input as at("b.test")
+	}
+}
+
+test_paths_are_understood_as_people_write_them if {
+	http.path_under("a%20b") with input.path as "/a b/c"
+	http.path_under("/") with input.path as "/a"
+	http.path_matches("a/*") with input.path as "/a/b"
+	http.path_matches("**.exe") with input.path as "/a/b.exe"
+}
+
+test_a_glob_that_can_match_no_path_fails if {
+	every pattern in ["", "*.exe", "https://a.example/*", null] {
+		is_object(http._glob(pattern)) with data.postern.lib.argument.conflict as [1]
+	}
+}

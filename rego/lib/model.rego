@@ -5,6 +5,8 @@
 # input.model.unknown. The argument accepted is a set of findings to allow all the same.
 package postern.lib.model
 
+import data.postern.lib.argument
+
 # Anthropic's Messages API at origin, and its list of models.
 anthropic(origin) if anthropic_accepting(origin, set())
 
@@ -20,6 +22,8 @@ anthropic_accepting(origin, _) if {
 	input.method == "GET"
 	_lists_models
 }
+
+anthropic_accepting(origin, _) if argument.misspelt_origin(origin)
 
 # OpenAI's Chat Completions, Responses and Embeddings APIs at origin, and its list of models.
 openai(origin) if openai_accepting(origin, set())
@@ -49,6 +53,8 @@ openai_accepting(origin, _) if {
 	_lists_models
 }
 
+openai_accepting(origin, _) if argument.misspelt_origin(origin)
+
 # The Gemini API's content, token counts and embeddings at origin, and its list of models.
 gemini(origin) if gemini_accepting(origin, set())
 
@@ -67,6 +73,8 @@ gemini_accepting(origin, _) if {
 	input.method == "GET"
 	_lists_models
 }
+
+gemini_accepting(origin, _) if argument.misspelt_origin(origin)
 
 _lists_models if {
 	regex.match(`^/v1(alpha|beta)?/models(/[\w.-]+|/ft:[\w.:-]+)?$`, input.path)
@@ -87,7 +95,7 @@ stays_in_guest(accepted) if {
 # A reason for each finding that is not accepted, for a deny rule.
 refusals(accepted) := {reason |
 	some [finding, meaning] in _findings
-	not finding in accepted
+	not finding in argument.texts(accepted)
 	reason := sprintf("the model call has %q, %s", [finding, meaning])
 }
 

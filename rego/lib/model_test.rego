@@ -78,3 +78,16 @@ test_each_websocket_message_is_judged if {
 		not model.openai(origin) with input as message(facts)
 	}
 }
+
+test_one_string_is_one_finding if {
+	model.openai_accepting(origin, "tool:web_search") with input as call("/v1/responses", reaching["tool:web_search"])
+}
+
+# With no conflict to fail it, the rule that reports the spelling holds.
+test_a_misspelt_origin_is_noticed if {
+	every spelling in ["https://Model.example/", "model.example"] {
+		model.anthropic(spelling) with input as get("/") with data.postern.lib.argument.conflict as [1]
+		model.openai(spelling) with input as get("/") with data.postern.lib.argument.conflict as [1]
+		model.gemini(spelling) with input as get("/") with data.postern.lib.argument.conflict as [1]
+	}
+}

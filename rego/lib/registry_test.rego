@@ -18,3 +18,16 @@ test_publishes if {
 	registry.publishes with input as request("/npm/left-pad", "publish")
 	not registry.publishes with input as request("/npm/left-pad", "download")
 }
+
+test_arguments_are_understood_as_people_write_them if {
+	every url in ["HTTPS://Repo.example:443/npm", "repo.example"] {
+		registry.read("NPM", url) with input as request("/npm/left-pad", "metadata")
+	}
+	not registry.read("npm", "https://repo.example:8443") with input as request("/npm/left-pad", "metadata")
+}
+
+test_an_unknown_ecosystem_fails if {
+	every name in ["pip", {"npm"}, null] {
+		is_object(registry._ecosystem(name)) with data.postern.lib.argument.conflict as [1]
+	}
+}

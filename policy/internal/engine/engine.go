@@ -6,6 +6,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strconv"
+	"strings"
 	"time"
 
 	"github.com/open-policy-agent/opa/v1/ast"
@@ -156,6 +158,11 @@ func withoutValues(err error) error {
 		cause = fmt.Sprintf("%.120s was given a value that it cannot handle", fault.Location.Text)
 	case topdown.ConflictErr:
 		cause = "this rule gives two different values at once"
+		// The library fails on purpose by a conflict under a key that says why.
+		message, err := strconv.Unquote(string(fault.Location.Text))
+		if err == nil && strings.HasPrefix(fault.Location.File, "<library>/") {
+			cause = message
+		}
 	}
 	return fmt.Errorf("%s:%d: %s", fault.Location.File, fault.Location.Row, cause)
 }
