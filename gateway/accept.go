@@ -150,6 +150,8 @@ func (g *Gateway) tunnelRequest(c *guestConn) *parse.Request {
 func (g *Gateway) refuseConn(c *guestConn, why error, isQuiet bool) {
 	verdict := decide.Refuse(g.tunnelRequest(c), why)
 	verdict.Quiet = isQuiet
-	verdict.Hint = decide.TunnelHint(c.Host, c.Port)
+	if !isQuiet && !g.mustInspect(c) {
+		verdict.Hint = g.judge.TunnelHint(verdict.Request)
+	}
 	g.recorder.Decision(g.judge.CheckAddress(verdict))
 }

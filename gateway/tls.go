@@ -3,11 +3,13 @@ package gateway
 import (
 	"context"
 	"crypto/tls"
+	"errors"
 	"fmt"
 	"slices"
 	"time"
 
 	"postern/dns/hostname"
+	"postern/gateway/internal/decide"
 	"postern/gateway/internal/memory"
 	"postern/gateway/internal/netconn"
 	"postern/gateway/internal/parse"
@@ -24,6 +26,11 @@ const (
 	costPerHelloByte = 6
 )
 
+var errCertificateRejected = errors.New("the TLS handshake failed, most likely because the client does not trust the sandbox's CA")
+
+// A tunnel would also get such a client through, but past every rule for the host.
+const trustHint = "make the client trust the CA: give it the file that $SSL_CERT_FILE names in the sandbox, or that postern proxy writes for --ca-out"
+
 // endTLS serves whichever name the client asks for, so that it can read the 403
 // if that name is the wrong one.
 func (g *Gateway) endTLS(c *guestConn) {
@@ -36,6 +43,12 @@ func (g *Gateway) endTLS(c *guestConn) {
 		return
 	}
 	secured, err := g.handshake(c)
+	if errors.Is(err, errCertificateRejected) {
+		verdict := decide.Refuse(g.tunnelRequest(c), err)
+		verdict.Hint = trustHint
+		g.recorder.Decision(g.judge.CheckAddress(verdict))
+		return
+	}
 	if err != nil {
 		g.refuseConn(c, fmt.Errorf("the TLS handshake failed, and no rule allows a tunnel: %w", upstream.Cause(err)), false)
 		return
@@ -51,13 +64,18 @@ func (g *Gateway) endTLS(c *guestConn) {
 func (g *Gateway) handshake(c *guestConn) (*tls.Conn, error) {
 	endTurn := g.throttle()
 	defer endTurn()
+	wasShown := func() bool { return false }
 	config := &tls.Config{
 		NextProtos: []string{"h2", "http/1.1"},
 		// A ticket would need keys that outlive the connection, and saves little.
 		SessionTicketsDisabled: true,
 		// Small first records are for links that lose packets.
 		DynamicRecordSizingDisabled: true,
-		GetCertificate:              func(hello *tls.ClientHelloInfo) (*tls.Certificate, error) { return g.leafFor(c, hello) },
+		GetCertificate: func(hello *tls.ClientHelloInfo) (*tls.Certificate, error) {
+			leaf, err := g.leafFor(c, hello)
+			wasShown = func() bool { return err == nil && hello.SupportsCertificate(leaf) == nil }
+			return leaf, err
+		},
 	}
 	config.GetConfigForClient = func(hello *tls.ClientHelloInfo) (*tls.Config, error) {
 		g.budget.Pace(g.life, timePerHandshake)
@@ -73,6 +91,10 @@ func (g *Gateway) handshake(c *guestConn) (*tls.Conn, error) {
 	defer stopCharging()
 	err := secured.Handshake()
 	_ = c.SetDeadline(time.Time{})
+	// Some clients say why they leave, some send that under the wrong key, and some just close.
+	if _, isLimit := errors.AsType[parse.LimitError](err); err != nil && !isLimit && wasShown() {
+		err = fmt.Errorf("%w: %w", errCertificateRejected, upstream.Cause(err))
+	}
 	return secured, err
 }
 

@@ -145,17 +145,17 @@ type Explainer struct {
 	paidAt time.Time
 }
 
-// Miss explains an input that p did not allow. It fails if that would cost too much.
-func (e *Explainer) Miss(ctx context.Context, p *Policy, kind Kind, in *Input) (Miss, error) {
+// Miss explains the first of a request's readings that p does not allow. It fails if that would cost too much.
+func (e *Explainer) Miss(ctx context.Context, p *Policy, kind Kind, readings ...*Input) (Miss, error) {
 	rules := p.packages[kind]
 	if rules != nil && p.confined != nil {
 		return Miss{}, errors.New("a caller's Rego is not explained")
 	}
-	if rules.allowQuery() == nil {
+	if rules.allowQuery() == nil || len(readings) == 0 {
 		return Miss{}, nil
 	}
 	var key []byte
-	if in.body == nil && !in.hasRawBody() {
+	if in := readings[0]; len(readings) == 1 && in.body == nil && !in.hasRawBody() {
 		key = rules.appendKey(fmt.Appendf(make([]byte, 0, maxKeyBytes), "%s %s %s ", p.digest, kind, in.Host), in, false)
 	}
 	if miss, known := e.misses.recall(key); known {
@@ -170,7 +170,7 @@ func (e *Explainer) Miss(ctx context.Context, p *Policy, kind Kind, in *Input) (
 	if owed >= explainAllowance*explainRefill {
 		return Miss{}, errExplainedEnough
 	}
-	miss, err := p.miss(ctx, kind, in)
+	miss, err := p.miss(ctx, kind, readings)
 	e.paidAt = began.Add(owed + max(time.Since(began), minExplainCost)*explainRefill)
 	if err == nil && key != nil {
 		e.misses.keep(key, miss)
@@ -178,11 +178,11 @@ func (e *Explainer) Miss(ctx context.Context, p *Policy, kind Kind, in *Input) (
 	return miss, err
 }
 
-func (p *Policy) miss(ctx context.Context, kind Kind, in *Input) (Miss, error) {
+func (p *Policy) miss(ctx context.Context, kind Kind, readings []*Input) (Miss, error) {
 	ctx, cancel := context.WithTimeout(ctx, maxExplainTime)
 	defer cancel()
 	rules, limits := p.packages[kind], engine.Limits{FewValues: true}
-	in, err := p.withBody(ctx, kind, in, limits)
+	in, err := p.withBody(ctx, kind, p.firstRefused(ctx, kind, readings), limits)
 	if err != nil {
 		return Miss{}, err
 	}
@@ -200,6 +200,16 @@ func (p *Policy) miss(ctx context.Context, kind Kind, in *Input) (Miss, error) {
 	}
 	closest := attempts[0]
 	return Miss{Closest: closest.String(), NamesHost: closest.reach == thisHost, AnyHost: closest.reach == anyHost}, nil
+}
+
+func (p *Policy) firstRefused(ctx context.Context, kind Kind, readings []*Input) *Input {
+	last := len(readings) - 1
+	for _, in := range readings[:last] {
+		if d, err := p.Decide(ctx, kind, in); err != nil || !d.Allow || ctx.Err() != nil {
+			return in
+		}
+	}
+	return readings[last]
 }
 
 // String names the outermost and the innermost condition.

@@ -19,6 +19,11 @@ import (
 // refusal says why r is refused already. If they allow, the flow is counted and
 // stays subject to the rules.
 func (f *Flow) AskPolicy(r *parse.Request, refusal error) Verdict {
+	// Advice is slow, so it comes after the locks are given back.
+	return f.judge.advise(f.askPolicy(r, refusal))
+}
+
+func (f *Flow) askPolicy(r *parse.Request, refusal error) Verdict {
 	j, v := f.judge, undecided(r)
 	v.flow = f
 	if refusal != nil {
@@ -49,9 +54,6 @@ func (f *Flow) AskPolicy(r *parse.Request, refusal error) Verdict {
 	asking = time.Since(began)
 	if v.allow {
 		f.open(v)
-	}
-	if v.unmatched {
-		return j.advise(v)
 	}
 	return v
 }

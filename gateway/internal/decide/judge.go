@@ -49,6 +49,8 @@ type Judge struct {
 	flows   flowSet
 	usage   usage
 	cut     atomic.Bool
+
+	explainer policy.Explainer
 }
 
 // NewJudge returns a judge with no open flow.
