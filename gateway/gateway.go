@@ -14,6 +14,7 @@ import (
 	"net/http"
 	"runtime"
 	"runtime/debug"
+	"slices"
 	"sync"
 	"time"
 
@@ -107,6 +108,7 @@ type Gateway struct {
 	// The stages of request.go.
 	parser   *parse.Parser
 	judge    *decide.Judge
+	shadow   *decide.Shadow
 	recorder *record.Recorder
 	relay    *relay.Relay
 	detector *detect.Detector
@@ -152,6 +154,11 @@ func New(config Config) (*Gateway, error) {
 	if err := g.storePolicies(withGuardrails(config.Policy, config.Guardrails)...); err != nil {
 		return nil, err
 	}
+	if config.Shadow != nil {
+		if err := g.storePolicies(config.Shadow); err != nil {
+			return nil, err
+		}
+	}
 	g.life, g.end = context.WithCancelCause(context.Background())
 	g.budget = config.Memory.newBudget(g.limits.MemoryBytes)
 	g.http1 = &http1.Server{MaxHeaderBytes: g.limits.HeaderBytes, Budget: g.budget}
@@ -181,6 +188,11 @@ func (c Config) withDefaults() (Config, error) {
 		}
 	}
 	c.Sandbox.Phase = cmp.Or(c.State.Phase, c.Sandbox.Phase, phaseTask)
+	c.Sandbox.Marks = slices.Compact(slices.Sorted(slices.Values(slices.Concat(c.State.Marks, c.Sandbox.Marks))))
+	c.AskTimeout = cmp.Or(c.AskTimeout, defaultAskTimeout)
+	if c.AskTimeout < 0 || c.AskTimeout > maxGrantLife {
+		return c, fmt.Errorf("a held request waits for up to %s: lower --ask-timeout", maxGrantLife)
+	}
 	return c, nil
 }
 

@@ -2,8 +2,11 @@ package gateway
 
 import (
 	"cmp"
+	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
+	"net/url"
 	"strings"
 	"time"
 
@@ -15,7 +18,11 @@ import (
 // HelpHost is the name at which the gateway itself answers the guest.
 const HelpHost = help.Host
 
-const maxGrantLife = 24 * time.Hour
+const (
+	maxGrantLife      = 24 * time.Hour
+	maxGrantPath      = 2048
+	defaultAskTimeout = 5 * time.Minute
+)
 
 // DefaultGrantLife is how long a grant lasts unless its operator says otherwise.
 const DefaultGrantLife = 10 * time.Minute
@@ -91,32 +98,74 @@ func (g *Gateway) Requests() []AccessRequest {
 func exported(r help.AccessRequest) AccessRequest {
 	return AccessRequest{
 		ID: r.ID, Sandbox: r.Sandbox, Host: r.Host, Port: r.Port, Reason: r.Reason, State: r.State,
-		Methods: r.Methods, Expires: r.Expires,
+		Methods: r.Methods, Expires: r.Expires, Path: r.Path, Once: r.Once, Who: r.Who, Held: (*HeldRequest)(r.Held),
 	}
 }
 
-// Approve lets HTTP requests that no rule allows through to the host and port
-// of a pending request. Deny rules, guardrails and the address guard still apply.
+// onHold calls Config.OnHold.
+func (g *Gateway) onHold(ctx context.Context, r help.AccessRequest) {
+	if g.config.OnHold != nil {
+		g.spawn(func() { g.config.OnHold(ctx, exported(r)) })
+	}
+}
+
+// Approve lets a held request go on, or lets HTTP requests that no rule allows through to the
+// host and port of a request for access. Deny rules, guardrails and the address guard still apply.
 func (g *Gateway) Approve(id string, grant Grant) error {
 	life := cmp.Or(grant.For, DefaultGrantLife)
 	if life < 0 || life > maxGrantLife {
 		return fmt.Errorf("a grant lasts for up to %s", maxGrantLife)
 	}
-	err := g.answerRequest(id, help.Pending, func(r *help.AccessRequest, record *audit.Record) {
-		r.State = help.Approved
-		r.Expires = time.Now().UTC().Add(life)
-		for _, method := range grant.Methods {
-			r.Methods = append(r.Methods, strings.ToUpper(strings.TrimSpace(method)))
+	path, err := url.PathUnescape(grant.Path)
+	if err != nil || path != "" && (path[0] != '/' || len(path) > maxGrantPath || strings.ContainsAny(grant.Path, "?#*")) {
+		return errors.New("a grant's path starts with /, and has no host, query or wildcard: it covers all that is below it")
+	}
+	grant.Path = path
+	isHeld := false
+	err = g.answerRequest(id, help.Pending, func(r *help.AccessRequest, record *audit.Record) error {
+		isHeld = r.Held != nil
+		if isHeld && (grant.For != 0 || len(grant.Methods) > 0 || grant.Path != "") {
+			return errors.New("a held request is approved once, as it is: leave out the time, methods and path")
 		}
+		g.noteAnswer(r, record, help.Approved, grant.Who, grant.Reason)
 		record.Action = audit.GrantApprove
-		record.Who = grant.Who
-		record.Expires = r.Expires
-		record.Reasons = []string{"methods: " + cmp.Or(strings.Join(r.Methods, ", "), "all")}
+		if !isHeld {
+			grant.open(r, record, life)
+		}
+		return nil
 	})
-	if err == nil {
+	if err == nil && !isHeld {
 		g.spawn(func() { g.expireAfter(id, life) })
 	}
 	return err
+}
+
+func (grant Grant) open(r *help.AccessRequest, record *audit.Record, life time.Duration) {
+	r.Expires = time.Now().UTC().Add(life)
+	r.Path = grant.Path
+	r.Once = grant.Once
+	for _, method := range grant.Methods {
+		r.Methods = append(r.Methods, strings.ToUpper(strings.TrimSpace(method)))
+	}
+	terms := []string{"methods: " + cmp.Or(strings.Join(r.Methods, ", "), "all")}
+	if r.Path != "" {
+		terms = append(terms, "path: "+r.Path)
+	}
+	if r.Once {
+		terms = append(terms, "once")
+	}
+	record.Expires = r.Expires
+	record.Reasons = append(terms, record.Reasons...)
+}
+
+func (g *Gateway) noteAnswer(r *help.AccessRequest, record *audit.Record, state, who, reason string) {
+	r.State = state
+	r.Who = who
+	r.Answer = g.recorder.SafeText(reason)
+	record.Who = who
+	if reason != "" {
+		record.Reasons = []string{r.Answer}
+	}
 }
 
 func (g *Gateway) expireAfter(id string, life time.Duration) {
@@ -124,9 +173,10 @@ func (g *Gateway) expireAfter(id string, life time.Duration) {
 	case <-g.life.Done():
 	case <-time.After(life):
 		// Recorded or not, its time is up.
-		_ = g.answerRequest(id, help.Approved, func(r *help.AccessRequest, record *audit.Record) {
+		_ = g.answerRequest(id, help.Approved, func(r *help.AccessRequest, record *audit.Record) error {
 			r.State = help.Expired
 			record.Action = audit.GrantExpire
+			return nil
 		})
 	}
 }
@@ -136,16 +186,15 @@ func (g *Gateway) Deny(id, who string) error { return g.DenyFor(id, who, "") }
 
 // DenyFor is [Gateway.Deny] with a reason, which is recorded. The guest reads it in the refusal of a held request.
 func (g *Gateway) DenyFor(id, who, reason string) error {
-	return g.answerRequest(id, "", func(r *help.AccessRequest, record *audit.Record) {
-		r.State = help.Denied
+	return g.answerRequest(id, "", func(r *help.AccessRequest, record *audit.Record) error {
+		g.noteAnswer(r, record, help.Denied, who, reason)
 		record.Action = audit.GrantDeny
-		record.Reasons = []string{reason}
-		record.Who = who
+		return nil
 	})
 }
 
 // answerRequest changes a grant as it would the rules, so that the flows under it are judged again.
-func (g *Gateway) answerRequest(id, from string, change func(*help.AccessRequest, *audit.Record)) error {
+func (g *Gateway) answerRequest(id, from string, change func(*help.AccessRequest, *audit.Record) error) error {
 	return g.judge.Change(func(current *rules.Set) (*rules.Set, error) {
 		return current, g.grants.Answer(id, from, change)
 	})

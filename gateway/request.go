@@ -31,10 +31,13 @@ func (g *Gateway) serveRequest(flow *decide.Flow, client relay.Client, r *http.R
 	defer request.ReleaseBody()
 
 	verdict := flow.AskPolicy(&request, refusal) // The policy and the guardrails, about every reading.
+	verdict = g.shadow.Compare(verdict)          // A second policy, which changes nothing.
 	verdict = decide.CheckCredentials(verdict)   // Refuse foreign keys, and settle what is attached.
+	verdict = g.grants.Hold(verdict, nil)        // If a rule asks, wait for someone to approve.
 	verdict = g.judge.CheckAddress(verdict)      // Look the name up, and refuse internal addresses.
 
 	permit, recorded := g.recorder.Commit(verdict) // No record, no permit.
+	g.judge.Mark(recorded)                         // Its marks bind all other traffic from now on.
 	g.detector.Request(client.Writer, recorded)    // Canaries, and placeholders that went astray.
 	if permit == nil {
 		g.relay.Refuse(client.Writer, recorded)
@@ -52,6 +55,10 @@ func (g *Gateway) judgeMessage(ctx context.Context, upgrade *decide.Verdict, pay
 	flow := g.judge.NewFlow(ctx, memory.From(ctx))
 	message, refusal := g.parser.Message(ctx, upgrade.Request, upgrade.ID, payload, unread)
 	verdict := flow.AskPolicy(&message, refusal)
+	verdict = g.shadow.CompareMessage(verdict, upgrade, payload)
 	verdict = decide.KeepCredentials(verdict, upgrade.Credentials)
-	return g.recorder.Commit(verdict)
+	verdict = g.grants.Hold(verdict, payload)
+	permit, recorded := g.recorder.Commit(verdict)
+	g.judge.Mark(recorded)
+	return permit, recorded
 }

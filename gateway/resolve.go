@@ -33,7 +33,8 @@ func (g *Gateway) judgeQuery(_ context.Context, query dns.Query) dns.Ruling {
 	case query.Host == HelpHost:
 		verdict = g.recorder.BeforeGivingUp(decide.AllowOwn(request))
 	default:
-		verdict = g.judge.Query(request, slices.Contains(forwardable, query.Type), g.recorder.Decision)
+		record := func(v decide.Verdict) decide.Verdict { return g.recorder.Decision(g.shadow.Compare(v)) }
+		verdict = g.judge.Query(request, slices.Contains(forwardable, query.Type), record)
 	}
 	ruling := dns.Ruling{Allow: verdict.Allows(), Reason: strings.Join(verdict.Reasons, "; ")}
 	if verdict.Forwards() {

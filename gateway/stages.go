@@ -19,10 +19,10 @@ func (g *Gateway) connectStages() {
 		OnNotice: c.Notice, OnDecision: g.noteDecision,
 	}
 	g.detector = &detect.Detector{Recorder: g.recorder, Canaries: c.Canaries, OnAlert: c.OnAlert}
-	g.grants = &help.Grants{Sandbox: c.Sandbox.ID, Recorder: g.recorder}
+	g.grants = &help.Grants{Sandbox: c.Sandbox.ID, Recorder: g.recorder, Timeout: c.AskTimeout, OnHold: g.onHold}
 	g.judge = decide.NewJudge(decide.Config{
 		Rules:   rules.New(withGuardrails(c.Policy, c.Guardrails), c.Sandbox),
-		Observe: c.Observe, Network: g.network, Registries: c.Registries, Granted: g.grants.Covering,
+		Observe: c.Observe, Network: g.network, Registries: c.Registries, Granted: g.grants.Covering, UseGrant: g.grants.Use,
 		OnClosed: func(v decide.Verdict) { g.recorder.Decision(v) },
 		MaxHosts: g.limits.Names, Used: c.State.Usage, UsedByHost: c.State.Hosts,
 	})
@@ -33,6 +33,8 @@ func (g *Gateway) connectStages() {
 		Credentials: c.Credentials, Registries: c.Registries, Masks: masks,
 		BodyBytes: g.limits.BodyBytes, Complete: g.judge.Complete,
 	}
+	g.grants.Parser = g.parser
+	g.shadow = decide.NewShadow(c.Shadow, g.parser, c.Sandbox.Marks)
 	g.relay = relay.New(relay.Config{
 		Network: g.network, Roots: c.Upstream.Roots, Recorder: g.recorder, Detector: g.detector,
 		Capture: c.Capture, CaptureBytes: g.limits.CaptureBytes, MessageBytes: g.limits.BodyBytes, Budget: g.budget,

@@ -1,13 +1,15 @@
 package gateway
 
 import (
+	"slices"
+
 	"postern/dns"
 	"postern/gateway/internal/ca"
 	"postern/policy"
 )
 
 // State is what a gateway takes over from the one that served its guest before.
-// It holds the CA's key, so it must stay on the host. Grants are no part of it.
+// It holds the CA's key, so it must stay on the host. Grants and the last minute are no part of it.
 type State struct {
 	Certificate []byte `json:"certificate"`
 	Key         []byte `json:"key"`
@@ -16,6 +18,7 @@ type State struct {
 	Usage policy.Counters            `json:"usage"`
 	Hosts map[string]policy.Counters `json:"hosts,omitempty"`
 	Phase string                     `json:"phase,omitempty"`
+	Marks []string                   `json:"marks,omitempty"`
 	Cut   bool                       `json:"cut,omitempty"`
 }
 
@@ -32,9 +35,10 @@ func NewState(sandbox string) (*State, error) {
 // State returns a copy of the gateway's.
 func (g *Gateway) State() *State {
 	used, usedByHost := g.judge.Usage()
+	sandbox := g.judge.Rules().Sandbox
 	return &State{
 		Certificate: g.config.State.Certificate, Key: g.config.State.Key, Names: g.resolver.Table.Names(),
-		Phase: g.judge.Rules().Sandbox.Phase, Cut: g.judge.IsCut(), Usage: used, Hosts: usedByHost,
+		Phase: sandbox.Phase, Marks: slices.Clone(sandbox.Marks), Cut: g.judge.IsCut(), Usage: used, Hosts: usedByHost,
 	}
 }
 

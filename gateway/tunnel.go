@@ -31,6 +31,7 @@ func (g *Gateway) tunnel(c *guestConn) {
 	}
 	request, refusal := g.parser.Parse(flow.Context(), *g.tunnelRequest(c), refusal, parse.AwaitRoom)
 	verdict := flow.AskPolicy(&request, refusal)
+	verdict = g.shadow.Compare(verdict)
 	verdict = g.judge.CheckAddress(verdict)
 	permit, _ := g.recorder.Commit(verdict)
 	if permit == nil {

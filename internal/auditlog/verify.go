@@ -13,6 +13,7 @@ import (
 	"postern/audit"
 	"postern/gateway"
 	"postern/internal/dirs"
+	"postern/policy"
 )
 
 // The results of a verification, the worst first.
@@ -122,7 +123,7 @@ func checkDecision(ctx context.Context, policies Policies, r *audit.Record) (fau
 		if err != nil {
 			return "", err
 		}
-		verdict, _, err := Derive(ctx, p, r)
+		verdict, asks, err := deriveWithAsks(ctx, p, r)
 		switch {
 		case err != nil:
 			return "", fmt.Errorf("record %d of %s: %w", r.Seq, r.Sandbox, err)
@@ -130,7 +131,24 @@ func checkDecision(ctx context.Context, policies Policies, r *audit.Record) (fau
 			return fmt.Sprintf("its verdict is %s, but its policy answers %s for its input", r.Verdict, verdict), nil
 		case i > 0 && verdict != audit.Allow:
 			return "it allows what its guardrail refuses", nil
+		case asks && r.Decision == audit.Allow && r.Approval == "" && (i > 0 || r.By != audit.ByObserve):
+			return "it allows with no approval what a rule asks about", nil
 		}
 	}
 	return "", nil
+}
+
+func deriveWithAsks(ctx context.Context, p *policy.Policy, r *audit.Record) (verdict audit.Answer, asks bool, err error) {
+	verdict = audit.Allow
+	for _, input := range Inputs(r) {
+		decision, err := p.DecideRecorded(ctx, policy.Kind(r.Kind), input)
+		if err != nil {
+			return audit.Deny, false, err
+		}
+		asks = asks || len(decision.Asks) > 0
+		if !decision.Allow {
+			verdict = audit.Deny
+		}
+	}
+	return verdict, asks, nil
 }

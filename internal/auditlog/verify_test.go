@@ -125,3 +125,18 @@ func TestRetentionKeepsVerificationTrue(t *testing.T) {
 	want.NoError(t, os.Remove(filepath.Join(f.dir, "new.jsonl")))
 	want.Equal(t, f.verify(f.dir), auditlog.Altered)
 }
+
+func TestWhatARuleAsksAboutNeedsAnApprovalInItsRecord(t *testing.T) {
+	for approval, result := range map[string]string{"": auditlog.Altered, "hold": auditlog.Intact} {
+		f := newFolder(t)
+		p := fixture.Must(policy.Load(t.Context(), policy.Sources{Modules: []string{"package postern.http\nallow := true\nask contains `why`"}}))
+		stream := fixture.Must(audit.Create(audit.Options{Dir: f.dir, Sandbox: "one", KeyFile: f.key}))
+		want.NoError(t, stream.StorePolicy(p.Digest(), p.Archive()))
+		want.NoError(t, stream.Write(&audit.Record{
+			Kind: audit.KindHTTP, Policy: p.Digest(), Decision: audit.Allow, Verdict: audit.Allow, By: audit.ByPolicy,
+			Approval: approval, Input: policy.Recorded(policy.HTTP, &policy.Input{Host: "a.example"}, p),
+		}))
+		want.NoError(t, stream.Close())
+		want.Equal(t, f.verify(f.dir), result)
+	}
+}

@@ -115,6 +115,9 @@ func (g *Guest) open(ctx context.Context, order Order) (*Sandbox, error) {
 	}
 	rules := s.Gateway.Rules()
 	s.start.Policy, s.start.Guardrails = rules.Policy, rules.Guardrails
+	if p.shadow != nil {
+		s.start.Shadow = &audit.Shadow{Policy: p.shadow.Digest()}
+	}
 	s.startExports(stream)
 	return s, nil
 }
@@ -151,6 +154,7 @@ func (s *Sandbox) newGateway(guardrails []*policy.Policy, registries *registry.G
 	}
 	return gateway.New(gateway.Config{
 		Sandbox: identity, State: g.inherited.Gateway, Policy: p.policy(), Guardrails: guardrails, Observe: o.Policy.Mode == config.Observe,
+		Shadow: p.shadow, AskTimeout: o.Policy.AskTimeout,
 		Log: s.log, Credentials: g.credentials, Registries: registries, Redact: o.Audit.Redact,
 		Upstream: p.upstream, Limits: o.Limits, Memory: p.Memory, Capture: o.Audit.Capture, Canaries: g.inherited.Canaries,
 		Notice: s.notifier.Print, OnAlert: s.onAlert, OnHold: s.onHold(), GiveUp: s.giveUp, OnFault: func(err error) { g.Stop(Failure(err)) },

@@ -25,7 +25,10 @@ const count = "echo >/ask; cat /answer; "
 func TestSnapshotForksGoOnApart(t *testing.T) {
 	w := guestWorld(t)
 	api := w.https("api.example", fixture.OK)
-	w.write("p.rego", "package postern.http\nallow if input.usage.requests < 3\n")
+	w.write("p.rego", `package postern.http
+		mark contains "first" if input.usage.requests == 0
+		allow if input.usage.requests == 0
+		allow if { input.usage.requests < 3; input.sandbox.marks == ["first"] }`)
 	s := w.serve("--policy p.rego --secret TOKEN@api.example")
 	parent := s.create(`{"timeout": 3000}`)
 	s.in(parent, counter)

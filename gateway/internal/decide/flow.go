@@ -40,7 +40,11 @@ type Flow struct {
 	verdict Verdict
 	// reserved is the part of a declared body that is counted but not yet sent.
 	reserved int64
-	isOpen   bool
+	// opened is the second in which the flow was counted.
+	opened *second
+	isOpen bool
+	// ownMarks were first set by this flow, which is not judged by them.
+	ownMarks []string
 }
 
 // NewFlow returns a flow that ends with ctx and holds lease. [Flow.Close] must follow.
@@ -69,7 +73,8 @@ func (f *Flow) open(v Verdict) {
 	f.verdict = v
 	f.isOpen = true
 	f.reserved = min(max(v.Readings[0].ContentLength, 0), maxReserved)
-	f.judge.usage.add(v.Host(), policy.Counters{Requests: 1, BytesOut: f.reserved})
+	sent := f.reserved + v.Readings[0].HeaderLength
+	f.opened = f.judge.usage.add(v.Host(), policy.Counters{Requests: 1, BytesOut: f.reserved, BytesSent: sent})
 	f.judge.flows.add(f)
 }
 
@@ -79,15 +84,17 @@ func (f *Flow) Settle(v Verdict, record func(Verdict) Verdict) Verdict {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	if v.allow && f.judge.cut.Load() {
-		v = v.refusedFor(ErrNetworkCut)
+		v = v.RefusedFor(ErrNetworkCut)
 	} else if v.allow && f.ctx.Err() != nil {
-		v = v.refusedFor(context.Cause(f.ctx))
+		v = v.RefusedFor(context.Cause(f.ctx))
+	} else if v.NeedsApproval() {
+		v = v.RefusedFor(errUnapproved)
 	}
 	v = record(v)
 	if v.allow {
 		f.verdict = v
 	} else if f.verdict.ID == "" {
-		f.release(-1)
+		f.release(policy.Counters{Requests: 1, BytesSent: v.Readings[0].HeaderLength})
 	}
 	return v
 }
@@ -96,17 +103,20 @@ func (f *Flow) Settle(v Verdict, record func(Verdict) Verdict) Verdict {
 func (f *Flow) Close() {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	f.release(0)
+	f.release(policy.Counters{})
 	f.cancel(nil)
 }
 
-func (f *Flow) release(requests int64) {
+// release takes back unused, and what is left of a declared body.
+func (f *Flow) release(unused policy.Counters) {
 	if !f.isOpen {
 		return
 	}
 	f.isOpen = false
 	f.judge.flows.remove(f)
-	f.judge.usage.add(f.verdict.Host(), policy.Counters{Requests: requests, BytesOut: -f.reserved})
+	unused.BytesOut += f.reserved
+	unused.BytesSent += f.reserved
+	f.judge.usage.refund(f.opened, unused)
 	f.reserved = 0
 }
 
@@ -124,16 +134,24 @@ func (f *Flow) rejudge(adjust func(*policy.Input)) {
 		return
 	}
 	j, first := f.judge, f.verdict
-	again := j.refresh(first, adjust)
+	again := j.refresh(first, func(in *policy.Input) {
+		adjust(in)
+		if len(f.ownMarks) > 0 {
+			in.Sandbox.Marks = without(in.Sandbox.Marks, f.ownMarks)
+		}
+	})
 	var err error
 	if again.Rules != first.Rules {
 		err = checkFacts(again)
 	}
 	if err != nil {
-		again = again.refusedFor(err)
+		again = again.RefusedFor(err)
 	} else {
 		isWithheld := func(name string) bool { return slices.Contains(first.withhold, name) }
 		again = KeepCredentials(j.ask(again), slices.DeleteFunc(slices.Clone(first.Readings[0].Credentials), isWithheld))
+	}
+	if again.allow && asksMore(again, first) {
+		again = again.RefusedFor(errUnapproved)
 	}
 	if again.allow {
 		return

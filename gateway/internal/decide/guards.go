@@ -27,10 +27,10 @@ func (f *Flow) askPolicy(r *parse.Request, refusal error) Verdict {
 	j, v := f.judge, undecided(r)
 	v.flow = f
 	if refusal != nil {
-		return v.refusedFor(refusal)
+		return v.RefusedFor(refusal)
 	}
 	if !j.usage.track(v.Host()) {
-		return v.refusedFor(parse.LimitError{Key: "names", Value: int64(j.config.MaxHosts)})
+		return v.RefusedFor(parse.LimitError{Key: "names", Value: int64(j.config.MaxHosts)})
 	}
 	var asking time.Duration
 	// This runs last, so that no lock is held while the sandbox waits.
@@ -46,12 +46,15 @@ func (f *Flow) askPolicy(r *parse.Request, refusal error) Verdict {
 	v = j.refresh(v, func(in *policy.Input) { in.Usage = used })
 	if v.Rules != r.Rules() || reads.Usage && used != r.Target().Usage || reads.Time {
 		if err := checkFacts(v); err != nil {
-			return v.refusedFor(err)
+			return v.RefusedFor(err)
 		}
 	}
 	began := time.Now()
-	v = j.ask(v)
+	v = checkMarks(j.ask(v))
 	asking = time.Since(began)
+	if v.allow && v.Grant != "" && !j.config.UseGrant(v.Grant) {
+		return v.Refused(audit.ByPolicy, "its grant was for one request, and another has used it")
+	}
 	if v.allow {
 		f.open(v)
 	}
@@ -90,7 +93,7 @@ func CheckCredentials(v Verdict) Verdict {
 	plan := v.Request.Credentials()
 	plan.Withhold(v.withhold)
 	if err := plan.Refusal(); err != nil {
-		return v.refusedFor(err)
+		return v.RefusedFor(err)
 	}
 	v.Credentials = plan.Names()
 	echoes := func(in *policy.Input) bool { return in.Method == http.MethodTrace || in.Method == "TRACK" }
@@ -138,7 +141,7 @@ func (j *Judge) CheckAddress(v Verdict) Verdict {
 }
 
 func (v Verdict) blocked(blocked *upstream.Blocked) Verdict {
-	v = v.refusedFor(blocked)
+	v = v.RefusedFor(blocked)
 	v.IsInternal = true
 	if blocked.Final {
 		return v

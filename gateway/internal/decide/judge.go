@@ -21,6 +21,8 @@ import (
 // ErrNetworkCut refuses all traffic after [Judge.Cut].
 var ErrNetworkCut = errors.New("the sandbox's network was cut, after an alert or because its task gave up")
 
+const noRule = "no rule allows it"
+
 // Config describes a judge.
 type Config struct {
 	Rules *rules.Set
@@ -28,8 +30,10 @@ type Config struct {
 	Observe    bool
 	Network    *upstream.Network
 	Registries *registry.Gate
-	// Granted returns the ID of a grant that covers every reading, or "".
-	Granted func([]*policy.Input) string
+	// Granted returns the ID of a grant that covers every reading, or "". own is the one that the flow has used.
+	Granted func(readings []*policy.Input, own string) string
+	// UseGrant reports whether one more request may use a grant.
+	UseGrant func(id string) bool
 	// OnClosed records the refusal that closed an open flow.
 	OnClosed func(Verdict)
 
@@ -46,6 +50,7 @@ type Judge struct {
 	// a change of rules misses no flow.
 	rulesMu sync.RWMutex
 	rules   atomic.Pointer[rules.Set]
+	marksMu sync.Mutex
 	flows   flowSet
 	usage   usage
 	cut     atomic.Bool
@@ -58,10 +63,11 @@ func NewJudge(config Config) *Judge {
 	j := &Judge{config: config}
 	j.rules.Store(config.Rules)
 	j.usage.maxHosts = config.MaxHosts
-	j.usage.total = config.Used
-	j.usage.hosts = map[string]*policy.Counters{}
+	j.usage.started = time.Now()
+	j.usage.all.total = config.Used
+	j.usage.hosts = map[string]*account{}
 	for host, counters := range config.UsedByHost {
-		j.usage.hosts[host] = &counters
+		j.usage.hosts[host] = &account{total: counters}
 	}
 	return j
 }
@@ -113,12 +119,12 @@ func (j *Judge) IsCut() bool { return j.cut.Load() }
 // ask asks the policy and each guardrail about every reading of an undecided verdict.
 func (j *Judge) ask(v Verdict) Verdict {
 	if j.cut.Load() {
-		return v.refusedFor(ErrNetworkCut)
+		return v.RefusedFor(ErrNetworkCut)
 	}
 	kind := v.Request.Kind()
 	own, err := decideAll(v.Rules.Policy(), kind, v.Readings)
 	if err != nil {
-		return v.refusedFor(rules.Failure{Err: err})
+		return v.RefusedFor(rules.Failure{Err: err})
 	}
 	v = j.follow(v, own)
 	for _, guardrail := range v.Rules.Guardrails() {
@@ -128,6 +134,8 @@ func (j *Judge) ask(v Verdict) Verdict {
 		}
 		v.withhold = union(v.withhold, theirs.Withhold)
 		v.Alerts = union(v.Alerts, theirs.Alerts)
+		v.Asks = union(v.Asks, theirs.Asks)
+		v.Marks = union(v.Marks, theirs.Marks)
 		v.forward = v.forward && theirs.Forward
 		if !theirs.Allow {
 			v = v.Refused(audit.ByGuardrail, "the guardrail does not allow it")
@@ -153,9 +161,11 @@ func (j *Judge) follow(v Verdict, own policy.Decision) Verdict {
 	v.Alerts = own.Alerts
 	v.forward = own.Forward
 	v.withhold = own.Withhold
+	v.Asks = own.Asks
+	v.Marks = own.Marks
 	v.unmatched = !own.Allow && !own.Denied
 	if v.unmatched && v.Request.Kind() == policy.HTTP {
-		v.Grant = j.config.Granted(v.Readings)
+		v.Grant = j.config.Granted(v.Readings, v.usedGrant)
 	}
 	switch {
 	case v.Grant != "":
@@ -165,12 +175,17 @@ func (j *Judge) follow(v Verdict, own policy.Decision) Verdict {
 		v.unmatched = false
 		v.Quiet = false
 	case v.unmatched:
-		v.Reasons = []string{"no rule allows it"}
+		v.Reasons = []string{noRule}
 	}
-	if !v.allow && j.config.Observe {
-		v.allow = true
-		v.By = audit.ByObserve
+	if !j.config.Observe || v.allow && len(v.Asks) == 0 {
+		return v
 	}
+	if v.allow {
+		v.Reasons = append([]string{"it would need approval"}, v.Asks...)
+	}
+	v.allow = true
+	v.By = audit.ByObserve
+	v.Asks = nil
 	return v
 }
 
@@ -196,6 +211,8 @@ func decideAll(p *policy.Policy, kind policy.Kind, readings []*policy.Input) (po
 		all.Forward = all.Forward && one.Forward
 		all.Withhold = union(all.Withhold, one.Withhold)
 		all.Alerts = union(all.Alerts, one.Alerts)
+		all.Asks = union(all.Asks, one.Asks)
+		all.Marks = union(all.Marks, one.Marks)
 	}
 	all.Quiet = all.Quiet && !all.Allow
 	return all, nil
@@ -237,7 +254,7 @@ func (j *Judge) Query(r *parse.Request, mayForward bool, record func(Verdict) Ve
 
 // refresh returns an undecided verdict on copies of v's readings, under the rules and the time of now.
 func (j *Judge) refresh(v Verdict, adjust func(*policy.Input)) Verdict {
-	fresh := Verdict{Request: v.Request, Rules: j.rules.Load(), flow: v.flow, Readings: make([]*policy.Input, len(v.Readings))}
+	fresh := Verdict{Request: v.Request, Rules: j.rules.Load(), flow: v.flow, usedGrant: v.Grant, Readings: make([]*policy.Input, len(v.Readings))}
 	at := now()
 	for i, old := range v.Readings {
 		in := *old

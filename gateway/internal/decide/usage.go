@@ -2,6 +2,7 @@ package decide
 
 import (
 	"sync"
+	"time"
 
 	"postern/policy"
 )
@@ -9,14 +10,33 @@ import (
 // usage counts what a sandbox has used, in all and for each host.
 type usage struct {
 	maxHosts int
+	started  time.Time
 
 	// turn makes reading the counters, deciding and counting one step. It is
 	// taken only under rules that read what a decision counts.
 	turn sync.Mutex
 
 	mu    sync.Mutex
-	total policy.Counters
-	hosts map[string]*policy.Counters
+	all   account
+	hosts map[string]*account
+	// untracked stands for the hosts that there was no room for.
+	untracked account
+	// recent holds the last minute, the oldest first.
+	recent []*second
+}
+
+// An account is the sandbox's, or one host's.
+type account struct {
+	total, lastMinute policy.Counters
+	newest            *second
+}
+
+// A second is what one host used in one second.
+type second struct {
+	number    int64
+	host      *account
+	counters  policy.Counters
+	isExpired bool
 }
 
 // track reports whether there is room to count for host.
@@ -27,44 +47,88 @@ func (u *usage) track(host string) bool {
 		if len(u.hosts) >= u.maxHosts {
 			return false
 		}
-		u.hosts[host] = new(policy.Counters)
+		u.hosts[host] = new(account)
 	}
 	return true
+}
+
+// advance returns the number of this second. A second counts until all of it is a minute old.
+func (u *usage) advance() int64 {
+	now := int64(time.Since(u.started) / time.Second)
+	for len(u.recent) > 0 && now-u.recent[0].number > 60 {
+		old := u.recent[0]
+		old.isExpired = true
+		addTo(&u.all.lastMinute, old.counters, -1)
+		addTo(&old.host.lastMinute, old.counters, -1)
+		u.recent[0] = nil
+		u.recent = u.recent[1:]
+	}
+	return now
 }
 
 func (u *usage) of(host string) policy.Usage {
 	u.mu.Lock()
 	defer u.mu.Unlock()
-	used := policy.Usage{Counters: u.total}
-	if counters := u.hosts[host]; counters != nil {
-		used.Host = *counters
+	u.advance()
+	used := policy.Usage{Counters: u.all.total, LastMinute: u.all.lastMinute}
+	if own := u.hosts[host]; own != nil {
+		used.Host = own.total
+		used.HostLastMinute = own.lastMinute
 	}
 	return used
 }
 
-func (u *usage) add(host string, more policy.Counters) {
+// add returns the second in which more was counted.
+func (u *usage) add(host string, more policy.Counters) *second {
 	u.mu.Lock()
 	defer u.mu.Unlock()
-	for _, counters := range []*policy.Counters{&u.total, u.hosts[host]} {
-		if counters != nil {
-			counters.Requests += more.Requests
-			counters.Denied += more.Denied
-			counters.BytesOut += more.BytesOut
-			counters.BytesIn += more.BytesIn
-			counters.Tokens += more.Tokens
-		}
+	now, own := u.advance(), u.hosts[host]
+	if own == nil {
+		own = &u.untracked
+	}
+	if own.newest == nil || own.newest.number != now {
+		own.newest = &second{number: now, host: own}
+		u.recent = append(u.recent, own.newest)
+	}
+	u.count(own.newest, more, 1)
+	return own.newest
+}
+
+// refund takes back what was counted in that second. In a later one it would outlast the charge, as a credit.
+func (u *usage) refund(counted *second, less policy.Counters) {
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	u.count(counted, less, -1)
+}
+
+func (u *usage) count(s *second, counters policy.Counters, sign int64) {
+	addTo(&u.all.total, counters, sign)
+	addTo(&s.host.total, counters, sign)
+	if !s.isExpired {
+		addTo(&s.counters, counters, sign)
+		addTo(&u.all.lastMinute, counters, sign)
+		addTo(&s.host.lastMinute, counters, sign)
 	}
 }
 
-// Usage returns a copy of the counters: the sandbox's, and those of each host.
+func addTo(sum *policy.Counters, more policy.Counters, sign int64) {
+	sum.Requests += sign * more.Requests
+	sum.Denied += sign * more.Denied
+	sum.BytesOut += sign * more.BytesOut
+	sum.BytesSent += sign * more.BytesSent
+	sum.BytesIn += sign * more.BytesIn
+	sum.Tokens += sign * more.Tokens
+}
+
+// Usage returns a copy of the totals: the sandbox's, and those of each host.
 func (j *Judge) Usage() (policy.Counters, map[string]policy.Counters) {
 	j.usage.mu.Lock()
 	defer j.usage.mu.Unlock()
 	hosts := map[string]policy.Counters{}
-	for host, counters := range j.usage.hosts {
-		hosts[host] = *counters
+	for host, own := range j.usage.hosts {
+		hosts[host] = own.total
 	}
-	return j.usage.total, hosts
+	return j.usage.all.total, hosts
 }
 
 // Count adds to the counters of the sandbox and of host.

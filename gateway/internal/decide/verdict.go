@@ -36,6 +36,13 @@ type Verdict struct {
 	Credentials []string
 	// Grant is the ID of the grant that allowed it.
 	Grant string
+	// Asks are the reasons to hold the request. Approval is the ID of that hold, and Who answered it.
+	Asks          []string
+	Approval, Who string
+	// Marks are set on the sandbox once the verdict is recorded, if it allows.
+	Marks []string
+	// Shadow is nil unless a shadow policy answered otherwise.
+	Shadow *audit.Shadow
 	// NamesDisagree and IsInternal mark the refusals that raise an alert.
 	NamesDisagree, IsInternal bool
 	// ID is that of the record, once it is written.
@@ -46,6 +53,8 @@ type Verdict struct {
 	unmatched bool
 	forward   bool
 	withhold  []string
+	// usedGrant is the one that first allowed a flow which is judged again.
+	usedGrant string
 	// flow is nil for a query, and for what was refused before policy was asked.
 	flow     *Flow
 	route    *upstream.Route
@@ -77,20 +86,22 @@ func (v Verdict) Refused(by audit.Judge, reason string) Verdict {
 	return Verdict{
 		Request: v.Request, Rules: v.Rules, Readings: v.Readings, flow: v.flow,
 		Answer: v.Answer, Alerts: v.Alerts, withhold: v.withhold,
+		Asks: v.Asks, Approval: v.Approval, Who: v.Who, Shadow: v.Shadow,
 		By: by, Reasons: []string{reason},
 	}
 }
 
 // Refuse returns the verdict on a request that policy is not asked about.
 func Refuse(r *parse.Request, why error) Verdict {
-	return undecided(r).refusedFor(why)
+	return undecided(r).RefusedFor(why)
 }
 
 func undecided(r *parse.Request) Verdict {
 	return Verdict{Request: r, Rules: r.Rules(), Readings: r.Readings()}
 }
 
-func (v Verdict) refusedFor(why error) Verdict {
+// RefusedFor is [Verdict.Refused] by whichever judge why speaks for.
+func (v Verdict) RefusedFor(why error) Verdict {
 	by := audit.ByGuard
 	_, isLimit := errors.AsType[parse.LimitError](why)
 	if isLimit || errors.Is(why, memory.ErrNoRoom) || errors.Is(why, facts.ErrTooLarge) {

@@ -1,14 +1,17 @@
 package help
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
 	"postern/audit"
 	"postern/dns/hostname"
+	"postern/gateway/internal/parse"
 	"postern/gateway/internal/record"
 	"postern/policy"
 )
@@ -24,12 +27,14 @@ const (
 	Approved = "approved"
 	Denied   = "denied"
 	Expired  = "expired"
+	// Used is the state of a grant for one request, once that has come.
+	Used = "used"
 )
 
 // ErrNoSuchRequest means that this sandbox has no request with that ID.
 var ErrNoSuchRequest = errors.New("there is no such request")
 
-// An AccessRequest is the gateway's exported type of that name.
+// An AccessRequest is the gateway's exported type of that name. Its JSON is what the guest sees.
 type AccessRequest struct {
 	ID      string    `json:"id"`
 	Sandbox string    `json:"sandbox"`
@@ -39,30 +44,65 @@ type AccessRequest struct {
 	State   string    `json:"state"`
 	Methods []string  `json:"methods,omitempty"`
 	Expires time.Time `json:"expires,omitzero"`
+	Path    string    `json:"path,omitempty"`
+	Once    bool      `json:"once,omitempty"`
+
+	Who string `json:"-"`
+	// Answer is the reason that Who gave.
+	Answer string      `json:"-"`
+	Held   *parse.Held `json:"-"`
+	// wake is set while a held request waits.
+	wake func()
 }
 
-// Grants are one sandbox's requests for access, and the operator's answers.
+// Grants are one sandbox's requests for access and its held requests, with the operator's answers.
 type Grants struct {
 	Sandbox  string
 	Recorder *record.Recorder
+	Parser   *parse.Parser
+	// Timeout is how long a held request waits. OnHold is told of each, and must not wait.
+	Timeout time.Duration
+	OnHold  func(context.Context, AccessRequest)
 
 	mu       sync.Mutex
 	requests []AccessRequest
+	// waiting and answered count the held ones among them.
+	waiting, answered int
 }
 
 // Covering returns the ID of a grant that allows every reading of a request, or "".
-func (s *Grants) Covering(readings []*policy.Input) string {
+// own is the one that the request has used already.
+func (s *Grants) Covering(readings []*policy.Input, own string) string {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for _, r := range s.requests {
-		outside := func(in *policy.Input) bool {
-			return in.Host != r.Host || in.Port != r.Port || len(r.Methods) > 0 && !slices.Contains(r.Methods, in.Method)
-		}
-		if r.State == Approved && time.Now().Before(r.Expires) && !slices.ContainsFunc(readings, outside) {
+		isLive := r.State == Approved && (!r.Once || own == "") || r.State == Used && r.ID == own
+		if isLive && r.Held == nil && time.Now().Before(r.Expires) && !slices.ContainsFunc(readings, r.excludes) {
 			return r.ID
 		}
 	}
 	return ""
+}
+
+func (r *AccessRequest) excludes(in *policy.Input) bool {
+	isBelow := strings.HasPrefix(in.Path+"/", strings.TrimSuffix(r.Path, "/")+"/")
+	return in.Host != r.Host || in.Port != r.Port || len(r.Methods) > 0 && !slices.Contains(r.Methods, in.Method) || !isBelow
+}
+
+// Use reports whether one more request may use a grant that covers it.
+func (s *Grants) Use(id string) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	r := &s.requests[s.indexOf(id)]
+	isLive := r.State == Approved
+	if isLive && r.Once {
+		r.State = Used
+	}
+	return isLive
+}
+
+func (s *Grants) indexOf(id string) int {
+	return slices.IndexFunc(s.requests, func(r AccessRequest) bool { return r.ID == id })
 }
 
 // All returns every request, the oldest first.
@@ -78,7 +118,7 @@ func (s *Grants) ask(host string, port uint16, reason string) (AccessRequest, er
 	defer s.mu.Unlock()
 	pending := 0
 	for _, r := range s.requests {
-		if r.State != Pending {
+		if r.State != Pending || r.Held != nil {
 			continue
 		}
 		if r.Host == host && r.Port == port {
@@ -86,7 +126,7 @@ func (s *Grants) ask(host string, port uint16, reason string) (AccessRequest, er
 		}
 		pending++
 	}
-	if pending >= maxPendingRequests || len(s.requests) >= maxAccessRequests {
+	if pending >= maxPendingRequests || len(s.requests)-s.waiting-s.answered >= maxAccessRequests {
 		return AccessRequest{}, fmt.Errorf("a sandbox may have %d requests open, and make %d in all", maxPendingRequests, maxAccessRequests)
 	}
 	entry := &audit.Record{Kind: audit.KindGrant, Action: audit.GrantRequest, Host: host, Port: port, Reasons: []string{reason}}
@@ -100,22 +140,30 @@ func (s *Grants) ask(host string, port uint16, reason string) (AccessRequest, er
 }
 
 // Answer changes a request whose state is from, or for "" one that is still open.
-func (s *Grants) Answer(id, from string, change func(*AccessRequest, *audit.Record)) error {
+func (s *Grants) Answer(id, from string, change func(*AccessRequest, *audit.Record) error) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	at := slices.IndexFunc(s.requests, func(r AccessRequest) bool { return r.ID == id })
+	at := s.indexOf(id)
 	if at < 0 {
 		return ErrNoSuchRequest
 	}
 	r := s.requests[at]
+	if r.Held != nil {
+		from = Pending
+	}
 	if r.State == Denied || r.State == Expired || from != "" && r.State != from {
 		return fmt.Errorf("the request %s is already %s", id, r.State)
 	}
 	entry := &audit.Record{Kind: audit.KindGrant, ID: id, Host: r.Host, Port: r.Port}
-	change(&r, entry)
+	if err := change(&r, entry); err != nil {
+		return err
+	}
 	if err := s.Recorder.Log.Write(entry); err != nil {
 		return fmt.Errorf("the answer cannot be recorded, so it is not given: %w", err)
 	}
 	s.requests[at] = r
+	if r.wake != nil {
+		r.wake()
+	}
 	return nil
 }

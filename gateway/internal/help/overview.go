@@ -31,7 +31,7 @@ func (d *Desk) overview() overview {
 	return overview{
 		Phase: current.Sandbox.Phase, Cut: d.Judge.IsCut(),
 		Hosts: first(scope.Hosts), Tunnels: first(scope.Tunnels), Registries: first(scope.Registries), Rules: first(scope.Named),
-		Requests: append([]AccessRequest{}, d.Grants.All()...),
+		Requests: append([]AccessRequest{}, slices.DeleteFunc(d.Grants.All(), func(r AccessRequest) bool { return r.Held != nil })...),
 		GiveUp:   "curl " + URL + "give-up -d 'what stopped you'",
 		Ask:      "curl " + URL + "request-access -d host=HOST -d reason='why you need it'",
 	}
@@ -60,6 +60,12 @@ func (o overview) String() string {
 		fmt.Fprintf(&text, "Your request %s for %s is %s", r.ID, hostname.Join(r.Host, r.Port), r.State)
 		if r.State == Approved {
 			fmt.Fprintf(&text, " until %s", r.Expires.Format(time.RFC3339))
+		}
+		if r.Path != "" {
+			fmt.Fprintf(&text, ", for %s and below", r.Path)
+		}
+		if r.Once {
+			text.WriteString(", for one request")
 		}
 		text.WriteString(".\n")
 	}

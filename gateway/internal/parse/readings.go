@@ -65,11 +65,13 @@ func ListReadings(ctx context.Context, p *Parser, r Request) (Request, error) {
 	}
 	base.Headers = p.Masks.header(header)
 	base.ContentLength = r.http.ContentLength
+	base.HeaderLength = size
 	readings, err := p.combine(ctx, base, paths, queries, methods, r)
 	if err != nil {
 		return r, err
 	}
 	r.readings = readings
+	r.head = readings
 	r.size = size
 	return r, nil
 }
@@ -136,6 +138,13 @@ func (r Request) withEach(change func(*policy.Input)) Request {
 	return r
 }
 
+// withHead is [Request.withEach] for what does not come from the body.
+func (r Request) withHead(change func(*policy.Input)) Request {
+	r = r.withEach(change)
+	r.head = r.readings
+	return r
+}
+
 // PlanCredentials finds the credentials that the request would get, and the keys that it brings.
 func PlanCredentials(_ context.Context, p *Parser, r Request) (Request, error) {
 	first := r.Target()
@@ -157,7 +166,7 @@ func PlanCredentials(_ context.Context, p *Parser, r Request) (Request, error) {
 	if len(names) == 0 {
 		return r, nil
 	}
-	return r.withEach(func(in *policy.Input) { in.Credentials = names }), nil
+	return r.withHead(func(in *policy.Input) { in.Credentials = names }), nil
 }
 
 // CheckRegistry lets only a registry's own reads through to it.
@@ -175,5 +184,5 @@ func CheckRegistry(ctx context.Context, p *Parser, r Request) (Request, error) {
 		return r, err
 	}
 	r.pass = pass
-	return r.withEach(func(in *policy.Input) { in.Registry = pass.Fact }), nil
+	return r.withHead(func(in *policy.Input) { in.Registry = pass.Fact }), nil
 }

@@ -22,6 +22,8 @@ type Request struct {
 	kind     policy.Kind
 	rules    *rules.Set
 	readings []*policy.Input
+	// head is what readings were before any body was read.
+	head []*policy.Input
 	// size is how many bytes of the guest's were read to make it.
 	size int64
 

@@ -133,18 +133,25 @@ func (r *Recorder) decisionRecord(v *decide.Verdict, inputs []json.RawMessage) *
 	}
 	if v.Allows() {
 		record.Decision = audit.Allow
+		record.Marks = r.SafeTexts(v.Marks)
+	}
+	if v.Approval != "" {
+		record.Asks = r.SafeTexts(v.Asks)
+		record.Approval = v.Approval
+		record.Who = v.Who
+	}
+	if s := v.Shadow; s != nil {
+		record.Shadow = &audit.Shadow{
+			Policy: s.Policy, Verdict: s.Verdict, Error: r.SafeText(s.Error), Reasons: r.SafeTexts(s.Reasons),
+			Asks: r.SafeTexts(s.Asks), Marks: r.SafeTexts(s.Marks), Withhold: r.SafeTexts(s.Withhold), Alerts: r.SafeTexts(s.Alerts),
+		}
 	}
 	if len(inputs) > 1 {
 		record.Readings = inputs[1:]
 	}
-	for _, reason := range v.Reasons[:min(len(v.Reasons), maxMessages)] {
-		record.Reasons = append(record.Reasons, r.SafeText(reason))
-	}
+	record.Reasons = r.SafeTexts(v.Reasons)
 	return record
 }
-
-// maxMessages bounds the reasons of all readings together.
-const maxMessages = 40
 
 // describe returns the operator's line.
 func describe(v *decide.Verdict) string {

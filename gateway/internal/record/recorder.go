@@ -15,6 +15,9 @@ import (
 // maxText bounds a reason or an error, which may quote the guest.
 const maxText = 1000
 
+// maxMessages bounds a list of them, over all readings together.
+const maxMessages = 64
+
 // A Log is where records go.
 type Log interface {
 	Write(*audit.Record) error
@@ -52,6 +55,14 @@ func (r *Recorder) Write(record *audit.Record) {
 	}
 }
 
+// WriteIfRoom is for a record that a guest can cause at will, and that its traffic waits for.
+func (r *Recorder) WriteIfRoom(record *audit.Record) error {
+	if r.isFull() {
+		return r.logLimit()
+	}
+	return r.Log.Write(record)
+}
+
 // Notice gives the operator a line, without secrets.
 func (r *Recorder) Notice(line string) {
 	if r.OnNotice != nil {
@@ -62,6 +73,14 @@ func (r *Recorder) Notice(line string) {
 // SafeText makes text that may quote the guest fit for a record.
 func (r *Recorder) SafeText(text string) string {
 	return plain.Shorten(r.Credentials.Redact(text), maxText)
+}
+
+// SafeTexts is [Recorder.SafeText] for the first maxMessages of a list.
+func (r *Recorder) SafeTexts(texts []string) (safe []string) {
+	for _, text := range texts[:min(len(texts), maxMessages)] {
+		safe = append(safe, r.SafeText(text))
+	}
+	return safe
 }
 
 // StoreBody keeps a captured body, masked. It returns nil if it cannot.

@@ -43,14 +43,17 @@ func (s *Set) findReads(kind policy.Kind) Reads {
 	reads := func(path ...string) bool {
 		return slices.ContainsFunc(s.All, func(p *policy.Policy) bool { return p.Reads(kind, path...) })
 	}
-	counts := func(counter string) bool { return reads("usage", counter) || reads("usage", "host", counter) }
+	counts := func(counter string) bool {
+		return reads("usage", counter) || reads("usage", "host", counter) ||
+			reads("usage", "last_minute", counter) || reads("usage", "host", "last_minute", counter)
+	}
 	return Reads{
 		Git:      reads("git"),
 		GraphQL:  reads("graphql"),
 		Time:     reads("time"),
 		Usage:    reads("usage"),
 		Requests: counts("requests"),
-		BytesOut: counts("bytes_out"),
+		BytesOut: counts("bytes_out") || counts("bytes_sent"),
 		BytesIn:  counts("bytes_in"),
 		Tokens:   counts("tokens"),
 	}

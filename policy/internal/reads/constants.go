@@ -122,3 +122,17 @@ func replacesData(compiler *ast.Compiler) (found bool) {
 	}
 	return found
 }
+
+// isNeverString recognises `is_string(x)` for an x whose values are known to be numbers.
+func (s scope) isNeverString(expr *ast.Expr) bool {
+	if !expr.IsCall() || expr.Negated || len(expr.With) > 0 || len(expr.Operands()) != 1 || !expr.Operator().Equal(ast.IsString.Ref()) {
+		return false
+	}
+	name, _ := expr.Operand(0).Value.(ast.Var)
+	isNumber := func(term *ast.Term) bool {
+		_, ok := term.Value.(ast.Number)
+		return ok
+	}
+	known := s.vars[name].choices
+	return len(known) > 0 && !slices.ContainsFunc(known, func(term *ast.Term) bool { return !isNumber(term) })
+}

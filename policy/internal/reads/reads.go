@@ -120,6 +120,9 @@ func (s scope) rule(rule *ast.Rule, args []alias) {
 				s.use(parameter)
 			}
 		}
+		if s.isNeverString(rule.Body[0]) {
+			continue
+		}
 		rest := s.opening(rule.Body)
 		s.body(rest)
 		s.use(rule.Head.Ref()[1:]...)
