@@ -32,6 +32,9 @@ func TestABadArgumentToTheLibraryFailsTheDecisionAndSaysWhy(t *testing.T) {
 		`github.push("acme/site", {"main"})`:     "the start of a branch's name",
 		`registry.read("pip", "a.example")`:      "the ecosystems are",
 		`model.openai("https://github.com/")`:    "write an origin as",
+		`mcp.call("/mcp", "search")`:             "write a URL as",
+		`s3.read("acme/out", "/")`:               "a bucket is a name",
+		`s3.write("acme", "")`:                   "write a prefix as a folder",
 		`model.openai(7)`:                        "write a URL as",
 	} {
 		t.Run(call, func(t *testing.T) {
