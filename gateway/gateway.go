@@ -12,6 +12,7 @@ import (
 	"io"
 	"net"
 	"net/http"
+	"regexp"
 	"runtime"
 	"runtime/debug"
 	"slices"
@@ -70,6 +71,8 @@ type Config struct {
 
 	Credentials *credential.Set
 	Registries  *registry.Gate
+	// Findings are the operator's own kinds of secret for input.findings, by name.
+	Findings map[string]*regexp.Regexp
 	// Redact names further headers, query parameters and JSON keys to mask.
 	Redact   []string
 	Upstream Upstream

@@ -13,7 +13,7 @@ import (
 
 // connectStages makes the stages that request.go calls, and gives each what it needs of the others.
 func (g *Gateway) connectStages() {
-	c, masks := &g.config, parse.NewMasks(g.config.Credentials, g.config.Redact)
+	c, masks := &g.config, parse.NewMasks(g.config.Credentials, g.config.Redact).Finding(g.config.Findings)
 	g.recorder = &record.Recorder{
 		Log: c.Log, LogBytes: g.limits.LogBytes, Credentials: c.Credentials, Masks: masks,
 		OnNotice: c.Notice, OnDecision: g.noteDecision,

@@ -45,6 +45,8 @@ type Input struct {
 	GraphQL  *GraphQL        `json:"graphql,omitempty"`
 	MCP      *MCP            `json:"mcp,omitempty"`
 	Model    *Model          `json:"model,omitempty"`
+	// Findings is nil unless the request was searched for secrets. It is sorted by kind, and then by place.
+	Findings []Finding `json:"findings,omitzero"`
 
 	Sandbox Sandbox   `json:"sandbox"`
 	Usage   Usage     `json:"usage"`
@@ -52,6 +54,15 @@ type Input struct {
 
 	// body is set by [Condense], and then stands for the facts of the body.
 	body *condensedBody
+}
+
+// A Finding says that a request holds a secret, but not which.
+type Finding struct {
+	// Kind is "private_key", a kind of token such as "github_token", the name of an
+	// operator's pattern, or "unreadable" for an archive that cannot be searched.
+	Kind string `json:"kind"`
+	// Place is "url", "header", "body" or "message".
+	Place string `json:"place"`
 }
 
 // Git describes a request of git's smart HTTP protocol.

@@ -17,17 +17,25 @@ import (
 // BodyFacts is a set of the facts that come from a request's body.
 type BodyFacts uint8
 
-// The body facts: input.git.refs, input.json, input.graphql, input.mcp and input.model.
+// The body facts: input.git.refs, input.json, input.graphql, input.mcp, input.model
+// and input.findings, which a request with no body has too.
 const (
 	BodyGitRefs BodyFacts = 1 << iota
 	BodyJSON
 	BodyGraphQL
 	BodyMCP
 	BodyModel
+	BodyFindings
 )
 
 // bodyPaths is in the order of the bits.
-var bodyPaths = []reads.Path{{"git", "refs"}, {"json"}, {"graphql"}, {"mcp"}, {"model"}}
+var bodyPaths = []reads.Path{{"git", "refs"}, {"json"}, {"graphql"}, {"mcp"}, {"model"}, findingsPath}
+
+var findingsPath = reads.Path{"findings"}
+
+// namedFacts are given only to rules that spell their names. Rules that read all
+// of the input would else have requests refused for facts that they know nothing of.
+var namedFacts = []reads.Path{findingsPath}
 
 // A plan is a package's rules, prepared for some unknowns.
 type plan struct {
@@ -79,7 +87,7 @@ func (p *Policy) planBody(unknowns []reads.Path) *plan {
 func (p *Policy) plan(kind Kind, unknowns []reads.Path) *plan {
 	rules, read := p.packages[kind], make([]reads.Path, len(unknowns))
 	for i, path := range unknowns {
-		if path != nil && rules.view.Reaches(path...) {
+		if path != nil && rules.view.Reaches(path...) && !p.overlooks(path) {
 			read[i] = path
 		}
 	}
@@ -103,6 +111,21 @@ func (p *Policy) plan(kind Kind, unknowns []reads.Path) *plan {
 		}
 	}
 	return planned
+}
+
+// overlooks reports whether path is one of namedFacts, and no module has its name.
+func (p *Policy) overlooks(path reads.Path) bool {
+	if p.confined != nil || !slices.ContainsFunc(namedFacts, func(named reads.Path) bool { return slices.Equal(named, path) }) {
+		return false
+	}
+	name, isNamed := ast.String(path[len(path)-1]), false
+	for _, module := range p.engine.Compiler.Modules {
+		ast.WalkTerms(module, func(term *ast.Term) bool {
+			isNamed = isNamed || name.Equal(term.Value)
+			return isNamed
+		})
+	}
+	return !isNamed
 }
 
 func (p *Policy) depends(ctx context.Context, planned *plan, input *ast.Term, allowedByFlags bool, limits engine.Limits) (partial.Mask, error) {
@@ -179,6 +202,7 @@ func (p *Policy) evaluateNeeds(ctx context.Context, planned *plan, in *Input, al
 	if p.confined != nil {
 		head := *in
 		head.JSON, head.GraphQL, head.MCP, head.Model, head.body = nil, nil, nil, nil, nil
+		head.Findings = nil
 		got, err := p.askAbout(ctx, question{Topic: topicNeeds, Kind: HTTP}, &head)
 		return got.Needs, err
 	}

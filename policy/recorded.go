@@ -183,6 +183,9 @@ func (r record) laterFields(kind Kind) []reads.Path {
 }
 
 func (r record) unreadBody() (paths []reads.Path) {
+	if r.head.ContentLength == 0 && lookUp(r.input, findingsPath...) == absent {
+		return []reads.Path{findingsPath}
+	}
 	if r.head.ContentLength == 0 {
 		return nil
 	}

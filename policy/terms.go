@@ -96,6 +96,17 @@ func registryTerm(in *Input) (*ast.Term, error) {
 	return ast.ObjectTerm(items...), nil
 }
 
+func findingsTerm(in *Input) (*ast.Term, error) {
+	if in.Findings == nil {
+		return nil, nil
+	}
+	findings := make([]*ast.Term, len(in.Findings))
+	for i, found := range in.Findings {
+		findings[i] = ast.ObjectTerm(item("kind", text(found.Kind)), item("place", text(found.Place)))
+	}
+	return ast.ArrayTerm(findings...), nil
+}
+
 // integersOf returns nil unless all the terms are integers.
 func integersOf(terms []*ast.Term) (integers []int64) {
 	for _, term := range terms {

@@ -78,6 +78,8 @@ func checkFacts(v Verdict) error {
 		var needed policy.BodyFacts
 		needed, err = v.Rules.Needs(v.Readings)
 		isMissing = needed&^r.Facts() != 0
+	default:
+		isMissing, err = parse.MissesFindings(v.Rules, v.Readings)
 	}
 	if isMissing {
 		return errors.New("the policy now reads this request's body: send it again")

@@ -19,13 +19,19 @@ func ReadBody(ctx context.Context, p *Parser, r Request) (Request, error) {
 	if r.Target().Upgrade != "" {
 		var err error
 		r.judgesMessages, err = MustJudgeMessages(r.rules, r.readings)
-		return r, err
+		if err != nil {
+			return r, err
+		}
 	}
-	if r.http.ContentLength == 0 {
+	if r.http.ContentLength == 0 && !r.rules.HTTP.Findings {
 		return r, nil
 	}
 	needed, err := r.rules.Needs(r.readings)
 	if err != nil || needed == 0 {
+		return r, err
+	}
+	r, err = p.searchHead(ctx, r, needed)
+	if err != nil || r.http.ContentLength == 0 {
 		return r, err
 	}
 	p.holdBody(ctx, &r)
@@ -35,6 +41,13 @@ func ReadBody(ctx context.Context, p *Parser, r Request) (Request, error) {
 	found, err := r.body.Facts(ctx, r.readings, r.http.Header, needed)
 	if err != nil {
 		return r, p.nameLimit(err)
+	}
+	if needed&policy.BodyFindings != 0 {
+		kinds, err := r.body.Secrets(ctx, r.http.Header, p.Masks.finder)
+		if err != nil {
+			return r, p.nameLimit(err)
+		}
+		r = p.withFindings(r, kinds, inBody)
 	}
 	whole, _ := r.body.Whole()
 	return p.withFacts(ctx, r, found, needed, len(whole))
@@ -57,6 +70,9 @@ func (p *Parser) nameLimit(err error) error {
 // withFacts returns r with what the rules read of found, and no reference to the body.
 func (p *Parser) withFacts(ctx context.Context, r Request, found []*policy.Input, needed policy.BodyFacts, size int) (Request, error) {
 	lease := memory.From(ctx)
+	for _, in := range found {
+		in.Findings = r.Target().Findings
+	}
 	if err := p.Masks.bodies(ctx, found); err != nil {
 		return r, err
 	}
@@ -98,7 +114,8 @@ func CarriesModelCalls(upgrade []*policy.Input) bool {
 // Message reads one message of a WebSocket as the body of its upgrade, whose
 // decision has the ID socket. unread says why payload is only its start.
 func (p *Parser) Message(ctx context.Context, upgrade *Request, socket string, payload []byte, unread error) (Request, error) {
-	r := upgrade.withEach(func(*policy.Input) {})
+	r := upgrade.withEach(func(in *policy.Input) { in.Findings = nil })
+	r.facts = 0
 	for _, in := range r.readings {
 		in.ContentLength = int64(len(payload))
 		r.rules = p.Complete(in)
@@ -110,6 +127,9 @@ func (p *Parser) Message(ctx context.Context, upgrade *Request, socket string, p
 		return r, unread
 	}
 	needed, err := r.rules.Needs(r.readings)
+	if err == nil && needed&policy.BodyFindings != 0 {
+		r, err = p.searchText(ctx, r.searched(), payload, inMessage)
+	}
 	if err != nil || needed == 0 || len(payload) == 0 {
 		return r, err
 	}

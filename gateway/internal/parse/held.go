@@ -56,7 +56,7 @@ func (p *Parser) Hold(ctx context.Context, r *Request, message []byte) (*Held, e
 			return nil, fmt.Errorf("a request that needs approval is read whole, but %w", p.nameLimit(err))
 		}
 	}
-	held.URL = held.cut(p.Credentials.Redact(urlOf(r.Target())), maxShownURL)
+	held.URL = held.cut(p.Masks.Text(p.Credentials.Redact(urlOf(r.Target()))), maxShownURL)
 	p.showFacts(held, r)
 	if len(body) == 0 {
 		return held, nil
@@ -93,7 +93,7 @@ func (p *Parser) showFacts(held *Held, r *Request) {
 	room := maxShownFacts
 	for _, in := range r.readings {
 		var fields map[string]json.RawMessage
-		recorded := p.Credentials.Redact(string(policy.Recorded(r.kind, in, r.rules.All...)))
+		recorded := p.Credentials.Redact(string(p.Masks.Recorded(policy.Recorded(r.kind, in, r.rules.All...))))
 		if len(recorded) > maxMasked || json.Unmarshal([]byte(recorded), &fields) != nil {
 			held.Incomplete = true
 			return

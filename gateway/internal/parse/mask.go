@@ -7,14 +7,17 @@ import (
 	"errors"
 	"io"
 	"net/http"
+	"regexp"
 	"slices"
 	"strings"
+	"sync/atomic"
 
 	"github.com/go-json-experiment/json/jsontext"
 
 	"postern/gateway/credential"
 	"postern/gateway/internal/memory"
 	"postern/gateway/internal/reading"
+	"postern/gateway/internal/secrets"
 	"postern/policy"
 )
 
@@ -24,16 +27,49 @@ const masked = "[masked]"
 type Masks struct {
 	credentials *credential.Set
 	// named is what the operator adds, in lower case.
-	named []string
+	named  []string
+	finder *secrets.Finder
+	// hasFound is set once finder has found a secret. Until then the log needs no search.
+	hasFound *atomic.Bool
 }
 
 // NewMasks returns those of the credentials, and of the names in redact.
 func NewMasks(credentials *credential.Set, redact []string) Masks {
-	m := Masks{credentials: credentials}
+	m := Masks{credentials: credentials, finder: new(secrets.Finder), hasFound: new(atomic.Bool)}
+	for _, placeholders := range credentials.Placeholders() {
+		for _, placeholder := range placeholders {
+			m.finder.Placeholders = append(m.finder.Placeholders, []byte(placeholder))
+		}
+	}
 	for _, name := range redact {
 		m.named = append(m.named, strings.ToLower(strings.TrimSpace(name)))
 	}
 	return m
+}
+
+// Finding returns masks that also know the operator's kinds of secret.
+func (m Masks) Finding(patterns map[string]*regexp.Regexp) Masks {
+	m.finder = &secrets.Finder{Patterns: patterns, Placeholders: m.finder.Placeholders}
+	return m
+}
+
+func (m Masks) hidesFindings() bool { return m.hasFound != nil && m.hasFound.Load() }
+
+// Text masks findings in a line that may quote the guest.
+func (m Masks) Text(text string) string {
+	if !m.hidesFindings() {
+		return text
+	}
+	return string(m.finder.Mask([]byte(text)))
+}
+
+// Recorded masks findings in what [policy.Recorded] returned. The rules see them,
+// or else a guest could hide any text from a rule by dressing it up as a secret.
+func (m Masks) Recorded(input json.RawMessage) json.RawMessage {
+	if !m.hidesFindings() {
+		return input
+	}
+	return m.finder.MaskJSON(input, "sandbox", "usage", "time", "findings", "credentials", "scheme", "upgrade")
 }
 
 func (m Masks) names(name string) bool {
@@ -117,8 +153,19 @@ func documentsOf(readings []*policy.Input) (documents []*json.RawMessage) {
 	return documents
 }
 
-// Content masks the named keys in a body that is JSON, and returns any other as it is.
+// Content masks findings in a body or its start, and the named keys if it is JSON.
 func (m Masks) Content(content []byte) []byte {
+	content = m.keysIn(content)
+	switch {
+	case !m.hidesFindings():
+		return content
+	case json.Valid(content):
+		return m.finder.MaskJSON(content)
+	}
+	return m.finder.Mask(content)
+}
+
+func (m Masks) keysIn(content []byte) []byte {
 	if len(m.named) == 0 || !json.Valid(content) {
 		return content
 	}

@@ -100,7 +100,7 @@ func (r *Recorder) inputsOf(v *decide.Verdict) (inputs []json.RawMessage, fits b
 		if room < 0 {
 			return nil, false
 		}
-		inputs = append(inputs, r.withoutSecrets(recorded))
+		inputs = append(inputs, r.Masks.Recorded(r.withoutSecrets(recorded)))
 	}
 	return inputs, true
 }

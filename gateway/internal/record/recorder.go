@@ -66,13 +66,13 @@ func (r *Recorder) WriteIfRoom(record *audit.Record) error {
 // Notice gives the operator a line, without secrets.
 func (r *Recorder) Notice(line string) {
 	if r.OnNotice != nil {
-		r.OnNotice(r.Credentials.Redact(line))
+		r.OnNotice(r.Masks.Text(r.Credentials.Redact(line)))
 	}
 }
 
 // SafeText makes text that may quote the guest fit for a record.
 func (r *Recorder) SafeText(text string) string {
-	return plain.Shorten(r.Credentials.Redact(text), maxText)
+	return plain.Shorten(r.Masks.Text(r.Credentials.Redact(text)), maxText)
 }
 
 // SafeTexts is [Recorder.SafeText] for the first maxMessages of a list.

@@ -21,6 +21,7 @@ type Set struct {
 // Reads says which parts of the input the rules for one kind of traffic read.
 type Reads struct {
 	Git, GraphQL, Time bool
+	Findings           bool
 	// Usage is set if any counter is read.
 	Usage, Requests, BytesOut, BytesIn, Tokens bool
 }
@@ -48,6 +49,7 @@ func (s *Set) findReads(kind policy.Kind) Reads {
 			reads("usage", "last_minute", counter) || reads("usage", "host", "last_minute", counter)
 	}
 	return Reads{
+		Findings: reads("findings"),
 		Git:      reads("git"),
 		GraphQL:  reads("graphql"),
 		Time:     reads("time"),
