@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"time"
 
@@ -19,6 +20,15 @@ const maxStored = 256 << 20
 const digestPrefix = "sha256:"
 
 var errMismatch = errors.New("its content does not match its digest")
+
+// policies returns the digests of the archives that r names. One may be empty.
+func (r *Record) policies() []string {
+	digests := append(slices.Clip(r.Guardrails), r.Policy)
+	if r.Shadow != nil {
+		digests = append(digests, r.Shadow.Policy)
+	}
+	return digests
+}
 
 // StorePolicy keeps a policy archive under its digest, which is "sha256:" and the
 // archive's SHA-256 in hex. Call it before writing a record that names the digest.

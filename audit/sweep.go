@@ -35,7 +35,7 @@ func sweep(ctx context.Context, dir string, streams map[string]*listing) error {
 		if err := errors.Join(err, ctx.Err()); err != nil {
 			return err
 		}
-		for _, digest := range append(r.Guardrails, r.Policy) {
+		for _, digest := range r.policies() {
 			delete(policies, strings.TrimPrefix(digest, digestPrefix))
 		}
 		for _, body := range []*Body{r.RequestBody, r.ResponseBody} {

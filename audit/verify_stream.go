@@ -8,7 +8,6 @@ import (
 	"fmt"
 	"io"
 	"path/filepath"
-	"slices"
 	"strings"
 
 	"postern/audit/internal/disk"
@@ -171,7 +170,7 @@ func (c *streamCheck) checkLine(text []byte) error {
 
 func (c *streamCheck) checkReferences(r *Record) (err error) {
 	namedBy := func() string { return fmt.Sprintf(" (record %d of %s names it)", r.Seq, c.file) }
-	for _, digest := range append(slices.Clip(r.Guardrails), r.Policy) {
+	for _, digest := range r.policies() {
 		if digest != "" && !c.checkedPolicies[digest] {
 			c.checkedPolicies[digest] = true
 			err = errors.Join(err, c.checkStored(policiesName, strings.TrimPrefix(digest, digestPrefix), namedBy()))

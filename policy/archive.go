@@ -29,6 +29,10 @@ type contents struct {
 	AllowTCP   []hostname.Pattern `json:"allow_tcp,omitempty"`
 	Registries []string           `json:"registries,omitempty"`
 	Pinned     map[string]string  `json:"pinned,omitempty"`
+
+	// These say where the contents came from. archive is nil unless they were restored from one.
+	archive *archiveOrigin
+	signed  []SignedBundle
 }
 
 type module struct {
@@ -77,7 +81,13 @@ func (s Sources) read() (c *contents, skipped []string, err error) {
 	if err != nil {
 		return nil, nil, asProblems(err)
 	}
+	c.signed = s.signedBundles(trees)
+	var archive *source.Tree
 	for _, tree := range trees {
+		if tree.Archive() != nil {
+			archive = tree
+			continue
+		}
 		if err := c.addTree(tree); err != nil {
 			return nil, nil, asProblems(err)
 		}
@@ -97,15 +107,25 @@ func (s Sources) read() (c *contents, skipped []string, err error) {
 		}
 		skipped = slices.DeleteFunc(skipped, func(name string) bool { return source.SameFile(name, file) })
 	}
-	c.orderModules()
-	return c, skipped, nil
+	if archive == nil {
+		c.orderModules()
+		return c, skipped, nil
+	}
+	err = errors.New("an archived policy is whole, and takes no further Rego: leave out every other --policy, and --bundle-url")
+	if len(trees)+len(s.Modules) == 1 {
+		err = c.restore(archive)
+	}
+	if err != nil {
+		return nil, nil, asProblems(&source.Error{File: archive.Root, Err: err})
+	}
+	return c, nil, nil
 }
 
 func textModuleName(index int) string { return fmt.Sprintf("module%d.rego", index+1) }
 
 func (s Sources) trees() (trees []*source.Tree, err error) {
 	for _, path := range s.Paths {
-		tree, err := source.Read(path)
+		tree, err := source.ReadPolicy(path)
 		if err != nil {
 			return nil, err
 		}
@@ -124,6 +144,9 @@ func (s Sources) verify(trees []*source.Tree) error {
 	}
 	err := errors.New("there is a key for bundles, but no bundle to check with it")
 	for _, tree := range trees {
+		if tree.Archive() != nil {
+			return &source.Error{File: tree.Root, Err: errors.New("an archived policy is not signed: leave out the --bundle flags to go back to it")}
+		}
 		if tree.IsBundle() {
 			err = tree.Verify(s.BundleKey)
 			if err != nil {
@@ -185,7 +208,7 @@ func (s Sources) Scan() (files []string, stamp string) {
 		fmt.Fprintf(hash, "%q %x\n", file, sha256.Sum256(content))
 	}
 	for _, path := range s.Paths {
-		tree, err := source.Read(path)
+		tree, err := source.ReadPolicy(path)
 		if err != nil {
 			faults.WriteString(err.Error())
 			continue

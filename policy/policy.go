@@ -18,7 +18,7 @@ import (
 
 // Sources says what a policy is made of. The zero value refuses all HTTP and TCP.
 type Sources struct {
-	// Paths are Rego files, folders and .tar.gz bundles.
+	// Paths are Rego files, folders and .tar.gz bundles, or one file that [Policy.Archive] filled.
 	Paths []string
 	// Modules are Rego texts that are already in memory.
 	Modules []string
@@ -59,6 +59,7 @@ type Policy struct {
 	guardrail bool
 	warnings  Problems
 	planners  planners
+	signed    []SignedBundle
 	// memory is nil unless the policy is remembering.
 	memory *memory
 }
@@ -73,6 +74,9 @@ func Load(ctx context.Context, sources Sources) (*Policy, error) {
 	}
 	if err := contents.dropTests(); err != nil {
 		return nil, err
+	}
+	if contents.archive != nil {
+		return contents.openRestored(ctx)
 	}
 	var p *Policy
 	if sources.Untrusted && len(contents.Modules) > 0 {
@@ -116,7 +120,7 @@ func (p *Policy) sealed(archive []byte) *Policy {
 }
 
 func newPolicy(c *contents) *Policy {
-	return &Policy{flags: newFlags(c), guardrail: c.Guardrail, packages: map[Kind]*ruleset{}}
+	return &Policy{flags: newFlags(c), guardrail: c.Guardrail, signed: c.signed, packages: map[Kind]*ruleset{}}
 }
 
 // build notes in c which parts of the library it used.

@@ -10,6 +10,7 @@ import (
 	"io"
 	"net/http"
 	"net/url"
+	"strings"
 	"time"
 
 	"postern/policy"
@@ -31,6 +32,8 @@ type Config struct {
 	BundleURL string
 	Poll      time.Duration
 	Client    *http.Client
+	// OnlyNewer refuses a signed bundle with an older revision than one that was taken before.
+	OnlyNewer bool
 }
 
 // A Source keeps the last good policy. It is for one goroutine.
@@ -45,6 +48,9 @@ type Source struct {
 // Open loads the first policy. A bundle that cannot be fetched is an error.
 func Open(ctx context.Context, config Config) (*Source, error) {
 	s := &Source{config: config}
+	if config.OnlyNewer && len(config.Sources.BundleKey) == 0 {
+		return nil, errors.New("--bundle-only-newer needs --bundle-key: only a signed revision can be trusted")
+	}
 	if config.Watch {
 		_, s.stamp = config.Sources.Scan()
 	}
@@ -58,8 +64,26 @@ func Open(ctx context.Context, config Config) (*Source, error) {
 		s.config.Sources.Bundle = s.offered
 	}
 	var err error
-	s.current, err = policy.Load(ctx, s.config.Sources)
+	s.current, err = s.read(ctx, s.config.Sources)
 	return s, err
+}
+
+// read loads a policy that may be put in force.
+func (s *Source) read(ctx context.Context, sources policy.Sources) (*policy.Policy, error) {
+	p, err := policy.Load(ctx, sources)
+	if err != nil {
+		return nil, err
+	}
+	// Without the gate, its rule for a registry would let more through than it did.
+	if origins := p.Registries(); len(origins) > 0 && len(sources.Registries) == 0 {
+		return nil, fmt.Errorf("the archived policy had registries at %s, which an archive cannot set up: give its --registry and --lock flags again", strings.Join(origins, ", "))
+	}
+	if s.config.OnlyNewer {
+		if err := s.admitBundles(p); err != nil {
+			return nil, fmt.Errorf("--bundle-only-newer: %w", err)
+		}
+	}
+	return p, nil
 }
 
 // First returns the policy that Open loaded. Call it before Follow.
@@ -107,7 +131,7 @@ func (s *Source) Follow(ctx context.Context, reload <-chan struct{}, apply func(
 }
 
 func (s *Source) load(ctx context.Context, sources policy.Sources, apply func(*policy.Policy) error) error {
-	next, err := policy.Load(ctx, sources)
+	next, err := s.read(ctx, sources)
 	if err == nil && next.Digest() != s.current.Digest() {
 		err = apply(next)
 	}

@@ -6,6 +6,7 @@ import (
 	"compress/gzip"
 	"crypto/ecdsa"
 	"crypto/rsa"
+	"crypto/sha256"
 	"crypto/x509"
 	"encoding/base64"
 	"encoding/json"
@@ -101,6 +102,26 @@ func (t *Tree) versions() (func(name string) bool, error) {
 		version, err := manifest.RegoVersionForFile("/" + name)
 		return err == nil && version == ast.RegoV0
 	}, nil
+}
+
+// Revision returns the manifest's, or "". A signature covers it.
+func (t *Tree) Revision() string {
+	var manifest bundle.Manifest
+	if json.Unmarshal(text.Clean(t.Files[manifestFile]), &manifest) != nil {
+		return ""
+	}
+	return manifest.Revision
+}
+
+// Digest covers the files but for their signature, which may differ each time that they are signed.
+func (t *Tree) Digest() string {
+	hash := sha256.New()
+	for _, name := range t.Names() {
+		if name != signaturesFile {
+			fmt.Fprintf(hash, "%q %x\n", name, sha256.Sum256(t.Files[name]))
+		}
+	}
+	return fmt.Sprintf("sha256:%x", hash.Sum(nil))
 }
 
 // Verify checks that the holder of the PEM public key signed exactly these files.
