@@ -63,6 +63,7 @@ func (o *Options) groups() []group {
 			{"bundle-url", forAll, one(&p.BundleURL, parseURLText), "poll a signed OPA bundle at `URL`"},
 			{"bundle-key", forAll, one(&p.BundleKey, parseText), "the public key in `FILE` must have signed each bundle"},
 			{"bundle-poll", forAll, one(&p.BundlePoll, parseDuration), "poll once in each `DURATION` (default 30s)"},
+			{"bundle-only-newer", forAll, one(&p.BundleOnlyNewer, strconv.ParseBool), "refuse a signed bundle whose revision is older than one that was taken before"},
 		}},
 		{"Held requests", []setting{
 			{"ask-timeout", forAll, one(&p.AskTimeout, parseDuration), "refuse a request that a rule asks about after `DURATION` with no answer (default 5m)"},

@@ -118,7 +118,9 @@ func (p *Profile) loadPolicy(ctx context.Context) (err error) {
 			return fmt.Errorf("--bundle-key: %w", err)
 		}
 	}
-	p.source, err = livepolicy.Open(ctx, livepolicy.Config{Sources: sources, Watch: o.Watch, BundleURL: o.BundleURL, Poll: o.BundlePoll, Client: p.client})
+	p.source, err = livepolicy.Open(ctx, livepolicy.Config{
+		Sources: sources, Watch: o.Watch, BundleURL: o.BundleURL, Poll: o.BundlePoll, Client: p.client, OnlyNewer: o.BundleOnlyNewer,
+	})
 	if err != nil {
 		return err
 	}
