@@ -19,6 +19,7 @@ func TestABadArgumentToTheLibraryFailsTheDecisionAndSaysWhy(t *testing.T) {
 	push := &Input{
 		Origin: "https://github.com", Scheme: "https", Host: "github.com", Port: 443, Method: "POST", Path: "/a", Segments: []string{"a"},
 		Git: &Git{Repo: "acme/site", Operation: "push"}, Registry: &Registry{Ecosystem: "npm", Operation: "metadata"},
+		MCP: &MCP{Method: "tools/call", Tool: "search", Arguments: []byte("{}")},
 	}
 	for _, good := range []string{`http.to_host("GitHub.com")`, `github.push("Acme/Site.git", "agent/*")`} {
 		want.Equal(t, fixture.Must(loadLibraryCall(t, good).Decide(t.Context(), HTTP, push)).Denied, true)
