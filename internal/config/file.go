@@ -110,6 +110,7 @@ func (o *Options) keys(given *pflag.FlagSet, of Command, file credentialFile) ke
 			return nil
 		},
 		"internal": scalars(setter{set: o.Network.addInternal, repeated: true}),
+		"findings": scalars(many(&o.Policy.Findings, parseFinding)),
 		"redact":   scalars(many(&o.Audit.Redact, parseText)),
 		"limits":   o.limitKeys().read,
 	}

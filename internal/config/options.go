@@ -32,6 +32,9 @@ type Options struct {
 
 // Policy says what is allowed.
 type Policy struct {
+	// Findings are the operator's kinds of secret, each with its regular expression.
+	Findings []Pair
+
 	Paths, Guardrails, Data []string
 	Allow, AllowTCP         []hostname.Pattern
 	Registries              []registry.Spec

@@ -89,6 +89,7 @@ func (o *Options) inherited() *Options {
 	p.Policy.ApproverKey = o.Policy.ApproverKey
 	// A profile adds to these lists, so it needs its own.
 	p.Policy.Guardrails = slices.Clone(o.Policy.Guardrails)
+	p.Policy.Findings = slices.Clone(o.Policy.Findings)
 	p.Audit.Labels = slices.Clone(o.Audit.Labels)
 	p.Audit.Redact = slices.Clone(o.Audit.Redact)
 	p.Audit.Capture = slices.Clone(o.Audit.Capture)

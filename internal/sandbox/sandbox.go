@@ -152,10 +152,14 @@ func (s *Sandbox) newGateway(guardrails []*policy.Policy, registries *registry.G
 	if o.Task.Setup != "" {
 		identity.Phase = phaseSetup
 	}
+	findings, err := o.Policy.FindingPatterns()
+	if err != nil {
+		return nil, err
+	}
 	return gateway.New(gateway.Config{
 		Sandbox: identity, State: g.inherited.Gateway, Policy: p.policy(), Guardrails: guardrails, Observe: o.Policy.Mode == config.Observe,
 		Shadow: p.shadow, AskTimeout: o.Policy.AskTimeout,
-		Log: s.log, Credentials: g.credentials, Registries: registries, Redact: o.Audit.Redact,
+		Log: s.log, Credentials: g.credentials, Registries: registries, Redact: o.Audit.Redact, Findings: findings,
 		Upstream: p.upstream, Limits: o.Limits, Memory: p.Memory, Capture: o.Audit.Capture, Canaries: g.inherited.Canaries,
 		Notice: s.notifier.Print, OnAlert: s.onAlert, OnHold: s.onHold(), GiveUp: s.giveUp, OnFault: func(err error) { g.Stop(Failure(err)) },
 	})
