@@ -35,9 +35,10 @@ func (g *Gateway) serveHTTP1(c *guestConn, conn net.Conn, handler http.HandlerFu
 
 // handlerOf returns what serves c's requests. Their contexts carry their leases.
 func (g *Gateway) handlerOf(c *guestConn) http.HandlerFunc {
+	life := g.withRegistryLink()
 	return func(w http.ResponseWriter, r *http.Request) {
 		defer g.recoverPanic()
-		flow := g.judge.NewFlow(g.life, memory.From(r.Context()))
+		flow := g.judge.NewFlow(life, memory.From(r.Context()))
 		defer flow.Close()
 		stop := context.AfterFunc(r.Context(), func() { clientClosed(flow, r.ProtoMajor) })
 		defer stop()

@@ -1,6 +1,7 @@
 package registry
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"net/http"
@@ -23,9 +24,18 @@ type Pass struct {
 	// hashes are those that a download may have. It is nil if any will do.
 	hashes  []string
 	isToken bool
+
+	document document
+	// lookup is nil unless the request is the gate's own.
+	lookup *lookup
+	// authorization is the request's header, for the lookups that it causes.
+	authorization string
+	// hasAskedForJSON is true of a Python page that a lookup would find no better.
+	hasAskedForJSON bool
 }
 
 // Check passes or refuses a request to a covered host. The error is for the guest to read.
+// It may wait for a version's date, which it asks for through the [Link] in the request's context.
 func (g *Gate) Check(r *http.Request, origin string) (*Pass, error) {
 	switch {
 	case r.Method != http.MethodGet && r.Method != http.MethodHead:
@@ -40,20 +50,32 @@ func (g *Gate) Check(r *http.Request, origin string) (*Pass, error) {
 	address.Path = r.URL.Path
 	address.RawPath = r.URL.RawPath
 	address.RawQuery = r.URL.RawQuery
-	pass := g.find(address)
-	if pass == nil {
+	own := lookupFrom(r.Context())
+	pass := cmp.Or(own.pass(address), g.find(address))
+	if pass == nil || own == nil && pass.document == pypiProject {
 		return nil, g.explain(address)
 	}
 	pass.gate = g
 	pass.url = address
+	pass.lookup = own
+	pass.authorization = r.Header.Get("Authorization")
+	// A lookup serves a request that the locks have passed, and may be about other versions.
+	if own != nil {
+		return pass, own.admit(pass)
+	}
 	pass.hashes, err = g.checkLocks(pass.Fact)
-	return pass, err
+	if err != nil {
+		return pass, err
+	}
+	return pass, pass.checkAge(r.Context())
 }
 
 func (g *Gate) find(address *url.URL) *Pass {
 	for _, r := range g.registries {
 		if fact := r.read(address); fact != nil {
-			return &Pass{Fact: fact, registry: r}
+			pass := &Pass{Fact: fact, registry: r}
+			pass.document = pass.documentAt(address.Path)
+			return pass
 		}
 	}
 	if needlesslyEscaped.MatchString(address.EscapedPath()) {

@@ -26,6 +26,7 @@ type Gate struct {
 	// A request must pass both: the operator's, and a caller's.
 	locks, narrower locks
 	named           *named
+	age             ageLimit
 }
 
 // A registry is a Spec with its URL known.
@@ -102,7 +103,7 @@ func (g *Gate) Narrow(lockfiles []string) (*Gate, error) {
 	if g == nil {
 		return nil, errors.New("a lockfile narrows a registry, and this profile has none")
 	}
-	narrowed := &Gate{registries: g.registries, locks: g.locks, named: newNamed()}
+	narrowed := &Gate{registries: g.registries, locks: g.locks, age: g.age, named: newNamed()}
 	narrowed.named.locked = g.named.locked
 	for i, content := range lockfiles {
 		lock, err := lockfile.Parse([]byte(content))
@@ -194,7 +195,7 @@ func (g *Gate) Origins() (origins []string) {
 	return slices.Compact(origins)
 }
 
-// Pinned describes the registries and lockfiles, for a policy's digest to cover.
+// Pinned describes the registries, lockfiles and age limit, for a policy's digest to cover.
 func (g *Gate) Pinned() map[string]string {
 	if g == nil {
 		return nil
@@ -206,6 +207,7 @@ func (g *Gate) Pinned() map[string]string {
 	for digest, ecosystem := range g.locks.files {
 		pinned["lock "+digest] = ecosystem
 	}
+	g.age.pin(pinned)
 	return pinned
 }
 

@@ -39,6 +39,10 @@ func (p *Pass) Trim(header http.Header) {
 		header.Set("Authorization", "Bearer "+token)
 	}
 	// What the gate reads or checks, it needs whole.
+	if p.readsDates() {
+		p.askForDates(header)
+		return
+	}
 	if p.namesURLs() {
 		header.Set("Accept-Encoding", "gzip")
 		return

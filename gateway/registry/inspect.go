@@ -26,13 +26,15 @@ func (p *Pass) namesURLs() bool {
 		(f.Ecosystem == "npm" || f.Ecosystem == "pypi" && f.Version == "" || f.Ecosystem == "cargo" && f.Name == "")
 }
 
-// Inspect learns the URLs that a response names, and checks a download against
-// the lockfile. It may replace the body, and calls alert if the bytes differ.
+// Inspect learns the URLs that a response names, hides the versions that are too new, and checks
+// a download against the lockfile. It may replace the response, and calls alert if the bytes differ.
 func (p *Pass) Inspect(response *http.Response, alert func(string)) error {
 	switch status := response.StatusCode; {
+	case p.readsDates() && (status/100 == 2 || status == http.StatusNotModified):
+		return p.rewind(response)
 	case status/100 == 3:
 		if next, err := p.url.Parse(response.Header.Get("Location")); err == nil && response.Header.Get("Location") != "" {
-			p.gate.named.addRedirect(p.registry, next, *p.Fact)
+			p.gate.named.addRedirect(p, next)
 		}
 	case status == http.StatusUnauthorized && p.Fact.Ecosystem == "oci":
 		p.learnRealm(response.Header.Get("WWW-Authenticate"))
@@ -72,12 +74,14 @@ var (
 	}
 )
 
+var errUnaskedEncoding = errors.New("the registry's answer has an encoding that it was not asked for")
+
 // scan hands the guest the body uncompressed, and reads it on the way. Its
 // window and decoder are leased until the body ends or is closed.
 func (p *Pass) scan(response *http.Response) error {
 	name := coding.Of(response.Header)
 	if name != "" && name != "gzip" {
-		return errors.New("the registry's answer has an encoding that it was not asked for")
+		return errUnaskedEncoding
 	}
 	held := leased.NewBytes(leased.ContextOf(response), memory.Stream)
 	if err := held.Take(scannerCost); err != nil {
@@ -162,7 +166,7 @@ func (p *Pass) learn(value string) {
 	if err != nil {
 		return
 	}
-	listed := listedPackage{p.registry, p.Fact.Name}
+	listed := p.listed()
 	file := listed.readFile(address)
 	if file == nil {
 		return

@@ -27,12 +27,9 @@ type pin struct {
 	downloadable bool
 }
 
-var trailingZeros = regexp.MustCompile(`^([\d.]*?\d)(?:\.0)+($|[^\d.])`)
-
 func newPinKey(ecosystem, name, version string) pinKey {
 	if ecosystem == "pypi" {
-		// To pip, 1.0 and 1.0.0 are one version.
-		version = trailingZeros.ReplaceAllString(strings.ToLower(version), "$1$2")
+		version = protocol.PyPIVersion(version)
 	}
 	return pinKey{ecosystem, name, version}
 }
@@ -91,7 +88,7 @@ func (n *named) lock(registries []*registry, text string, fact policy.Registry) 
 	}
 	for _, r := range registries {
 		if n.canonicalize(r, address) {
-			n.locked[key(address)] = entry{r, fact}
+			n.locked[key(address)] = entry{registry: r, fact: fact}
 		}
 	}
 }

@@ -10,6 +10,7 @@ import (
 	"sync"
 
 	lru "github.com/hashicorp/golang-lru/v2"
+	"golang.org/x/sync/singleflight"
 
 	"postern/dns/hostname"
 	"postern/gateway/registry/internal/protocol"
@@ -46,11 +47,16 @@ type named struct {
 	unlisted *lru.Cache[string, *registry]
 	// crates maps a Cargo registry to the template of its downloads.
 	crates sync.Map
+
+	dates dates
+	// lookups has the documents that are being read for their dates.
+	lookups singleflight.Group
 }
 
 type entry struct {
 	registry *registry
 	fact     policy.Registry
+	document document
 }
 
 type realm struct {
@@ -103,14 +109,15 @@ func (n *named) addFile(p listedPackage, address *url.URL) {
 	}
 }
 
-func (n *named) addRedirect(r *registry, address *url.URL, fact policy.Registry) {
+func (n *named) addRedirect(from *Pass, address *url.URL) {
+	r, fact := from.registry, *from.Fact
 	if len(fact.Name)+len(fact.Version) > maxKeptText || !n.needsNaming(r, address) {
 		return
 	}
 	// Each may be a part of a long request line.
 	fact.Name = strings.Clone(fact.Name)
 	fact.Version = strings.Clone(fact.Version)
-	n.redirects.Add(key(address), entry{r, fact})
+	n.redirects.Add(key(address), entry{r, fact, from.document})
 }
 
 func (n *named) addRealm(r *registry, address *url.URL, service string) {
@@ -126,7 +133,7 @@ func (n *named) lookUp(address *url.URL) (entry, bool) {
 	}
 	if p, ok := n.files.get(sum); ok {
 		if fact := p.readFile(address); fact != nil {
-			return entry{p.registry, *fact}, true
+			return entry{registry: p.registry, fact: *fact}, true
 		}
 	}
 	return n.redirects.Get(sum)
@@ -134,7 +141,7 @@ func (n *named) lookUp(address *url.URL) (entry, bool) {
 
 func (n *named) find(address *url.URL) *Pass {
 	if e, ok := n.lookUp(address); ok {
-		return &Pass{Fact: &e.fact, registry: e.registry}
+		return &Pass{Fact: &e.fact, registry: e.registry, document: e.document}
 	}
 	// A Python file's metadata lies beside it (PEP 658).
 	file := *address
