@@ -53,6 +53,8 @@ func (o *Options) groups() []group {
 			{"allow-tcp", forAll, many(&p.AllowTCP, parseTunnel), "allow an opaque tunnel to `HOST:PORT`"},
 			{"registry", forAll, many(&p.Registries, registry.ParseSpec), "allow downloads only from `KIND[=URL]`: npm, pypi, go, cargo, maven, apt or oci"},
 			{"lock", forAll, many(&p.Locks, parseText), "narrow registries to the packages in the lockfile `FILE`"},
+			{"min-age", forAll, one(&p.MinAge, parseAge), "hide and refuse package versions younger than `DURATION`, such as 7d"},
+			{"as-of", forAll, one(&p.AsOf, parseDate), "hide and refuse package versions published after `DATE` began in UTC, or after a time"},
 			{"policy", forAll, many(&p.Paths, parseText), "ask the Rego file, folder or OPA bundle at `PATH`"},
 			{"data", forAll, many(&p.Data, parseText), "give the policy the JSON or YAML in `FILE`"},
 			{"guardrail", forAll, many(&p.Guardrails, parseText), "ask the policy at `PATH` too, which nothing overrides"},

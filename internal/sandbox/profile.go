@@ -95,7 +95,10 @@ func (p *Profile) loadNetwork(context.Context) (err error) {
 		p.Notifier.Always("the upstream proxy resolves names, so keeping internal addresses out of reach is now its job")
 	}
 	p.registries, err = registry.Open(p.options.Policy.Registries, p.options.Policy.Locks)
-	return err
+	if err != nil {
+		return err
+	}
+	return p.registries.LimitAge(p.options.Policy.MinAge, p.options.Policy.AsOf, p.Notifier.Always)
 }
 
 func (p *Profile) loadMachine(ctx context.Context) error {
