@@ -47,8 +47,10 @@ func (g *Guest) prepareFiles() (f *files, err error) {
 	if err != nil {
 		return nil, err
 	}
+	// With one of these, a task could sign what only Postern should.
+	keys := slices.DeleteFunc([]string{o.Policy.ApproverKey, o.Alarm.WebhookKey}, func(path string) bool { return path == "" })
 	if o.Task.Workspace != "" {
-		f.base, err = workspace.Scan(workspace.Options{Dir: o.Task.Workspace, Exclude: o.Task.Exclude, Secrets: g.credentials.Secrets(), Hide: []string{o.Audit.Dir, state}})
+		f.base, err = workspace.Scan(workspace.Options{Dir: o.Task.Workspace, Exclude: o.Task.Exclude, Secrets: g.credentials.Secrets(), Hide: append([]string{o.Audit.Dir, state}, keys...)})
 	}
 	if err != nil || o.Task.Out == "" {
 		return f, err
@@ -58,7 +60,7 @@ func (g *Guest) prepareFiles() (f *files, err error) {
 		return nil, err
 	}
 	// A task must not write the rules of the next one.
-	own := slices.Concat(o.Policy.Paths, o.Policy.Guardrails, o.Policy.Data, o.Network.CAs, []string{o.Audit.Dir, state, o.File, o.Policy.BundleKey, o.Audit.Report})
+	own := slices.Concat(o.Policy.Paths, o.Policy.Guardrails, o.Policy.Data, o.Network.CAs, keys, []string{o.Audit.Dir, state, o.File, o.Policy.BundleKey, o.Audit.Report})
 	f.out.Protect(slices.DeleteFunc(own, func(path string) bool { return path == "" })...)
 	return f, nil
 }
