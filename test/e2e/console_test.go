@@ -138,6 +138,7 @@ func TestTheConsoleShowsAFleet(t *testing.T) {
 	b.see(".tiles", "4 sandboxes", "116400 model tokens")
 	b.see("#alerts", "canary", "internal_probe")
 	b.see("#status", "sandboxes are running")
+	b.aim("[value=approve]")
 	b.photograph("fleet")
 	b.do(chromedp.Navigate(b.root + "search?q=merge"))
 	b.click(".wide a")
