@@ -12,6 +12,7 @@ import (
 	"postern/audit"
 	"postern/gateway/credential"
 	"postern/gateway/registry"
+	"postern/policy"
 	"postern/test/fixture"
 	"postern/test/want"
 )
@@ -283,4 +284,30 @@ func TestAPolicyReadsTheDateWithoutTheFlags(t *testing.T) {
 		other.expect(other.get(agedTarball(agedOld)), 200)
 		want.Equal(t, len(other.origin.Lines()), 1)
 	}
+}
+
+func TestAFailedLookupRefusesOnlyIfAnEnforcedPolicyNeedsIt(t *testing.T) {
+	const rule = "package postern.http\ndeny contains \"old\" if input.registry.published < \"2021\""
+	enforced, shadowed := newAgedWorld(t, 0), newAgedWorld(t, 0)
+	for _, w := range []*agedWorld{enforced, shadowed} {
+		w.instead[fixture.NPMPath+"/aged"] = func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusServiceUnavailable) }
+	}
+	enforced.start(rule).expect(enforced.get(agedTarball(agedOld)), 403, "could not be learned", "answered 503")
+
+	shadowed.config.Shadow = load(t, policy.Sources{Registries: shadowed.config.Registries.Origins()}, rule)
+	shadowed.start().expect(shadowed.get(agedTarball(agedOld)), 200)
+	shadowed.expect(shadowed.get(agedGo+"@v/v1.0.0.zip"), 200)
+	want.Has(t, string(fixture.Must(json.Marshal(shadowed.records(audit.KindHTTP, 4)))), agedOldDate)
+}
+
+func TestALookupThatIsCutOffEndsOnlyItsOwnRequest(t *testing.T) {
+	w := newAgedWorld(t, agedWeek)
+	w.instead[fixture.NPMPath+"/aged"] = func(w http.ResponseWriter, _ *http.Request) {
+		w.Header().Set("Content-Length", "999")
+		w.WriteHeader(http.StatusNotFound)
+		fmt.Fprint(w, "not")
+	}
+	w.start()
+	w.expect(w.get(agedTarball(agedOld)), 403, "broke off")
+	w.expect(w.get(agedGo+"@v/v1.0.0.zip"), 200)
 }

@@ -50,8 +50,10 @@ func recoverAbort() {
 	}
 }
 
-func (l registryLink) ReadsDates() bool {
-	return slices.ContainsFunc(l.gateway.judge.Rules().All, (*policy.Policy).ReadsPublished)
+func (l registryLink) ReadsDates() (isRead, isNeeded bool) {
+	shadow := l.gateway.config.Shadow
+	isNeeded = slices.ContainsFunc(l.gateway.judge.Rules().All, (*policy.Policy).ReadsPublished)
+	return isNeeded || shadow != nil && shadow.ReadsPublished(), isNeeded
 }
 
 func (l registryLink) Notice(line string) {

@@ -107,12 +107,16 @@ func (p *Pass) checkAge(ctx context.Context) error {
 	if !isOneVersion || !p.registry.hasDates() {
 		return nil
 	}
-	if link := linkFrom(ctx); !g.age.isSet() && (link == nil || !link.ReadsDates()) {
+	isRead, isNeeded := g.age.isSet(), g.age.isSet()
+	if link := linkFrom(ctx); !isNeeded && link != nil {
+		isRead, isNeeded = link.ReadsDates()
+	}
+	if !isRead {
 		return nil
 	}
 	subject := strings.TrimSpace(fact.Name + " " + fact.Version)
 	published, err := p.findDate(ctx)
-	if err != nil {
+	if err != nil && isNeeded {
 		// Or a guest that can make this fail would escape a rule about the date.
 		return fmt.Errorf("the date of %s is needed, and could not be learned: %w", subject, err)
 	}

@@ -10,8 +10,8 @@ type Link interface {
 	// Serve judges, records and forwards a request of the gate's own, just as it
 	// would the guest's. It fails if the answer broke off.
 	Serve(http.ResponseWriter, *http.Request) error
-	// ReadsDates reports whether the rules read input.registry.published.
-	ReadsDates() bool
+	// ReadsDates reports whether any policy reads input.registry.published, and whether one that is enforced does.
+	ReadsDates() (isRead, isNeeded bool)
 	// Notice tells the operator.
 	Notice(line string)
 }
