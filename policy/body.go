@@ -23,10 +23,11 @@ const (
 	factGraphQL
 	factMCP
 	factModel
+	factForm
 	factCount
 )
 
-var factNames = [factCount]string{"json", "graphql", "mcp", "model"}
+var factNames = [factCount]string{"json", "graphql", "mcp", "model", "form"}
 
 // A condensedBody holds the facts of a body, as far as some policies read them.
 type condensedBody struct {

@@ -19,11 +19,11 @@ import (
 )
 
 // Condense parses the bodies of an HTTP request's readings once. It returns copies
-// that hold only what the policies read of input.json and of GraphQL and MCP
+// that hold only what the policies read of input.json, input.form and GraphQL and MCP
 // arguments, and what [Recorded] always keeps. They do not refer to the body's
-// bytes: their JSON and Arguments are nil. Nil policies are skipped.
+// bytes: their JSON, Form and Arguments are nil. Nil policies are skipped.
 //
-// A copy may be copied again, and changed in all but Git, JSON, GraphQL, MCP and Model.
+// A copy may be copied again, and changed in all but Git, JSON, Form, GraphQL, MCP and Model.
 // Any policy can decide on it, but fails if its decision can depend on what was dropped.
 //
 // Before it allocates, Condense calls reserve, at most twice, with at least as many
@@ -52,7 +52,7 @@ func copies(readings []*Input) []*Input {
 }
 
 func (in *Input) hasRawBody() bool {
-	return in.body == nil && (len(in.JSON) > 0 || in.GraphQL != nil || in.MCP != nil || in.Model != nil || in.hasRefs())
+	return in.body == nil && (len(in.JSON) > 0 || len(in.Form) > 0 || in.GraphQL != nil || in.MCP != nil || in.Model != nil || in.hasRefs())
 }
 
 func (in *Input) hasRefs() bool { return in.Git != nil && len(in.Git.Refs) > 0 }
@@ -121,10 +121,10 @@ type condenser struct {
 	cursors   [factCount]*reads.Cursor
 }
 
-var documentPaths = [factCount]reads.Path{{"json"}, {"graphql", "fields", reads.Any, "arguments"}, {"mcp", "arguments"}, {"model"}}
+var documentPaths = [factCount]reads.Path{{"json"}, {"graphql", "fields", reads.Any, "arguments"}, {"mcp", "arguments"}, {"model"}, formPath}
 
 // leastKept is what is kept of each document although no policy reads it.
-var leastKept = [factCount]*reads.Tree{{}, {}, {}, {Depth: reads.Whole}}
+var leastKept = [factCount]*reads.Tree{{}, {}, {}, {Depth: reads.Whole}, {}}
 
 func newCondenser(ctx context.Context, view reads.View) *condenser {
 	return &condenser{view: view, ctx: ctx, deadline: time.Now().Add(engine.Timeout)}
@@ -185,8 +185,10 @@ func (c *condenser) estimate(readings []*Input) (room int, total int64) {
 	for i, in := range readings {
 		total += readingBytes
 		earlier := func(same func(*Input) bool) bool { return slices.ContainsFunc(readings[:i], same) }
-		if len(in.JSON) > 0 && !earlier(in.hasSameJSON) {
-			count(len(in.JSON))
+		for _, index := range wholeBodies {
+			if text := in.wholeBody(index); len(text) > 0 && !earlier(in.hasSameBody(index)) {
+				count(len(text))
+			}
 		}
 		if in.hasRefs() && !earlier(in.hasSameGit) {
 			total += documentBytes + textBytes(in.Git.Repo, in.Git.Operation)
@@ -228,9 +230,23 @@ func textBytes(texts ...string) (total int64) {
 	return total
 }
 
-func (in *Input) hasSameJSON(other *Input) bool {
-	return len(other.JSON) == len(in.JSON) && &other.JSON[0] == &in.JSON[0] && other.body == nil
+// wholeBodies are the facts that are one document.
+var wholeBodies = [...]factIndex{factJSON, factForm}
+
+func (in *Input) wholeBody(index factIndex) []byte {
+	if index == factForm {
+		return in.Form
+	}
+	return in.JSON
 }
+
+func (in *Input) hasSameBody(index factIndex) func(other *Input) bool {
+	return func(other *Input) bool {
+		own, others := in.wholeBody(index), other.wholeBody(index)
+		return len(others) == len(own) && &others[0] == &own[0] && other.body == nil
+	}
+}
+
 func (in *Input) hasSameGraphQL(other *Input) bool {
 	return other.GraphQL == in.GraphQL && other.body == nil
 }
@@ -241,13 +257,17 @@ func (in *Input) hasSameModel(other *Input) bool { return other.Model == in.Mode
 // outline gives in, a copy of original, facts whose documents have not been read yet.
 // It takes those that it can from the copies that were made of earlier readings.
 func (c *condenser) outline(in *Input, earlier, made []*Input, original *Input) {
-	in.body, in.JSON = &condensedBody{view: c.view}, nil
+	in.body, in.JSON, in.Form = &condensedBody{view: c.view}, nil, nil
 	facts := &in.body.facts
-	if len(original.JSON) > 0 {
-		if i := slices.IndexFunc(earlier, original.hasSameJSON); i >= 0 {
-			facts[factJSON] = made[i].body.facts[factJSON]
+	for _, index := range wholeBodies {
+		text := original.wholeBody(index)
+		if len(text) == 0 {
+			continue
+		}
+		if i := slices.IndexFunc(earlier, original.hasSameBody(index)); i >= 0 {
+			facts[index] = made[i].body.facts[index]
 		} else {
-			facts[factJSON] = &fact{pieces: []piece{{document: c.add(factJSON, original.JSON)}}}
+			facts[index] = &fact{pieces: []piece{{document: c.add(index, text)}}}
 		}
 	}
 	if original.hasRefs() && !c.textOnly {

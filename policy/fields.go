@@ -76,7 +76,7 @@ var fieldsOf = map[Kind][]field{
 		textField("upgrade", func(in *Input) string { return in.Upgrade }),
 		listField("credentials", func(in *Input) []string { return in.Credentials }),
 		gitField, factField("registry", registryTerm), factField("findings", findingsTerm),
-		bodyField(factJSON), bodyField(factGraphQL), bodyField(factMCP), bodyField(factModel),
+		bodyField(factJSON), bodyField(factGraphQL), bodyField(factMCP), bodyField(factModel), bodyField(factForm),
 	}, commonFields...),
 }
 

@@ -42,9 +42,11 @@ type Input struct {
 	Git      *Git            `json:"git,omitempty"`
 	Registry *Registry       `json:"registry,omitempty"`
 	JSON     json.RawMessage `json:"json,omitempty"`
-	GraphQL  *GraphQL        `json:"graphql,omitempty"`
-	MCP      *MCP            `json:"mcp,omitempty"`
-	Model    *Model          `json:"model,omitempty"`
+	// Form is a JSON object. Each name has a list of strings, and of objects with a file's "filename" and "size".
+	Form    json.RawMessage `json:"form,omitempty"`
+	GraphQL *GraphQL        `json:"graphql,omitempty"`
+	MCP     *MCP            `json:"mcp,omitempty"`
+	Model   *Model          `json:"model,omitempty"`
 	// Findings is nil unless the request was searched for secrets. It is sorted by kind, and then by place.
 	Findings []Finding `json:"findings,omitzero"`
 

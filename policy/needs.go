@@ -17,8 +17,8 @@ import (
 // BodyFacts is a set of the facts that come from a request's body.
 type BodyFacts uint8
 
-// The body facts: input.git.refs, input.json, input.graphql, input.mcp, input.model
-// and input.findings, which a request with no body has too.
+// The body facts: input.git.refs, input.json, input.graphql, input.mcp, input.model,
+// input.findings, which a request with no body has too, and input.form.
 const (
 	BodyGitRefs BodyFacts = 1 << iota
 	BodyJSON
@@ -26,16 +26,20 @@ const (
 	BodyMCP
 	BodyModel
 	BodyFindings
+	BodyForm
+	// BodyJSONOrForm stands for both, where the rules that read one also read the other.
+	// BodyJSON and BodyForm each say that a body of the other type would escape a rule.
+	BodyJSONOrForm
 )
 
 // bodyPaths is in the order of the bits.
-var bodyPaths = []reads.Path{{"git", "refs"}, {"json"}, {"graphql"}, {"mcp"}, {"model"}, findingsPath}
+var bodyPaths = []reads.Path{{"git", "refs"}, {"json"}, {"graphql"}, {"mcp"}, {"model"}, findingsPath, formPath}
 
-var findingsPath = reads.Path{"findings"}
+var findingsPath, formPath = reads.Path{"findings"}, reads.Path{"form"}
 
 // namedFacts are given only to rules that spell their names. Rules that read all
 // of the input would else have requests refused for facts that they know nothing of.
-var namedFacts = []reads.Path{findingsPath}
+var namedFacts = []reads.Path{findingsPath, formPath}
 
 // A plan is a package's rules, prepared for some unknowns.
 type plan struct {
@@ -129,14 +133,17 @@ func (p *Policy) overlooks(path reads.Path) bool {
 }
 
 func (p *Policy) depends(ctx context.Context, planned *plan, input *ast.Term, allowedByFlags bool, limits engine.Limits) (partial.Mask, error) {
-	rules := planned.all
-	if allowedByFlags {
-		rules = planned.afterFlags
-	}
 	session := p.engine.Start(ctx, input, limits)
 	defer session.Close()
-	mask := partial.Depends(session.Solve, rules)
+	mask := partial.Depends(session.Solve, planned.asked(allowedByFlags))
 	return mask, session.Err()
+}
+
+func (planned *plan) asked(allowedByFlags bool) []*partial.Rule {
+	if allowedByFlags {
+		return planned.afterFlags
+	}
+	return planned.all
 }
 
 // Needs returns the body facts that the decision on an HTTP request can depend
@@ -202,7 +209,7 @@ func (p *Policy) evaluateNeeds(ctx context.Context, planned *plan, in *Input, al
 	if p.confined != nil {
 		head := *in
 		head.JSON, head.GraphQL, head.MCP, head.Model, head.body = nil, nil, nil, nil, nil
-		head.Findings = nil
+		head.Findings, head.Form = nil, nil
 		got, err := p.askAbout(ctx, question{Topic: topicNeeds, Kind: HTTP}, &head)
 		return got.Needs, err
 	}
@@ -215,5 +222,42 @@ func (p *Policy) evaluateNeeds(ctx context.Context, planned *plan, in *Input, al
 
 func (p *Policy) needs(ctx context.Context, planned *plan, input *ast.Term, allowedByFlags bool) (BodyFacts, error) {
 	mask, err := p.depends(ctx, planned, input, allowedByFlags, engine.Limits{FewValues: true})
-	return BodyFacts(mask), err
+	facts := BodyFacts(mask)
+	if err != nil || facts&bothTypes != bothTypes {
+		return facts, err
+	}
+	types, err := p.bodyTypes(ctx, planned, input, allowedByFlags)
+	return facts&^bothTypes | types, err
+}
+
+const bothTypes = BodyJSON | BodyForm
+
+// bodyTypes looks at each of allow, deny and the others by itself: an allow that
+// reads forms must not open a way around a deny that reads only JSON.
+func (p *Policy) bodyTypes(ctx context.Context, planned *plan, input *ast.Term, allowedByFlags bool) (types BodyFacts, err error) {
+	// A rule that passes the input to object.get seems to depend on all of it, but its reads are known better.
+	read := planned.typesRead(reads.Guard{Origin: textOf(lookUp(input, "origin")), Host: textOf(lookUp(input, "host")), Method: textOf(lookUp(input, "method"))})
+	session := p.engine.Start(ctx, input, engine.Limits{FewValues: true})
+	defer session.Close()
+	for _, rule := range planned.asked(allowedByFlags) {
+		own := BodyFacts(partial.Depends(session.Solve, []*partial.Rule{rule})) & read
+		if own == bothTypes {
+			own = BodyJSONOrForm
+		}
+		types |= own
+	}
+	return types, session.Err()
+}
+
+func (planned *plan) typesRead(request reads.Guard) (types BodyFacts) {
+	for _, b := range planned.branches {
+		view := reads.View{b.tree}
+		if b.guard.Admits(request) && view.Reaches("json") {
+			types |= BodyJSON
+		}
+		if b.guard.Admits(request) && view.Reaches(formPath...) {
+			types |= BodyForm
+		}
+	}
+	return types
 }

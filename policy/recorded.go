@@ -193,11 +193,16 @@ func (r record) unreadBody() (paths []reads.Path) {
 		paths = append(paths, bodyPaths[0])
 	}
 	for _, path := range bodyPaths[1:] {
-		if lookUp(r.input, path...) == absent {
+		if lookUp(r.input, path...) == absent && !r.rulesOut(path) {
 			paths = append(paths, path)
 		}
 	}
 	return paths
+}
+
+// rulesOut reports whether the record shows that the body is of another type than a fact's.
+func (r record) rulesOut(fact reads.Path) bool {
+	return fact[0] == "json" && lookUp(r.input, "form") != absent || fact[0] == "form" && lookUp(r.input, "json") != absent
 }
 
 // pathName writes a path as Rego would.

@@ -7,6 +7,7 @@ import (
 	"net/http"
 	"net/url"
 	"runtime"
+	"slices"
 	"strings"
 	"testing"
 	"testing/synctest"
@@ -38,6 +39,8 @@ func largeCall() string {
 	}
 	return `{"model":"claude-opus-5","max_tokens":1,"tools":[` + strings.Join(tools, ",") + `],"messages":[` + strings.Join(turns, ",") + `]}`
 }
+
+var formTypes = map[string]string{"/pairs": urlEncoded, "/parts": asParts.Get("Content-Type")}
 
 func allocatedBy(work func()) int64 {
 	var before, after runtime.MemStats
@@ -75,6 +78,12 @@ func TestCostlyBodiesAreLeasedOrRefused(t *testing.T) {
 		}, ""},
 		{"tools", "/v1/messages", "", func() string { return fill(`{"model":"m","tools":[`, `{"name":"a"},`, `{}]}`, 1<<20) }, ""},
 		{"fields", "/v1/messages", "", func() string { return objectWithKeys(maxModelEntries + 1) }, "different tools"},
+		{"fields", "/pairs", "", func() string { return fill("", "a&", "", 4<<20) }, "values"},
+		{"control characters", "/pairs", "", func() string { return fill("a=", "\x01", "", 4<<20) }, ""},
+		{"names", "/pairs", "", func() string {
+			return strings.NewReplacer(`"`, "", ":", "É.[a]=", ",", "&").Replace(objectWithKeys(maxFormValues))
+		}, ""},
+		{"parts", "/parts", "", func() string { return parts(slices.Repeat([]string{`name="a"` + "\r\n\r\nx"}, maxFormValues)...) }, ""},
 		{"refs", "/r/git-receive-pack", "", func() string {
 			return fill("", strings.TrimSuffix(packets(update("refs/heads/a")), "0000"), "0000", 2<<20)
 		}, ""},
@@ -86,12 +95,17 @@ func TestCostlyBodiesAreLeasedOrRefused(t *testing.T) {
 				text = compress(test.encoding, text)
 				header.Set("Content-Encoding", test.encoding)
 			}
+			need := fromJSON
+			if mediaType, isForm := formTypes[test.path]; isForm {
+				need = policy.BodyForm
+				header.Set("Content-Type", mediaType)
+			}
 			readWithin := func(room int64) (err error) {
 				// The clock stands still here, so a busy machine changes nothing.
 				synctest.Test(t, func(t *testing.T) {
 					budget, lease := newLease(room)
 					body := NewBody(strings.NewReader(text), int64(len(text)), limit, lease)
-					_, err = body.Facts(t.Context(), []*policy.Input{post(test.path)}, header, messageFacts)
+					_, err = body.Facts(t.Context(), []*policy.Input{post(test.path)}, header, need)
 					body.Release()
 					want.Equal(t, budget.Held(), 0)
 				})

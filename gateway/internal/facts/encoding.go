@@ -56,14 +56,22 @@ func checkContentType(header http.Header) error {
 	if strings.Contains(contentType, "multipart/") {
 		return errors.New("policy reads this body, and cannot read a multipart one: send JSON")
 	}
+	if !namesOnlyUTF8(contentType) {
+		return errors.New("policy reads this body, and its Content-Type names another charset: send UTF-8")
+	}
+	return nil
+}
+
+// namesOnlyUTF8 takes a Content-Type in lower case. It also accepts the charsets that clients name by default.
+func namesOnlyUTF8(contentType string) bool {
 	for _, match := range charsetParameter.FindAllStringSubmatch(contentType, -1) {
 		switch match[1] {
 		case "utf-8", "utf8", "us-ascii", "iso-8859-1":
 		default:
-			return errors.New("policy reads this body, and its Content-Type names another charset: send UTF-8")
+			return false
 		}
 	}
-	return nil
+	return true
 }
 
 // decodeAll fills the body's decoded buffer.

@@ -120,10 +120,10 @@ func TestMalformedPushIsRefused(t *testing.T) {
 }
 
 func TestGitURLHidesNoJSON(t *testing.T) {
-	if _, err := read(t, post("/r/git-upload-pack"), nil, packets("command=ls-refs\n"), messageFacts); err != nil {
+	if _, err := read(t, post("/r/git-upload-pack"), nil, packets("command=ls-refs\n"), fromJSON); err != nil {
 		t.Error(err)
 	}
-	_, err := read(t, post("/graphql/git-upload-pack"), asJSON, `{"query":"mutation{a}"}`, messageFacts)
+	_, err := read(t, post("/graphql/git-upload-pack"), asJSON, `{"query":"mutation{a}"}`, fromJSON)
 	wantError(t, "JSON", err, "pkt-line")
 }
 

@@ -1,5 +1,5 @@
 // Package facts reads what a policy may ask about a request's protocol: git
-// commands, JSON, GraphQL, MCP and model calls. A request that servers could read
+// commands, JSON, forms, GraphQL, MCP and model calls. A request that servers could read
 // in two ways is an error, so that no rule is dodged by the reading we did not
 // pick. Errors end up in logs, so they never quote a body.
 package facts
@@ -18,7 +18,9 @@ import (
 )
 
 const (
-	messageFacts = policy.BodyJSON | policy.BodyGraphQL | policy.BodyMCP | policy.BodyModel
+	// fromJSON are the facts that a form would escape.
+	fromJSON     = policy.BodyJSON | policy.BodyGraphQL | policy.BodyMCP | policy.BodyModel
+	messageFacts = fromJSON | policy.BodyForm | policy.BodyJSONOrForm
 	maxBatch     = 100
 	// maxJudged bounds the readings of a request times the members of its batch.
 	maxJudged = 1024
@@ -78,6 +80,8 @@ type bodyReader struct {
 	// refs is nil until a push is read.
 	refs         []policy.GitRef
 	checkedFetch bool
+
+	form *form
 
 	isParsed bool
 	text     []byte
@@ -141,6 +145,20 @@ func (r *bodyReader) read(in *policy.Input) ([]member, error) {
 	if need&messageFacts == 0 {
 		return nil, nil
 	}
+	isForm, err := r.takesForm(need)
+	if err != nil {
+		return nil, err
+	}
+	if isForm {
+		return nil, r.readForm(in)
+	}
+	if need&policy.BodyJSONOrForm != 0 {
+		need |= policy.BodyJSON
+	}
+	return r.readJSON(in, need, call)
+}
+
+func (r *bodyReader) readJSON(in *policy.Input, need policy.BodyFacts, call route) ([]member, error) {
 	if err := r.parseOnce(); err != nil || len(r.body.raw) == 0 {
 		return nil, err
 	}
@@ -171,7 +189,7 @@ func (r *bodyReader) parseOnce() (err error) {
 	if err != nil || len(r.body.raw) == 0 {
 		return err
 	}
-	if r.need&messageFacts == policy.BodyJSON {
+	if r.need&fromJSON&^policy.BodyJSON == 0 {
 		err = r.check(r.text)
 	} else {
 		r.root, err = r.parse(r.text)

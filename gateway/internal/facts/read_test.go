@@ -161,7 +161,7 @@ func TestBodyOverTheLimitIsRefused(t *testing.T) {
 }
 
 func TestEmptyOrUnneededBodyGivesNoFacts(t *testing.T) {
-	for body, need := range map[string]policy.BodyFacts{"": messageFacts, "not JSON": policy.BodyGitRefs} {
+	for body, need := range map[string]policy.BodyFacts{"": fromJSON, "not JSON": policy.BodyGitRefs} {
 		if got, err := read(t, post("/graphql"), asJSON, body, need); err != nil || got[0].JSON != nil || got[0].GraphQL != nil {
 			t.Errorf("%q: %v", body, err)
 		}
@@ -171,7 +171,7 @@ func TestEmptyOrUnneededBodyGivesNoFacts(t *testing.T) {
 func TestEveryMemberOfABatchIsJudged(t *testing.T) {
 	const call = `{"jsonrpc":"2.0","method":"tools/call","params":{"name":"rm"}}`
 	in := post("/api")
-	got, err := read(t, in, asJSON, `[{"query":"mutation{a}"}, 1,`+call+`,{"x":1}]`, messageFacts)
+	got, err := read(t, in, asJSON, `[{"query":"mutation{a}"}, 1,`+call+`,{"x":1}]`, fromJSON)
 	if err != nil || len(got) != 3 {
 		t.Fatalf("%d readings, %v", len(got), err)
 	}
@@ -184,7 +184,7 @@ func TestEveryMemberOfABatchIsJudged(t *testing.T) {
 	if _, err := read(t, in, asJSON, "["+strings.Repeat(call+",", maxBatch)+call+"]", policy.BodyMCP); !errors.Is(err, ErrTooLarge) {
 		t.Errorf("a batch past the limit gave %v", err)
 	}
-	if got, err := read(t, in, asJSON, "["+strings.Repeat(`{"id":1},`, 5*maxBatch)+"1]", messageFacts); len(got) != 1 {
+	if got, err := read(t, in, asJSON, "["+strings.Repeat(`{"id":1},`, 5*maxBatch)+"1]", fromJSON); len(got) != 1 {
 		t.Errorf("a long plain list gave %d readings, %v", len(got), err)
 	}
 }
@@ -221,7 +221,7 @@ func FuzzMessages(f *testing.F) {
 	f.Add(`{"jsonrpc":"2.0","method":"tools/call","params":{"name":"a","arguments":{"b":1}}}`)
 	f.Add(`mutation { a(b: """c""", d: -1.5e3) }`)
 	f.Fuzz(func(t *testing.T, body string) {
-		for _, need := range []policy.BodyFacts{policy.BodyGraphQL, messageFacts} {
+		for _, need := range []policy.BodyFacts{policy.BodyGraphQL, fromJSON} {
 			readings, _ := read(t, post("/api"), asJSON, body, need)
 			if _, err := json.Marshal(readings); err != nil {
 				t.Fatalf("the facts are no JSON: %v", err)

@@ -116,7 +116,8 @@ func (m Masks) bodies(ctx context.Context, readings []*policy.Input) error {
 		size  int
 	}
 	done := map[place]json.RawMessage{}
-	for _, document := range documentsOf(readings) {
+	for _, found := range m.documentsOf(readings) {
+		document := found.text
 		if len(*document) == 0 {
 			continue
 		}
@@ -126,7 +127,7 @@ func (m Masks) bodies(ctx context.Context, readings []*policy.Input) error {
 			if err := memory.From(ctx).Take(ctx, memory.Work, 3*int64(at.size)); err != nil {
 				return err
 			}
-			clean, err := m.document(*document)
+			clean, err := maskKeys(*document, found.mask)
 			if err != nil {
 				return errors.New("the body cannot be masked")
 			}
@@ -138,22 +139,44 @@ func (m Masks) bodies(ctx context.Context, readings []*policy.Input) error {
 	return nil
 }
 
-func documentsOf(readings []*policy.Input) (documents []*json.RawMessage) {
+// A keyMask returns the JSON that replaces the value of a key at some depth, or "" to keep it.
+type keyMask func(depth int, key string) string
+
+func (m Masks) anyKey(_ int, key string) string {
+	if !m.names(key) {
+		return ""
+	}
+	return `"` + masked + `"`
+}
+
+func (m Masks) formField(depth int, key string) string {
+	if depth > 1 || !m.namesField(key) {
+		return ""
+	}
+	return `["` + masked + `"]`
+}
+
+type document struct {
+	text *json.RawMessage
+	mask keyMask
+}
+
+func (m Masks) documentsOf(readings []*policy.Input) (documents []document) {
 	for _, in := range readings {
-		documents = append(documents, &in.JSON)
+		documents = append(documents, document{&in.JSON, m.anyKey}, document{&in.Form, m.formField})
 		if in.MCP != nil {
-			documents = append(documents, &in.MCP.Arguments)
+			documents = append(documents, document{&in.MCP.Arguments, m.anyKey})
 		}
 		if in.GraphQL != nil {
 			for i := range in.GraphQL.Fields {
-				documents = append(documents, &in.GraphQL.Fields[i].Arguments)
+				documents = append(documents, document{&in.GraphQL.Fields[i].Arguments, m.anyKey})
 			}
 		}
 	}
 	return documents
 }
 
-// Content masks findings in a body or its start, and the named keys if it is JSON.
+// Content masks findings in a body or its start, and the named keys if it is JSON or a form.
 func (m Masks) Content(content []byte) []byte {
 	content = m.keysIn(content)
 	switch {
@@ -166,17 +189,20 @@ func (m Masks) Content(content []byte) []byte {
 }
 
 func (m Masks) keysIn(content []byte) []byte {
-	if len(m.named) == 0 || !json.Valid(content) {
+	if len(m.named) == 0 {
 		return content
 	}
-	clean, err := m.document(content)
+	if !json.Valid(content) {
+		return m.fieldsIn(content)
+	}
+	clean, err := maskKeys(content, m.anyKey)
 	if err != nil {
 		return content
 	}
 	return clean
 }
 
-func (m Masks) document(document json.RawMessage) (json.RawMessage, error) {
+func maskKeys(document json.RawMessage, mask keyMask) (json.RawMessage, error) {
 	var out bytes.Buffer
 	decoder, encoder := jsontext.NewDecoder(bytes.NewReader(document)), jsontext.NewEncoder(&out)
 	for {
@@ -188,10 +214,13 @@ func (m Masks) document(document json.RawMessage) (json.RawMessage, error) {
 			return nil, err
 		}
 		kind, length := decoder.StackIndex(decoder.StackDepth())
-		hide := kind == '{' && length%2 == 1 && m.names(token.String())
+		replacement := ""
+		if kind == '{' && length%2 == 1 {
+			replacement = mask(decoder.StackDepth(), token.String())
+		}
 		err = encoder.WriteToken(token)
-		if err == nil && hide {
-			err = errors.Join(decoder.SkipValue(), encoder.WriteToken(jsontext.String(masked)))
+		if err == nil && replacement != "" {
+			err = errors.Join(decoder.SkipValue(), encoder.WriteValue(jsontext.Value(replacement)))
 		}
 		if err != nil {
 			return nil, err
