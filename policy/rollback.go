@@ -81,6 +81,12 @@ func (c *contents) openRestored(ctx context.Context) (*Policy, error) {
 // Registries returns the origins at which the policy allows a registry's reads.
 func (p *Policy) Registries() []string { return slices.Sorted(maps.Keys(p.flags.registries)) }
 
+// IsFromFiles reports whether the policy has Rego from files, as an operator's guardrail has and no caller's does.
+func (p *Policy) IsFromFiles() bool {
+	c, err := decodeArchive(p.archive)
+	return err == nil && len(c.Modules) > 0 && !slices.ContainsFunc(c.Modules, func(m module) bool { return m.Name == textModuleName(0) })
+}
+
 // A SignedBundle is one that [Sources.BundleKey] vouched for.
 type SignedBundle struct {
 	// Path is among [Sources.Paths], or is empty for [Sources.Bundle].
@@ -104,4 +110,10 @@ func (s Sources) signedBundles(trees []*source.Tree) (signed []SignedBundle) {
 		signed = append(signed, bundle)
 	}
 	return signed
+}
+
+// SetsMarks reports whether the policy may have a mark rule.
+func (p *Policy) SetsMarks() bool {
+	rules := p.packages[HTTP]
+	return rules != nil && (p.confined != nil || slices.Contains(rules.names, "mark"))
 }

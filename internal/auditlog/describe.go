@@ -71,7 +71,47 @@ func describeDecision(r *audit.Record) (word, text string) {
 	} else if r.By != audit.ByPolicy {
 		text += " (by " + string(r.By) + ")"
 	}
+	if r.Approval != "" {
+		text += describeApproval(r)
+	}
+	if len(r.Marks) > 0 {
+		text += " (marks " + strings.Join(r.Marks, ", ") + ")"
+	}
+	if r.Shadow != nil {
+		text += " (shadow: " + describeShadow(r.Shadow) + ")"
+	}
 	return word, text + reference(r)
+}
+
+func describeApproval(r *audit.Record) string {
+	answer := "approved by " + r.Who
+	if r.Who == "" {
+		answer = "not answered"
+	} else if r.By == audit.ByApprover {
+		answer = "turned down by " + r.Who
+	}
+	// A refusal has its asks among its reasons.
+	if r.Decision == audit.Allow {
+		answer += ": " + strings.Join(r.Asks, "; ")
+	}
+	return fmt.Sprintf(" (held as %s, %s)", r.Approval, answer)
+}
+
+func describeShadow(s *audit.Shadow) string {
+	if s.Verdict == "" {
+		return "not judged: " + s.Error
+	}
+	parts := []string{strings.TrimSuffix(string(s.Verdict)+": "+strings.Join(s.Reasons, "; "), ": ")}
+	add := func(verb string, texts []string) {
+		if len(texts) > 0 {
+			parts = append(parts, verb+" "+strings.Join(texts, ", "))
+		}
+	}
+	add("asks", s.Asks)
+	add("marks", s.Marks)
+	add("withholds", s.Withhold)
+	add("alerts", s.Alerts)
+	return strings.Join(parts, "; ")
 }
 
 func describeResult(r *audit.Record) string {
@@ -127,6 +167,9 @@ func describeOther(r *audit.Record) string {
 	case audit.KindStart:
 		if r.Parent != "" {
 			detail = fmt.Sprintf(", from record %d of %s", r.ParentSeq, r.Parent)
+		}
+		if r.Shadow != nil {
+			detail += fmt.Sprintf(", shadow %.19s", r.Shadow.Policy)
 		}
 		return strings.TrimSpace(fmt.Sprintf("%s, mode %s, policy %.19s, by %s%s %s", cmp.Or(r.VMM, "no machine"), r.Mode, r.Policy, r.Caller, detail, LabelText(r.Labels)))
 	case audit.KindEnd:

@@ -46,14 +46,3 @@ func (s Policies) Get(ctx context.Context, digest string) (*policy.Policy, error
 func Inputs(r *audit.Record) []json.RawMessage {
 	return append([]json.RawMessage{r.Input}, r.Readings...)
 }
-
-// Derive asks p about a recorded decision. It allows only what it allows in every reading.
-func Derive(ctx context.Context, p *policy.Policy, r *audit.Record) (verdict audit.Answer, reasons []string, err error) {
-	for _, input := range Inputs(r) {
-		decision, err := p.DecideRecorded(ctx, policy.Kind(r.Kind), input)
-		if err != nil || !decision.Allow {
-			return audit.Deny, decision.Reasons, err
-		}
-	}
-	return audit.Allow, nil, nil
-}

@@ -25,6 +25,7 @@ type Totals struct {
 	Messages int64 `json:"messages"`
 	Refusals int64 `json:"refusals"`
 	// OutOfScope counts the refusals that are not quiet, and those that observe mode lifted.
+	// A request that an approver turned down was within the rules, so it is not among them.
 	OutOfScope     int64               `json:"out_of_scope"`
 	DroppedPackets int64               `json:"dropped_packets"`
 	Hosts          map[string]*HostUse `json:"hosts"`
@@ -34,6 +35,11 @@ type Totals struct {
 	ToolCalls   map[string]int64 `json:"tool_calls"`
 	Alerts      map[string]int64 `json:"alerts"`
 	Files       map[string]int64 `json:"files"`
+	// Held counts the requests that waited for an approver, and Unapproved those that got no approval.
+	Held       int64 `json:"held"`
+	Unapproved int64 `json:"unapproved"`
+	// Marks counts the requests that set each mark.
+	Marks map[string]int64 `json:"marks"`
 	Tokens
 }
 
@@ -77,7 +83,7 @@ type Summarizer struct {
 func newTotals() Totals {
 	return Totals{
 		Hosts: map[string]*HostUse{}, Credentials: map[string]int64{}, Commands: map[string]int64{},
-		ToolCalls: map[string]int64{}, Alerts: map[string]int64{}, Files: map[string]int64{},
+		ToolCalls: map[string]int64{}, Alerts: map[string]int64{}, Files: map[string]int64{}, Marks: map[string]int64{},
 	}
 }
 
@@ -144,9 +150,17 @@ func (z *Summarizer) Add(r *audit.Record) {
 }
 
 func (z *Summarizer) addDecision(s *Summary, r *audit.Record) {
-	if (r.Decision == audit.Deny || r.By == audit.ByObserve) && !r.Quiet {
+	isRefusedByRules := r.Decision == audit.Deny && r.By != audit.ByApprover || r.By == audit.ByObserve && r.Verdict != audit.Allow
+	if isRefusedByRules && !r.Quiet {
 		s.OutOfScope++
 	}
+	if r.Approval != "" {
+		s.Held++
+	}
+	if r.By == audit.ByApprover || r.Approval != "" && r.Who == "" {
+		s.Unapproved++
+	}
+	countEach(s.Marks, r.Marks...)
 	if r.Decision == audit.Deny {
 		s.Refusals++
 		s.host(r.Target().Host).Refused++
@@ -227,6 +241,8 @@ func (t *Totals) add(more Totals) {
 	t.Refusals += more.Refusals
 	t.OutOfScope += more.OutOfScope
 	t.DroppedPackets += more.DroppedPackets
+	t.Held += more.Held
+	t.Unapproved += more.Unapproved
 	t.AddTokens(more.Tokens)
 	for name, use := range more.Hosts {
 		sum := t.host(name)
@@ -240,6 +256,7 @@ func (t *Totals) add(more Totals) {
 	addCounts(t.ToolCalls, more.ToolCalls)
 	addCounts(t.Alerts, more.Alerts)
 	addCounts(t.Files, more.Files)
+	addCounts(t.Marks, more.Marks)
 }
 
 func addCounts(sums, more map[string]int64) {

@@ -10,6 +10,7 @@ import (
 	"postern/audit"
 	"postern/internal/auditlog"
 	"postern/internal/cli/exit"
+	"postern/internal/cli/filterflags"
 	"postern/internal/cli/output"
 	"postern/internal/dirs"
 	"postern/internal/text"
@@ -22,7 +23,7 @@ func prune() *cobra.Command {
 		Long: "Remove old records, and sign for that in the ledger, so that the rest still verifies.\nAltered streams are evidence and stay.",
 	}
 	cmd.Flags().Func("older-than", "remove what is older than `AGE`, such as 90d", func(given string) error {
-		age, err := parseAge(given)
+		age, err := filterflags.ParseAge(given)
 		options.Before = time.Now().Add(-age)
 		return err
 	})

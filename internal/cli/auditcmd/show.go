@@ -16,21 +16,23 @@ import (
 )
 
 func show() *cobra.Command {
-	var follow, summary, alerts bool
+	var follow, summary, alerts, shadow bool
 	var sentTo string
 	cmd := &cobra.Command{
 		Use: "show [DIR]", Short: "Print records, a summary, or whether anything was sent to a host", Args: cobra.MaximumNArgs(1),
 		Example: `  postern audit show --decision deny --since 1h
   postern audit show --summary --label team=evals --format json
-  postern audit show --sent-to pastebin.example`,
+  postern audit show --sent-to pastebin.example
+  postern audit show --shadow --since 7d`,
 	}
 	query, format := filterFlags(cmd), output.Format(cmd)
 	cmd.Flags().BoolVarP(&follow, "follow", "f", false, "wait for new records")
 	cmd.Flags().BoolVar(&summary, "summary", false, "add up what each sandbox and each label did")
 	cmd.Flags().BoolVar(&alerts, "alerts", false, "print only alerts, and look for sandboxes that pass each other messages")
 	cmd.Flags().StringVar(&sentTo, "sent-to", "", "answer yes, no or unknown: did anything go to `HOST[:PORT]`?")
-	cmd.MarkFlagsMutuallyExclusive("summary", "alerts", "sent-to")
-	cmd.MarkFlagsMutuallyExclusive("summary", "follow", "sent-to")
+	cmd.Flags().BoolVar(&shadow, "shadow", false, "add up where the shadow policy answered otherwise")
+	cmd.MarkFlagsMutuallyExclusive("summary", "alerts", "sent-to", "shadow")
+	cmd.MarkFlagsMutuallyExclusive("summary", "follow", "sent-to", "shadow")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		q, err := query(args)
 		q.Follow = follow
@@ -39,6 +41,8 @@ func show() *cobra.Command {
 			return err
 		case summary:
 			return showSummary(cmd, q, format.IsJSON())
+		case shadow:
+			return showShadow(cmd, q, format.IsJSON())
 		case cmd.Flags().Changed("sent-to"):
 			return showSent(cmd, q, sentTo, format.IsJSON())
 		}

@@ -55,6 +55,10 @@ func printTotals(out io.Writer, t auditlog.Totals) {
 	if t.Messages > 0 {
 		row(out, "WebSockets", auditlog.Count(t.Messages, "message")+" allowed")
 	}
+	if t.Held > 0 {
+		row(out, "held", fmt.Sprintf("%s: %d approved, %d turned down or not answered", auditlog.Count(t.Held, "request"), t.Held-t.Unapproved, t.Unapproved))
+	}
+	row(out, "marks", counts(t.Marks))
 	for _, host := range slices.Sorted(maps.Keys(t.Hosts)) {
 		use := t.Hosts[host]
 		row(out, "host", fmt.Sprintf("%s: %d allowed, %d refused, %s out, %s in", host, use.Allowed, use.Refused, auditlog.Size(use.BytesOut), auditlog.Size(use.BytesIn)))

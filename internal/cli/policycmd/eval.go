@@ -43,8 +43,6 @@ type evaluated struct {
 }
 
 func eval() *cobra.Command {
-	var sources policy.Sources
-	var guardrails []string
 	var t trial
 	cmd := &cobra.Command{
 		Use: "eval --policy PATH METHOD URL", Short: "Print the decision on one request, and the lines that made it", Args: cobra.ExactArgs(2),
@@ -54,9 +52,8 @@ func eval() *cobra.Command {
   postern policy eval --policy egress.rego TCP db.example:5432
   postern policy eval --policy egress.rego DNS example.com`,
 	}
-	sourceFlags(cmd, &sources)
+	rules := ruleFlags(cmd)
 	flags := cmd.Flags()
-	flags.StringArrayVar(&guardrails, "guardrail", nil, "ask the policy at `PATH` too")
 	flags.StringArrayVarP(&t.headers, "header", "H", nil, "send the header `'NAME: VALUE'`")
 	flags.StringVarP(&t.body, "body", "d", "", "send `TEXT` as the body, or the content of @FILE")
 	flags.StringArrayVar(&t.credentials, "credential", nil, "say that the credential `NAME` would be attached")
@@ -64,21 +61,16 @@ func eval() *cobra.Command {
 	flags.StringArrayVar(&t.sandbox.Marks, "mark", nil, "say that an earlier request has set the mark `NAME`")
 	phase, format := output.Choose(cmd, "phase", "ask in the `PHASE` task or setup", "task", "setup"), output.Format(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		all := []policy.Sources{sources}
-		for _, path := range guardrails {
-			all = append(all, policy.Sources{Paths: []string{path}, Guardrail: true})
+		own, guardrails, err := rules.load(cmd)
+		if err == nil && own == nil {
+			own, err = policy.Load(cmd.Context(), policy.Sources{})
 		}
-		var policies []*policy.Policy
-		for _, one := range all {
-			p, err := policy.Load(cmd.Context(), one)
-			if err != nil {
-				return err
-			}
-			policies = append(policies, p)
+		if err != nil {
+			return err
 		}
 		t.sandbox.Phase = phase.String()
 		t.sandbox.Marks = merge(nil, t.sandbox.Marks)
-		result, err := t.run(cmd.Context(), policies, strings.ToUpper(args[0]), args[1])
+		result, err := t.run(cmd.Context(), append([]*policy.Policy{own}, guardrails...), strings.ToUpper(args[0]), args[1])
 		if err != nil {
 			return err
 		}
