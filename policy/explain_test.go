@@ -47,6 +47,7 @@ func TestTheClosestRuleAndItsFailedCondition(t *testing.T) {
 		"a host that is not spelled out": {"allow if { regex.match(`^a[.]`, input.host); input.path == `/y` }", post, []string{"needs input.path"}, thisHost},
 		"a host that is left out":        {"allow if input.host != `a.test`", post, []string{"needs input.host !="}, thisHost},
 		"another host":                   {"allow if http.host_in({`*.b.test`})", post, []string{"http.host_in"}, otherHosts},
+		"past the library's own checks":  {"allow if model.anthropic(`https://b.test`)", post, []string{"needs input.origin == origin"}, otherHosts},
 		"any host":                       {"allow if input.method == `GET`", post, []string{"needs input.method"}, anyHost},
 		"an absent value":                {"allow if startswith(input.git.repo, `acme/`)", post, []string{"needs startswith(input.git.repo, `acme/`)"}, anyHost},
 		"a negation":                     {"writes if input.method == `POST`\nallow if not writes", post, []string{":6, which needs not writes"}, anyHost},
@@ -75,6 +76,10 @@ func TestAnExplanationShowsTheValuesThatFailed(t *testing.T) {
 	lines, err := explained(t, "allow if model.anthropic(`https://a.test`)").Explain(t.Context(), HTTP, call)
 	want.NoError(t, err)
 	want.Has(t, lines[len(lines)-1].Values, "tool:web_search")
+
+	lines, err = explained(t, "allow if { every part in input.segments { part != `v1` } }").Explain(t.Context(), HTTP, call)
+	want.NoError(t, err)
+	want.Equal(t, lines[len(lines)-1].Values, `part is "v1"`)
 
 	p := explained(t, "allow := input.origin == `https://a.test`")
 	for host, held := range map[string]bool{"a.test": true, "b.test": false} {

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -173,6 +174,8 @@ func (r *run) condition() ast.Body {
 	return r.body[first : last+1]
 }
 
+var plainName = regexp.MustCompile(`^\w+$`)
+
 // valuesAt names the parts of a condition that has just failed, with their values.
 func (t *tracer) valuesAt(r *run, event topdown.Event) string {
 	var values []string
@@ -208,6 +211,11 @@ func (t *tracer) valuesAt(r *run, event topdown.Event) string {
 	ast.WalkTerms(r.furthest.expr, func(term *ast.Term) bool {
 		if ref, ok := term.Value.(ast.Ref); ok && ref.HasPrefix(ast.InputRootRef) && len(ref) > 1 && ref.IsGround() {
 			note(term.Location, termAt(t.input, ref[1:]))
+		}
+		if _, isVar := term.Value.(ast.Var); isVar && term.Location != nil && plainName.Match(term.Location.Text) {
+			if value := event.Plug(term); value.IsGround() {
+				note(term.Location, value)
+			}
 		}
 		return false
 	})
@@ -297,6 +305,9 @@ func (t *tracer) stopAt(r *run, name string, depth int) (s stop) {
 	return s
 }
 
+// argumentChecks is where the library looks for a policy's own mistakes. To find none says nothing about a request.
+var argumentChecks = libraryRef.Append(ast.StringTerm("argument"))
+
 // causesOf returns the runs whose failure made a step fail.
 func (t *tracer) causesOf(failed *step) []*run {
 	if failed.expr.IsEvery() {
@@ -320,7 +331,7 @@ func (t *tracer) causesOf(failed *step) []*run {
 	}
 	// A set or a comprehension has a value whether or not its body holds.
 	return slices.DeleteFunc(runs, func(r *run) bool {
-		return r == nil || r.rule == nil || r.rule.Head.RuleKind() == ast.MultiValue
+		return r == nil || r.rule == nil || r.rule.Head.RuleKind() == ast.MultiValue || r.rule.Module.Package.Path.Equal(argumentChecks)
 	})
 }
 

@@ -110,7 +110,8 @@ func (s *ShadowReport) add(r *audit.Record, differences []Difference) {
 	s.Decisions++
 	if len(differences) == 0 {
 		return
-	} else if differences[0].Kind == NotJudged {
+	}
+	if differences[0].Kind == NotJudged {
 		s.NotJudged++
 	} else {
 		s.Different++
