@@ -25,6 +25,10 @@ const (
 	factModel
 	factForm
 	factCount
+
+	// allFields is no fact of its own, but a further kind of document in factGraphQL.
+	allFields     = factCount
+	documentKinds = factCount + 1
 )
 
 var factNames = [factCount]string{"json", "graphql", "mcp", "model", "form"}
@@ -62,6 +66,7 @@ type piece struct {
 // A document is JSON that the guest sent, or input.model.
 type document struct {
 	withheld.Document
+	kind factIndex
 	// path leads to it from the input.
 	path reads.Path
 	term *ast.Term

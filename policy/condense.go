@@ -21,7 +21,7 @@ import (
 // Condense parses the bodies of an HTTP request's readings once. It returns copies
 // that hold only what the policies read of input.json, input.form and GraphQL and MCP
 // arguments, and what [Recorded] always keeps. They do not refer to the body's
-// bytes: their JSON, Form and Arguments are nil. Nil policies are skipped.
+// bytes: their JSON, Form, AllFields and Arguments are nil. Nil policies are skipped.
 //
 // A copy may be copied again, and changed in all but Git, JSON, Form, GraphQL, MCP and Model.
 // Any policy can decide on it, but fails if its decision can depend on what was dropped.
@@ -118,13 +118,15 @@ type condenser struct {
 	stopped  error
 
 	documents []*document
-	cursors   [factCount]*reads.Cursor
+	cursors   [documentKinds]*reads.Cursor
 }
 
-var documentPaths = [factCount]reads.Path{{"json"}, {"graphql", "fields", reads.Any, "arguments"}, {"mcp", "arguments"}, {"model"}, formPath}
+var documentPaths = [documentKinds]reads.Path{{"json"}, {"graphql", "fields", reads.Any, "arguments"}, {"mcp", "arguments"}, {"model"}, formPath, allFieldsPath}
+
+var allFieldsPath = reads.Path{"graphql", "all_fields"}
 
 // leastKept is what is kept of each document although no policy reads it.
-var leastKept = [factCount]*reads.Tree{{}, {}, {}, {Depth: reads.Whole}, {}}
+var leastKept = [documentKinds]*reads.Tree{{}, {}, {}, {Depth: reads.Whole}, {}, {}}
 
 func newCondenser(ctx context.Context, view reads.View) *condenser {
 	return &condenser{view: view, ctx: ctx, deadline: time.Now().Add(engine.Timeout)}
@@ -206,6 +208,7 @@ func (c *condenser) estimate(readings []*Input) (room int, total int64) {
 		}
 		if in.GraphQL != nil && !earlier(in.hasSameGraphQL) {
 			total += documentBytes + textBytes(in.GraphQL.Operations...)
+			count(len(in.GraphQL.AllFields))
 			for _, f := range in.GraphQL.Fields {
 				count(len(f.Arguments))
 				total += textBytes(f.Operation, f.Name)
@@ -309,7 +312,7 @@ func (c *condenser) outlineGraphQL(original *GraphQL) (*GraphQL, *fact) {
 	for i, operation := range kept.Operations {
 		kept.Operations[i] = strings.Clone(operation)
 	}
-	f := &fact{pieces: make([]piece, 0, len(kept.Fields)+1)}
+	f := &fact{pieces: make([]piece, 0, len(kept.Fields)+2)}
 	text := append(appendTexts([]byte(`{"operations":`), kept.Operations, wholeView), `,"fields":[`...)
 	for i, field := range original.Fields {
 		kept.Fields[i] = GraphQLField{Operation: strings.Clone(field.Operation), Name: strings.Clone(field.Name)}
@@ -321,7 +324,12 @@ func (c *condenser) outlineGraphQL(original *GraphQL) (*GraphQL, *fact) {
 		f.pieces = append(f.pieces, piece{append(text, `,"arguments":`...), c.add(factGraphQL, field.Arguments)})
 		text = []byte("}")
 	}
-	f.pieces = append(f.pieces, piece{text: append(text, "]}"...)})
+	text = append(text, ']')
+	if len(original.AllFields) > 0 {
+		f.pieces = append(f.pieces, piece{append(text, `,"all_fields":`...), c.add(allFields, original.AllFields)})
+		text = nil
+	}
+	f.pieces = append(f.pieces, piece{text: append(text, '}')})
 	return kept, f
 }
 
@@ -350,7 +358,7 @@ func (c *condenser) add(index factIndex, text []byte) *document {
 	if c.cursors[index] == nil {
 		c.cursors[index] = append(slices.Clip(c.view.At(path)), leastKept[index]).Cursor()
 	}
-	d := &document{Document: withheld.Document{Source: text, View: c.cursors[index]}, path: path}
+	d := &document{Document: withheld.Document{Source: text, View: c.cursors[index]}, kind: index, path: path}
 	c.documents = append(c.documents, d)
 	return d
 }
@@ -408,6 +416,9 @@ func (c *condenser) assemble(in *Input) {
 				fields[n] = ast.ObjectTerm(item("operation", text(field.Operation)), item("name", text(field.Name)), item("arguments", f.pieces[n].document.term))
 			}
 			f.term = ast.ObjectTerm(item("operations", texts(in.GraphQL.Operations)), item("fields", ast.ArrayTerm(fields...)))
+			if all := f.pieces[len(fields)].document; all != nil {
+				f.term.Value.(ast.Object).Insert(text("all_fields"), all.term)
+			}
 		case factMCP:
 			f.term = ast.ObjectTerm(item("method", text(in.MCP.Method)), item("tool", text(in.MCP.Tool)), item("arguments", f.pieces[0].document.term))
 		default:
@@ -435,7 +446,7 @@ func (c *condenser) narrow(body *condensedBody) *condensedBody {
 		for n, p := range pieces {
 			// Terse text no longer tells what is real from what stands in.
 			if p.document != nil && !p.document.Terse {
-				pieces[n].document = c.add(factIndex(i), p.document.Text)
+				pieces[n].document = c.add(p.document.kind, p.document.Text)
 				pieces[n].document.Marked = true
 			}
 		}

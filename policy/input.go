@@ -102,6 +102,9 @@ type GraphQL struct {
 	// Operations lists the types used: "query", "mutation", "subscription".
 	Operations []string       `json:"operations"`
 	Fields     []GraphQLField `json:"fields"`
+	// AllFields is a JSON list of the root fields and all below them, each with its "path"
+	// of names too. A gateway sets it only for rules that read it.
+	AllFields json.RawMessage `json:"all_fields,omitempty"`
 }
 
 // GraphQLField is a root field, with aliases, fragments and variables resolved.

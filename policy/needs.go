@@ -39,7 +39,7 @@ var findingsPath, formPath = reads.Path{"findings"}, reads.Path{"form"}
 
 // namedFacts are given only to rules that spell their names. Rules that read all
 // of the input would else have requests refused for facts that they know nothing of.
-var namedFacts = []reads.Path{findingsPath, formPath}
+var namedFacts = []reads.Path{findingsPath, formPath, allFieldsPath}
 
 // A plan is a package's rules, prepared for some unknowns.
 type plan struct {

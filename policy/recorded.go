@@ -143,7 +143,7 @@ func (p *Policy) Lacks(ctx context.Context, kind Kind, recorded json.RawMessage)
 		return nil, err
 	}
 	lacking := withheld.Lacking(recorded, nil, p.packages[kind].view)
-	unknowns := slices.Concat(r.unreadBody(), r.laterFields(kind), withheld.Shorten(lacking))
+	unknowns := slices.Concat(r.unreadBody(), r.unlistedFields(), r.laterFields(kind), withheld.Shorten(lacking))
 	return p.dependsOn(ctx, kind, unknowns, r.input, p.flags.allow(kind, &r.head), engine.Limits{})
 }
 
@@ -198,6 +198,14 @@ func (r record) unreadBody() (paths []reads.Path) {
 		}
 	}
 	return paths
+}
+
+// unlistedFields returns the path of GraphQL's nested fields, if the record has only those at the root.
+func (r record) unlistedFields() []reads.Path {
+	if lookUp(r.input, "graphql") == absent || lookUp(r.input, allFieldsPath...) != absent {
+		return nil
+	}
+	return []reads.Path{allFieldsPath}
 }
 
 // rulesOut reports whether the record shows that the body is of another type than a fact's.

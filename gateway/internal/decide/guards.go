@@ -68,7 +68,7 @@ func checkFacts(v Verdict) error {
 		return nil
 	}
 	now, then := v.Rules.HTTP, r.Rules().HTTP
-	isMissing := now.GraphQL && !then.GraphQL && len(r.Target().Query) > 0
+	isMissing := now.SeesMoreGraphQL(then) && (len(r.Target().Query) > 0 || r.Facts()&policy.BodyGraphQL != 0)
 	var err error
 	switch {
 	case isMissing || r.JudgesMessages():

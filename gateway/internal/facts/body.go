@@ -17,6 +17,9 @@ var errReleased = errors.New("the request's body is no longer held")
 // then sent. Only Release and the readers that Replay returns may be used while
 // another method runs.
 type Body struct {
+	// ListsNested makes Facts list the nested fields of GraphQL too.
+	ListsNested bool
+
 	source        io.Reader
 	length, limit int64
 

@@ -112,24 +112,24 @@ func TestDropDecodedKeepsOnlyTheRawBytes(t *testing.T) {
 func TestEachReadingGetsEachMember(t *testing.T) {
 	batch := "[" + strings.Repeat(`{"method":"ping"},`, 31) + `{"method":"initialize"}]`
 	readings := slices.Repeat([]*policy.Input{post("/a"), post("/b")}, 16)
-	got, err := FromMessage(t.Context(), nil, readings, []byte(batch), policy.BodyMCP)
+	got, err := FromMessage(t.Context(), nil, readings, []byte(batch), policy.BodyMCP, false)
 	want.NoError(t, err)
 	want.Equal(t, len(got), maxJudged)
 	want.Equal(t, got[63].Segments[0]+" "+got[63].MCP.Method, "b initialize")
 	if got[31].MCP != got[63].MCP {
 		t.Error("a member was read again for the second reading")
 	}
-	_, err = FromMessage(t.Context(), nil, append(readings, post("/c")), []byte(batch), policy.BodyMCP)
+	_, err = FromMessage(t.Context(), nil, append(readings, post("/c")), []byte(batch), policy.BodyMCP, false)
 	want.Error(t, err, "1024 members and readings")
 }
 
 func TestParsingEndsWithItsContext(t *testing.T) {
 	message := []byte("[" + strings.Repeat("{},", 10*stepsPerCheck) + "{}]")
 	ctx, cancel := context.WithCancel(t.Context())
-	_, err := FromMessage(ctx, nil, []*policy.Input{post("/")}, message, policy.BodyJSON)
+	_, err := FromMessage(ctx, nil, []*policy.Input{post("/")}, message, policy.BodyJSON, false)
 	want.NoError(t, err)
 	cancel()
-	_, err = FromMessage(ctx, nil, []*policy.Input{post("/")}, message, policy.BodyJSON)
+	_, err = FromMessage(ctx, nil, []*policy.Input{post("/")}, message, policy.BodyJSON, false)
 	want.Error(t, err, "canceled")
 	scanning := &parser{ctx: ctx, work: &account{}}
 	want.Error(t, scanning.check(message), "canceled")

@@ -76,6 +76,7 @@ func TestCostlyBodiesAreLeasedOrRefused(t *testing.T) {
 		{"expansion", "/graphql", "", func() string {
 			return fill(`{"query":"{a(b:[`+strings.Repeat("$v ", 100)+`])}","variables":{"v":"`, "x", `"}}`, 100_000)
 		}, ""},
+		{"nested fields", "/nested", "", func() string { return `{"query":"` + doublingFragments(11) + `"}` }, ""},
 		{"tools", "/v1/messages", "", func() string { return fill(`{"model":"m","tools":[`, `{"name":"a"},`, `{}]}`, 1<<20) }, ""},
 		{"fields", "/v1/messages", "", func() string { return objectWithKeys(maxModelEntries + 1) }, "different tools"},
 		{"fields", "/pairs", "", func() string { return fill("", "a&", "", 4<<20) }, "values"},
@@ -105,6 +106,7 @@ func TestCostlyBodiesAreLeasedOrRefused(t *testing.T) {
 				synctest.Test(t, func(t *testing.T) {
 					budget, lease := newLease(room)
 					body := NewBody(strings.NewReader(text), int64(len(text)), limit, lease)
+					body.ListsNested = test.path == "/nested"
 					_, err = body.Facts(t.Context(), []*policy.Input{post(test.path)}, header, need)
 					body.Release()
 					want.Equal(t, budget.Held(), 0)
@@ -129,12 +131,12 @@ func TestGraphQLInAURLIsLeased(t *testing.T) {
 	query := url.Values{"query": {"{a(b:[" + strings.Repeat("$v ", 300) + "])}"}, "variables": {`{"v":"` + strings.Repeat("x", 10_000) + `"}`}}
 	in := &policy.Input{Method: http.MethodGet, Query: query}
 	_, lease := newLease(128 << 20)
-	want.NoError(t, FromURL(t.Context(), lease, in, query))
+	want.NoError(t, FromURL(t.Context(), lease, in, query, false))
 	if held, size := lease.Held(memory.Header), len(in.GraphQL.Fields[0].Arguments); held < int64(size) {
 		t.Errorf("%d bytes of arguments are held on a lease of %d", size, held)
 	}
 	budget, lease := newLease(2 << 20)
-	if err := FromURL(t.Context(), lease, in, query); !errors.Is(err, memory.ErrNoRoom) || budget.Held() != 0 {
+	if err := FromURL(t.Context(), lease, in, query, false); !errors.Is(err, memory.ErrNoRoom) || budget.Held() != 0 {
 		t.Errorf("with no room: %v, and %d bytes held", err, budget.Held())
 	}
 }

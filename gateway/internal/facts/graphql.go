@@ -58,8 +58,8 @@ func hasGraphQLParameter(query map[string][]string) bool {
 // FromURL sets in.GraphQL if the URL's parameters hold a GraphQL request. It
 // leaves other URLs alone, so it may be called for every request; only then
 // does it see a persisted query, which has no "query" parameter. What the fact
-// holds stays on the lease as memory.Header.
-func FromURL(ctx context.Context, lease *memory.Lease, in *policy.Input, rawValues map[string][]string) error {
+// holds stays on the lease as memory.Header. nested is as [Body.ListsNested].
+func FromURL(ctx context.Context, lease *memory.Lease, in *policy.Input, rawValues map[string][]string, nested bool) error {
 	parameters := map[string]string{}
 	repeated := false
 	for key, values := range rawValues {
@@ -90,7 +90,7 @@ func FromURL(ctx context.Context, lease *memory.Lease, in *policy.Input, rawValu
 	if err != nil {
 		return err
 	}
-	reader := graphQLReader{parser: p, graphQLPlace: graphQLPlace{atEndpoint: placeOf(in).atEndpoint}}
+	reader := graphQLReader{parser: p, listsNested: nested, graphQLPlace: graphQLPlace{atEndpoint: placeOf(in).atEndpoint}}
 	fact, err := reader.fromMessage(message)
 	p.free(message)
 	if err := cmp.Or(p.err, err); err != nil || fact == nil {
@@ -122,8 +122,9 @@ func placeOf(in *policy.Input) graphQLPlace {
 type graphQLReader struct {
 	*parser
 	graphQLPlace
+	listsNested bool
 	// What the request's documents have cost so far.
-	documentBytes, selections, argumentBytes int
+	documentBytes, selections, nestedSelections, argumentBytes int
 }
 
 func (g *graphQLReader) fromDocument(document string) (*policy.GraphQL, error) {

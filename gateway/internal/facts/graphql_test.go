@@ -115,7 +115,7 @@ func TestGraphQLInAURL(t *testing.T) {
 	} {
 		values, _ := url.ParseQuery(query)
 		in := &policy.Input{Method: http.MethodGet, Segments: []string{"api"}, Query: values}
-		if err := FromURL(t.Context(), nil, in, values); err != nil {
+		if err := FromURL(t.Context(), nil, in, values, false); err != nil {
 			wantError(t, query, err, want)
 		} else if summary(in.GraphQL) != want {
 			t.Errorf("%s gave %s, want %s", query, summary(in.GraphQL), want)

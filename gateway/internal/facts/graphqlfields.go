@@ -29,6 +29,8 @@ const (
 
 var errExpansion = fmt.Errorf("%w: its GraphQL arguments expand to more than %d bytes", ErrTooLarge, maxArgumentBytes)
 
+var errUndefinedFragment = errors.New("the GraphQL document uses a fragment that it does not define")
+
 // Parsers disagree on where a block string ends in a longer run of quotes, and on
 // which line breaks end a comment.
 var disputedSyntax = regexp.MustCompile(`""""|#[^\n]*(?:\r[^\n]|[\x{85}\x{2028}\x{2029}])`)
@@ -74,7 +76,10 @@ func (g *graphQLReader) describe(text string, variables value) (*policy.GraphQL,
 	if len(walk.fact.Fields) == 0 {
 		return nil, errors.New("the GraphQL document has no operation with a field")
 	}
-	return walk.fact, nil
+	if g.listsNested {
+		err = walk.listAllFields(document.Operations)
+	}
+	return walk.fact, err
 }
 
 // treeCost is more than what it takes to parse and walk a document.
@@ -108,7 +113,7 @@ type rootWalk struct {
 	fact      *policy.GraphQL
 	fragments map[string]*ast.FragmentDefinition
 	given     map[string]value
-	// out holds the arguments of the current field, as JSON.
+	// out holds the JSON that is being written.
 	out []byte
 
 	// These belong to the current operation.
@@ -118,19 +123,27 @@ type rootWalk struct {
 }
 
 func (w *rootWalk) addOperation(operation *ast.OperationDefinition) error {
-	w.operation = string(operation.Operation)
-	w.defaults = map[string]*ast.Value{}
-	w.spread = map[string]bool{}
+	if err := w.enter(operation); err != nil {
+		return err
+	}
 	if !slices.Contains(w.fact.Operations, w.operation) {
 		w.fact.Operations = append(w.fact.Operations, w.operation)
 	}
+	return w.addSelections(operation.SelectionSet)
+}
+
+// enter makes an operation the current one.
+func (w *rootWalk) enter(operation *ast.OperationDefinition) error {
+	w.operation = string(operation.Operation)
+	w.defaults = map[string]*ast.Value{}
+	w.spread = map[string]bool{}
 	for _, variable := range operation.VariableDefinitions {
 		if _, seen := w.defaults[variable.Variable]; seen {
 			return errors.New("a GraphQL variable is declared twice")
 		}
 		w.defaults[variable.Variable] = variable.DefaultValue
 	}
-	return w.addSelections(operation.SelectionSet)
+	return nil
 }
 
 func (w *rootWalk) addSelections(selections ast.SelectionSet) (err error) {
@@ -147,7 +160,7 @@ func (w *rootWalk) addSelections(selections ast.SelectionSet) (err error) {
 		case *ast.FragmentSpread:
 			fragment := w.fragments[selection.Name]
 			if fragment == nil {
-				return errors.New("the GraphQL document uses a fragment that it does not define")
+				return errUndefinedFragment
 			}
 			// As on a server, a fragment counts once, which also ends cycles.
 			if !w.spread[selection.Name] {
@@ -164,11 +177,7 @@ func (w *rootWalk) addSelections(selections ast.SelectionSet) (err error) {
 
 func (w *rootWalk) addField(field *ast.Field) error {
 	w.out = w.out[:0]
-	w.write("{")
-	for _, argument := range field.Arguments {
-		w.writeMember(argument.Name, argument.Value)
-	}
-	w.write("}")
+	w.writeArguments(field)
 	const fieldCost = 256
 	if !w.expand(len(field.Name)) || !w.reserve(len(w.out)+len(field.Name)+fieldCost) {
 		return w.err
@@ -182,6 +191,14 @@ func (w *rootWalk) addField(field *ast.Field) error {
 		Arguments: bytes.Clone(w.out),
 	})
 	return nil
+}
+
+func (w *rootWalk) writeArguments(field *ast.Field) {
+	w.write("{")
+	for _, argument := range field.Arguments {
+		w.writeMember(argument.Name, argument.Value)
+	}
+	w.write("}")
 }
 
 // expand counts n bytes of arguments, and reports whether they are within the limit.

@@ -260,7 +260,7 @@ func judge(t *testing.T, p *policy.Policy, in *policy.Input, body []byte) (*poli
 	need, err := p.Needs(t.Context(), in)
 	want.NoError(t, err)
 	want.Equal(t, need, policy.BodyModel)
-	got, err := FromMessage(t.Context(), nil, []*policy.Input{in}, body, need)
+	got, err := FromMessage(t.Context(), nil, []*policy.Input{in}, body, need, false)
 	want.NoError(t, err)
 	decision, err := p.Decide(t.Context(), policy.HTTP, got[0])
 	want.NoError(t, err)
@@ -307,7 +307,7 @@ func TestAWebSocketIsAllowedAndEachMessageJudged(t *testing.T) {
 			t.Errorf("%s: %+v", message, decision)
 		}
 	}
-	_, err = FromMessage(t.Context(), nil, []*policy.Input{upgradeRequest(responsesPath)}, []byte("\x00binary"), policy.BodyModel)
+	_, err = FromMessage(t.Context(), nil, []*policy.Input{upgradeRequest(responsesPath)}, []byte("\x00binary"), policy.BodyModel, false)
 	want.Error(t, err, "as JSON")
 }
 

@@ -61,9 +61,10 @@ func (b *Body) Facts(ctx context.Context, readings []*policy.Input, header http.
 // FromMessage is [Body.Facts] for one WebSocket message, as the body of its
 // upgrade request. The results point into message. What they hold besides stays
 // on the lease as memory.Work, for the caller to give back.
-func FromMessage(ctx context.Context, lease *memory.Lease, readings []*policy.Input, message []byte, need policy.BodyFacts) ([]*policy.Input, error) {
+func FromMessage(ctx context.Context, lease *memory.Lease, readings []*policy.Input, message []byte, need policy.BodyFacts, nested bool) ([]*policy.Input, error) {
 	b := NewBody(nil, int64(len(message)), int64(len(message)), lease)
 	b.raw, b.sourceErr = message, io.EOF
+	b.ListsNested = nested
 	return b.Facts(ctx, readings, messageHeader, need)
 }
 
@@ -204,7 +205,7 @@ func (r *bodyReader) batchAt(place graphQLPlace) (members []member, err error) {
 	if known, ok := r.batches[place]; ok {
 		return known, nil
 	}
-	documents := &graphQLReader{parser: r.parser, graphQLPlace: place}
+	documents := &graphQLReader{parser: r.parser, graphQLPlace: place, listsNested: r.body.ListsNested}
 	if r.notJSON == nil {
 		members, err = r.readBatch(documents)
 	} else {

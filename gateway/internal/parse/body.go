@@ -38,6 +38,7 @@ func ReadBody(ctx context.Context, p *Parser, r Request) (Request, error) {
 	if !p.KeepsBodies {
 		defer r.body.DropDecoded()
 	}
+	r.body.ListsNested = r.rules.HTTP.NestedGraphQL
 	found, err := r.body.Facts(ctx, r.readings, r.http.Header, needed)
 	if err != nil {
 		return r, p.nameLimit(err)
@@ -133,7 +134,7 @@ func (p *Parser) Message(ctx context.Context, upgrade *Request, socket string, p
 	if err != nil || needed == 0 || len(payload) == 0 {
 		return r, err
 	}
-	found, err := facts.FromMessage(ctx, memory.From(ctx), r.readings, payload, needed)
+	found, err := facts.FromMessage(ctx, memory.From(ctx), r.readings, payload, needed, r.rules.HTTP.NestedGraphQL)
 	if err != nil {
 		return r, p.nameLimit(err)
 	}

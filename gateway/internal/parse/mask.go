@@ -156,6 +156,14 @@ func (m Masks) formField(depth int, key string) string {
 	return `["` + masked + `"]`
 }
 
+// argument spares the keys that describe a field in a list of them.
+func (m Masks) argument(depth int, key string) string {
+	if depth <= 2 {
+		return ""
+	}
+	return m.anyKey(depth, key)
+}
+
 type document struct {
 	text *json.RawMessage
 	mask keyMask
@@ -168,6 +176,7 @@ func (m Masks) documentsOf(readings []*policy.Input) (documents []document) {
 			documents = append(documents, document{&in.MCP.Arguments, m.anyKey})
 		}
 		if in.GraphQL != nil {
+			documents = append(documents, document{&in.GraphQL.AllFields, m.argument})
 			for i := range in.GraphQL.Fields {
 				documents = append(documents, document{&in.GraphQL.Fields[i].Arguments, m.anyKey})
 			}

@@ -122,7 +122,7 @@ func addURLFacts(ctx context.Context, in *policy.Input, query map[string][]strin
 	in.Git = facts.Git(in.Method, in.Segments, query)
 	in.Registry = registry.Describe(in.Method, in.Segments, query, header)
 	if reads.GraphQL {
-		return facts.FromURL(ctx, memory.From(ctx), in, query)
+		return facts.FromURL(ctx, memory.From(ctx), in, query, reads.NestedGraphQL)
 	}
 	return nil
 }

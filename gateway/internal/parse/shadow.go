@@ -31,9 +31,9 @@ func (p *Parser) Reread(ctx context.Context, r *Request) (Request, error) {
 	if r.kind != policy.HTTP {
 		return again, nil
 	}
-	if again.rules.HTTP.GraphQL && !r.rules.HTTP.GraphQL {
+	if again.rules.HTTP.SeesMoreGraphQL(r.rules.HTTP) {
 		for _, in := range again.readings {
-			if err := facts.FromURL(ctx, memory.From(ctx), in, in.Query); err != nil {
+			if err := facts.FromURL(ctx, memory.From(ctx), in, in.Query, again.rules.HTTP.NestedGraphQL); err != nil {
 				return again, err
 			}
 		}

@@ -20,10 +20,15 @@ type Set struct {
 
 // Reads says which parts of the input the rules for one kind of traffic read.
 type Reads struct {
-	Git, GraphQL, Time bool
-	Findings           bool
+	Git, GraphQL, Time      bool
+	Findings, NestedGraphQL bool
 	// Usage is set if any counter is read.
 	Usage, Requests, BytesOut, BytesIn, Tokens bool
+}
+
+// SeesMoreGraphQL reports whether the facts that were found for before can be too few for r.
+func (r Reads) SeesMoreGraphQL(before Reads) bool {
+	return r.GraphQL && !before.GraphQL || r.NestedGraphQL && !before.NestedGraphQL
 }
 
 // New returns the set of a policy and the guardrails that follow it.
@@ -49,15 +54,16 @@ func (s *Set) findReads(kind policy.Kind) Reads {
 			reads("usage", "last_minute", counter) || reads("usage", "host", "last_minute", counter)
 	}
 	return Reads{
-		Findings: reads("findings"),
-		Git:      reads("git"),
-		GraphQL:  reads("graphql"),
-		Time:     reads("time"),
-		Usage:    reads("usage"),
-		Requests: counts("requests"),
-		BytesOut: counts("bytes_out") || counts("bytes_sent"),
-		BytesIn:  counts("bytes_in"),
-		Tokens:   counts("tokens"),
+		Findings:      reads("findings"),
+		NestedGraphQL: reads("graphql", "all_fields"),
+		Git:           reads("git"),
+		GraphQL:       reads("graphql"),
+		Time:          reads("time"),
+		Usage:         reads("usage"),
+		Requests:      counts("requests"),
+		BytesOut:      counts("bytes_out") || counts("bytes_sent"),
+		BytesIn:       counts("bytes_in"),
+		Tokens:        counts("tokens"),
 	}
 }
 
