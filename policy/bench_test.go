@@ -107,3 +107,22 @@ func BenchmarkCondense(b *testing.B) {
 		}
 	}
 }
+
+// BenchmarkAHostThatIsNotListed is the slow case of host_in, which then checks its list for mistakes.
+func BenchmarkAHostThatIsNotListed(b *testing.B) {
+	for _, length := range []int{10, 100_000} {
+		hosts := make([]string, length)
+		for i := range hosts {
+			hosts[i] = fmt.Sprint("host", i, ".example")
+		}
+		p := fixture.Must(policy.Load(b.Context(), policy.Sources{
+			Data:    []string{fixture.File(b, "data.json", `{"hosts": `+string(fixture.Must(json.Marshal(hosts)))+`}`)},
+			Modules: []string{"package postern.http\nhosts := {host | some host in data.hosts}\nallow if data.postern.lib.http.host_in(hosts)"},
+		}))
+		b.Run(fmt.Sprint(length), func(b *testing.B) {
+			for b.Loop() {
+				want.Equal(b, fixture.Must(p.Decide(b.Context(), policy.HTTP, &policy.Input{Scheme: "https", Host: "a.example", Port: 443})).Allow, false)
+			}
+		})
+	}
+}

@@ -29,12 +29,13 @@ type Engine struct {
 	txn       storage.Transaction
 	builtins  map[string]*topdown.Builtin
 	constants topdown.VirtualCache
+	hostLists hostLists
 }
 
 // New takes a store that nothing will write to again.
 func New(ctx context.Context, compiler *ast.Compiler, store storage.Store, builtins map[string]*topdown.Builtin) (*Engine, error) {
 	txn, err := store.NewTransaction(ctx)
-	return &Engine{compiler, store, txn, builtins, topdown.NewVirtualCache()}, err
+	return &Engine{Compiler: compiler, store: store, txn: txn, builtins: builtins, constants: topdown.NewVirtualCache()}, err
 }
 
 // Precompute evaluates rules that do not read input, once and for all. That is
@@ -122,7 +123,7 @@ func (s *Session) Solve(query ast.Body, each func(topdown.QueryResult) error) (e
 	memo := s.cache
 	s.cache = nil
 	if memo == nil {
-		memo = &cache{VirtualCache: topdown.NewVirtualCache(), constants: s.engine.constants}
+		memo = &cache{VirtualCache: topdown.NewVirtualCache(), constants: s.engine.constants, hostLists: &s.engine.hostLists}
 	}
 	defer func() {
 		if fault := recover(); fault != nil {
@@ -165,31 +166,4 @@ func withoutValues(err error) error {
 		}
 	}
 	return fmt.Errorf("%s:%d: %s", fault.Location.File, fault.Location.Row, cause)
-}
-
-// A cache lays one session's results over the precomputed ones.
-type cache struct {
-	topdown.VirtualCache
-	constants topdown.VirtualCache
-	// mocks counts the enclosing "with" modifiers, under which nothing is constant.
-	mocks int
-}
-
-func (c *cache) Push() {
-	c.mocks++
-	c.VirtualCache.Push()
-}
-
-func (c *cache) Pop() {
-	c.mocks--
-	c.VirtualCache.Pop()
-}
-
-func (c *cache) Get(ref ast.Ref) (*ast.Term, bool) {
-	if c.mocks == 0 {
-		if value, _ := c.constants.Get(ref); value != nil {
-			return value, false
-		}
-	}
-	return c.VirtualCache.Get(ref)
 }
