@@ -44,11 +44,13 @@ func TestAnApprovalIsForThoseBytesOnce(t *testing.T) {
 	w.start(askDelete)
 	body := string(fixture.Gzip([]byte(`{"id": 7, "pin": "1234"}`)))
 	send := func() <-chan answer {
-		return w.begin("DELETE", "https://a.example/a?pin=1234&x=1", body, "Content-Encoding", "gzip")
+		return w.begin("DELETE", "https://a.example/a?x=1;pin=1234", body, "Content-Encoding", "gzip")
 	}
 	first := send()
 	held := <-holds
+	want.Has(t, string(held.Held.Facts[0]), `"content-encoding":["gzip"]`)
 	want.Equal(t, *held.Held, gateway.HeldRequest{
+		Facts:  held.Held.Facts[:1],
 		Method: "DELETE", URL: "https://a.example/a?pin=[masked]&x=1", Body: `{"id":7,"pin":"[masked]"}`,
 		BodySize: int64(len(body)), BodySHA256: fmt.Sprintf("%x", sha256.Sum256([]byte(body))),
 	})
@@ -187,4 +189,44 @@ func TestAGrantCanBeForOnePathAndForOneRequest(t *testing.T) {
 	want.NoError(t, w.Deny(id, "root"))
 	_, err := stream.ReadByte()
 	want.Error(t, err)
+}
+
+func TestAnApprovedRequestIsJudgedAfresh(t *testing.T) {
+	w := newWorld(t)
+	w.https("a.example", fixture.OK)
+	holds := w.watchHolds()
+	w.start(askDelete + `deny contains "too many refusals" if input.usage.denied > 0`)
+	waiting := w.begin("DELETE", "https://a.example/a", "")
+	held := <-holds
+	w.expect(w.get("https://a.example/"), 403)
+	want.NoError(t, w.Approve(held.ID, gateway.Grant{}))
+	w.expect(<-waiting, 403, "too many refusals")
+	want.Equal(t, w.State().Usage.Requests, 0)
+}
+
+func TestAnUpgradeIsShownAsOneAndAGuestCannotFloodItsApprover(t *testing.T) {
+	w := newWorld(t)
+	w.https("a.example", fixture.OK)
+	holds := w.watchHolds()
+	w.start(allowAll + `ask contains "why" if input.host == "a.example"`)
+	go fmt.Fprint(w.connect("a.example:80"), "GET / HTTP/1.1\r\nHost: a.example\r\nConnection: Upgrade\r\nUpgrade: websocket\r\n\r\n")
+	upgrade := <-holds
+	want.Equal(t, fmt.Sprint(upgrade.Held.Method, upgrade.Held.Incomplete), "WEBSOCKETtrue")
+	for range 90 {
+		ctx, withdraw := context.WithCancel(t.Context())
+		answered := make(chan answer)
+		go func() {
+			answered <- w.send(fixture.Must(http.NewRequestWithContext(ctx, http.MethodGet, "https://a.example/", nil)))
+		}()
+		select {
+		case <-holds:
+			withdraw()
+			<-answered
+		case refused := <-answered:
+			withdraw()
+			w.expect(refused, 403, "withdrawn just now")
+			return
+		}
+	}
+	t.Error("every request reached the approver")
 }

@@ -55,11 +55,12 @@ type AccessRequest struct {
 
 // A HeldRequest is what an approver sees. The guest chose all of it.
 type HeldRequest struct {
-	// Method names each that a server could take it for, joined by " or ". It is "MESSAGE" for one on a WebSocket.
+	// Method names each that a server could take it for, joined by " or ". It is "WEBSOCKET" for an
+	// upgrade, whose messages may then pass unasked, and "MESSAGE" for one of those.
 	Method string `json:"method"`
 	// URL is masked, and is cut after 8 KiB.
 	URL string `json:"url"`
-	// Facts are what the rules read of the request's protocol and body, for each reading in
+	// Facts are the masked headers, and what the rules read of the request's protocol and body, for each reading in
 	// which that differs, up to 32 KiB. They and Body are dropped once there is an answer.
 	Facts []json.RawMessage `json:"facts,omitempty"`
 	// Body is the start of the decoded and masked body, up to 4 KiB.
@@ -121,9 +122,8 @@ func (g *Gateway) Approve(id string, grant Grant) error {
 		return errors.New("a grant's path starts with /, and has no host, query or wildcard: it covers all that is below it")
 	}
 	grant.Path = path
-	isHeld := false
+	isHeld := g.grants.IsHeld(id)
 	err = g.answerRequest(id, help.Pending, func(r *help.AccessRequest, record *audit.Record) error {
-		isHeld = r.Held != nil
 		if isHeld && (grant.For != 0 || len(grant.Methods) > 0 || grant.Path != "") {
 			return errors.New("a held request is approved once, as it is: leave out the time, methods and path")
 		}
@@ -195,6 +195,9 @@ func (g *Gateway) DenyFor(id, who, reason string) error {
 
 // answerRequest changes a grant as it would the rules, so that the flows under it are judged again.
 func (g *Gateway) answerRequest(id, from string, change func(*help.AccessRequest, *audit.Record) error) error {
+	if g.grants.IsHeld(id) {
+		return g.grants.Answer(id, from, change)
+	}
 	return g.judge.Change(func(current *rules.Set) (*rules.Set, error) {
 		return current, g.grants.Answer(id, from, change)
 	})

@@ -11,6 +11,7 @@ import (
 	"testing"
 
 	"postern/audit"
+	"postern/gateway"
 	"postern/policy"
 	"postern/test/fixture"
 	"postern/test/want"
@@ -132,4 +133,31 @@ func TestABudgetBindsATunnelToTheByte(t *testing.T) {
 	fmt.Fprint(conn, "x")
 	rest, _ := io.ReadAll(conn)
 	want.Equal(t, string(rest), "")
+}
+
+func TestAStreamThatWouldNowSetAMarkIsCut(t *testing.T) {
+	w := newWorld(t)
+	w.https("private.example", drip(nil))
+	stream := w.start(allowAll).open("https://private.example/")
+	want.NoError(t, w.SetPolicy(load(t, policy.Sources{}, noWriteAfterRead)))
+	_, err := stream.ReadByte()
+	want.Error(t, err)
+	want.Has(t, w.records(audit.KindResult, 1)[0].Error, "would now set a mark")
+	w.open("https://private.example/")
+	want.Equal(t, w.State().Marks, []string{"private"})
+}
+
+func TestAGrantForOneRequestKeepsNoOtherStreamOpen(t *testing.T) {
+	w, origin := newWorld(t), &listener{}
+	w.https("a.example", func(rw http.ResponseWriter, r *http.Request) {
+		map[string]http.HandlerFunc{"/stream": drip(nil), "/": origin.serve}[r.URL.Path](rw, r)
+	})
+	stream := w.start(allowAll).open("https://a.example/stream")
+	w.expect(w.post("http://postern.internal/request-access", `{"host": "a.example", "reason": "docs"}`), 202)
+	want.NoError(t, w.Approve(w.Requests()[0].ID, gateway.Grant{Once: true}))
+	want.NoError(t, w.SetPolicy(load(t, policy.Sources{}, "package postern.http\ndeny contains `no` if input.json.action == `drop`")))
+	_, err := stream.ReadByte()
+	want.Error(t, err)
+	fixture.Must(w.say(w.socket("wss://a.example/"), `{"action": "keep"}`))
+	want.Equal(t, w.Requests()[0].State, "used")
 }

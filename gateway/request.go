@@ -6,7 +6,6 @@ import (
 	"net/http"
 
 	"postern/gateway/internal/decide"
-	"postern/gateway/internal/memory"
 	"postern/gateway/internal/parse"
 	"postern/gateway/internal/record"
 	"postern/gateway/internal/relay"
@@ -31,9 +30,9 @@ func (g *Gateway) serveRequest(flow *decide.Flow, client relay.Client, r *http.R
 	defer request.ReleaseBody()
 
 	verdict := flow.AskPolicy(&request, refusal) // The policy and the guardrails, about every reading.
+	verdict = g.grants.Hold(verdict, nil)        // If a rule asks, wait for someone to approve.
 	verdict = g.shadow.Compare(verdict)          // A second policy, which changes nothing.
 	verdict = decide.CheckCredentials(verdict)   // Refuse foreign keys, and settle what is attached.
-	verdict = g.grants.Hold(verdict, nil)        // If a rule asks, wait for someone to approve.
 	verdict = g.judge.CheckAddress(verdict)      // Look the name up, and refuse internal addresses.
 
 	permit, recorded := g.recorder.Commit(verdict) // No record, no permit.
@@ -52,12 +51,12 @@ func (g *Gateway) serveRequest(flow *decide.Flow, client relay.Client, r *http.R
 
 // judgeMessage is what happens to a WebSocket message, if the rules can tell it from its upgrade.
 func (g *Gateway) judgeMessage(ctx context.Context, upgrade *decide.Verdict, payload []byte, unread error) (*record.Permit, *decide.Verdict) {
-	flow := g.judge.NewFlow(ctx, memory.From(ctx))
+	flow := g.judge.NewMessage(ctx, upgrade)
 	message, refusal := g.parser.Message(ctx, upgrade.Request, upgrade.ID, payload, unread)
 	verdict := flow.AskPolicy(&message, refusal)
+	verdict = g.grants.Hold(verdict, payload)
 	verdict = g.shadow.CompareMessage(verdict, upgrade, payload)
 	verdict = decide.KeepCredentials(verdict, upgrade.Credentials)
-	verdict = g.grants.Hold(verdict, payload)
 	permit, recorded := g.recorder.Commit(verdict)
 	g.judge.Mark(recorded)
 	return permit, recorded

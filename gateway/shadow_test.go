@@ -61,3 +61,11 @@ func TestAShadowSeesWhatThePolicyDidNotKeepOfAMessageAndSeesDNS(t *testing.T) {
 	want.Equal(t, w.records(audit.KindHTTP, 2)[1].Shadow.Reasons, []string{"too big"})
 	want.Equal(t, w.records(audit.KindDNS, 1)[0].Shadow.Reasons, []string{"no names"})
 }
+
+func TestAShadowSaysThatItCannotSeeMessages(t *testing.T) {
+	w, origin := newWorld(t), &listener{}
+	w.https("a.example", origin.serve)
+	w.config.Shadow = load(t, policy.Sources{}, denyDrop)
+	fixture.Must(w.say(w.start(allowAll).socket("wss://a.example/"), `{"action": "drop"}`))
+	want.Has(t, w.records(audit.KindHTTP, 1)[0].Shadow.Error, "messages")
+}

@@ -11,12 +11,21 @@ var errUnapproved = errors.New("the request now needs someone's approval: send i
 // NeedsApproval is true of a verdict that would allow, once someone has answered its asks.
 func (v *Verdict) NeedsApproval() bool { return v.allow && len(v.Asks) > 0 && v.Approval == "" }
 
-// Approved returns v after who approved the hold with that ID. Time has passed, so the rules are asked again.
+// Approved returns the verdict after who approved the hold with that ID. Time has
+// passed, so the request is judged and counted afresh.
 func (v Verdict) Approved(id, who string) Verdict {
-	v.Approval = id
-	v.Who = who
-	v.flow.reconsider()
-	return v
+	f := v.flow
+	f.mu.Lock()
+	f.withdraw()
+	f.mu.Unlock()
+	fresh := f.AskPolicy(v.Request, nil)
+	if fresh.allow && len(without(fresh.Asks, v.Asks)) > 0 {
+		fresh = fresh.RefusedFor(errUnapproved)
+	}
+	fresh.Asks = v.Asks
+	fresh.Approval = id
+	fresh.Who = who
+	return fresh
 }
 
 // Declined returns the refusal of a held request. who is empty if nobody answered.
@@ -31,7 +40,7 @@ func (v Verdict) Declined(id, who, reason string) Verdict {
 // asksMore reports whether a flow's new verdict has a reason to ask that its first one lacked.
 func asksMore(again, first Verdict) bool {
 	// The same rule may word its reason differently as the bytes pass.
-	if again.Rules == first.Rules {
+	if again.Readings[0].Usage != first.Readings[0].Usage {
 		return len(again.Asks) > len(first.Asks)
 	}
 	return len(without(again.Asks, first.Asks)) > 0

@@ -26,9 +26,7 @@ func (f *Flow) PassOut(n int64) error {
 	}
 	f.reserved -= n - undeclared
 	f.bytesOut.Add(n)
-	if undeclared > 0 {
-		f.judge.usage.add(f.verdict.Host(), policy.Counters{BytesOut: undeclared, BytesSent: undeclared})
-	}
+	f.judge.usage.add(f.verdict.Host(), policy.Counters{BytesOut: n, BytesSent: n}, undeclared-n)
 	return nil
 }
 
@@ -64,7 +62,7 @@ func (f *Flow) PassIn(n int64) error {
 		return context.Cause(f.ctx)
 	}
 	f.bytesIn.Add(n)
-	f.judge.usage.add(f.verdict.Host(), policy.Counters{BytesIn: n})
+	f.judge.usage.add(f.verdict.Host(), policy.Counters{BytesIn: n}, 0)
 	return nil
 }
 
@@ -83,5 +81,5 @@ func (f *Flow) checkBytesIn() {
 func (f *Flow) CountTokens(tokens int64) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	f.judge.usage.add(f.verdict.Host(), policy.Counters{Tokens: tokens})
+	f.judge.usage.add(f.verdict.Host(), policy.Counters{Tokens: tokens}, 0)
 }

@@ -45,6 +45,8 @@ type Flow struct {
 	isOpen bool
 	// ownMarks were first set by this flow, which is not judged by them.
 	ownMarks []string
+	// grant is the ID of the one that the flow has used, if any.
+	grant string
 }
 
 // NewFlow returns a flow that ends with ctx and holds lease. [Flow.Close] must follow.
@@ -70,12 +72,26 @@ func (f *Flow) Bytes() (out, in int64) { return f.bytesOut.Load(), f.bytesIn.Loa
 // open lists and counts the flow. A body counts from now on, or uploads that
 // start together would each find the budget untouched.
 func (f *Flow) open(v Verdict) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.grant = v.Grant
 	f.verdict = v
 	f.isOpen = true
 	f.reserved = min(max(v.Readings[0].ContentLength, 0), maxReserved)
-	sent := f.reserved + v.Readings[0].HeaderLength
-	f.opened = f.judge.usage.add(v.Host(), policy.Counters{Requests: 1, BytesOut: f.reserved, BytesSent: sent})
+	f.opened = f.judge.usage.add(v.Host(), f.opening(), f.reserved)
 	f.judge.flows.add(f)
+}
+
+// opening is what a flow counts for before any byte of its body.
+func (f *Flow) opening() policy.Counters {
+	return policy.Counters{Requests: 1, BytesSent: f.verdict.Readings[0].HeaderLength}
+}
+
+// NewMessage returns the flow of a message on the WebSocket of upgrade, whose grant covers it too.
+func (j *Judge) NewMessage(ctx context.Context, upgrade *Verdict) *Flow {
+	f := j.NewFlow(ctx, memory.From(ctx))
+	f.grant = upgrade.Grant
+	return f
 }
 
 // Settle has record write the flow's verdict, which becomes a refusal if the
@@ -94,7 +110,7 @@ func (f *Flow) Settle(v Verdict, record func(Verdict) Verdict) Verdict {
 	if v.allow {
 		f.verdict = v
 	} else if f.verdict.ID == "" {
-		f.release(policy.Counters{Requests: 1, BytesSent: v.Readings[0].HeaderLength})
+		f.withdraw()
 	}
 	return v
 }
@@ -103,20 +119,27 @@ func (f *Flow) Settle(v Verdict, record func(Verdict) Verdict) Verdict {
 func (f *Flow) Close() {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	f.release(policy.Counters{})
+	f.release()
 	f.cancel(nil)
 }
 
-// release takes back unused, and what is left of a declared body.
-func (f *Flow) release(unused policy.Counters) {
+// withdraw takes back all that a flow was counted for, since nothing of it has left.
+func (f *Flow) withdraw() {
+	if f.isOpen {
+		f.judge.usage.refund(f.opened, f.opening())
+	}
+	f.release()
+}
+
+func (f *Flow) release() {
 	if !f.isOpen {
 		return
 	}
 	f.isOpen = false
 	f.judge.flows.remove(f)
-	unused.BytesOut += f.reserved
-	unused.BytesSent += f.reserved
-	f.judge.usage.refund(f.opened, unused)
+	if f.reserved > 0 {
+		f.judge.usage.add(f.verdict.Host(), policy.Counters{}, -f.reserved)
+	}
 	f.reserved = 0
 }
 
@@ -140,6 +163,7 @@ func (f *Flow) rejudge(adjust func(*policy.Input)) {
 			in.Sandbox.Marks = without(in.Sandbox.Marks, f.ownMarks)
 		}
 	})
+	again.isRepeated = true
 	var err error
 	if again.Rules != first.Rules {
 		err = checkFacts(again)
@@ -152,6 +176,9 @@ func (f *Flow) rejudge(adjust func(*policy.Input)) {
 	}
 	if again.allow && asksMore(again, first) {
 		again = again.RefusedFor(errUnapproved)
+	}
+	if again.allow && len(without(again.Marks, union(first.Marks, again.Rules.Sandbox.Marks))) > 0 {
+		again = again.RefusedFor(errUnmarked)
 	}
 	if again.allow {
 		return

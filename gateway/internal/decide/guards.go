@@ -34,7 +34,7 @@ func (f *Flow) askPolicy(r *parse.Request, refusal error) Verdict {
 	}
 	var asking time.Duration
 	// This runs last, so that no lock is held while the sandbox waits.
-	defer func() { memory.From(f.ctx).Pace(f.ctx, asking) }()
+	defer func() { memory.From(f.ctx).Pay(f.ctx, asking) }()
 	j.rulesMu.RLock()
 	defer j.rulesMu.RUnlock()
 	reads := j.rules.Load().Of(r.Kind())
@@ -52,7 +52,7 @@ func (f *Flow) askPolicy(r *parse.Request, refusal error) Verdict {
 	began := time.Now()
 	v = checkMarks(j.ask(v))
 	asking = time.Since(began)
-	if v.allow && v.Grant != "" && !j.config.UseGrant(v.Grant) {
+	if v.allow && v.Grant != "" && v.Grant != f.grant && !j.config.UseGrant(v.Grant) {
 		return v.Refused(audit.ByPolicy, "its grant was for one request, and another has used it")
 	}
 	if v.allow {

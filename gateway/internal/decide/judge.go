@@ -30,8 +30,9 @@ type Config struct {
 	Observe    bool
 	Network    *upstream.Network
 	Registries *registry.Gate
-	// Granted returns the ID of a grant that covers every reading, or "". own is the one that the flow has used.
-	Granted func(readings []*policy.Input, own string) string
+	// Granted returns the ID of a grant that covers every reading, or "". own is the one that the flow has
+	// used. Only a new request can take a grant that is for one request.
+	Granted func(readings []*policy.Input, own string, isNew bool) string
 	// UseGrant reports whether one more request may use a grant.
 	UseGrant func(id string) bool
 	// OnClosed records the refusal that closed an open flow.
@@ -165,7 +166,7 @@ func (j *Judge) follow(v Verdict, own policy.Decision) Verdict {
 	v.Marks = own.Marks
 	v.unmatched = !own.Allow && !own.Denied
 	if v.unmatched && v.Request.Kind() == policy.HTTP {
-		v.Grant = j.config.Granted(v.Readings, v.usedGrant)
+		v.Grant = j.config.Granted(v.Readings, v.flow.grant, !v.isRepeated)
 	}
 	switch {
 	case v.Grant != "":
@@ -254,7 +255,7 @@ func (j *Judge) Query(r *parse.Request, mayForward bool, record func(Verdict) Ve
 
 // refresh returns an undecided verdict on copies of v's readings, under the rules and the time of now.
 func (j *Judge) refresh(v Verdict, adjust func(*policy.Input)) Verdict {
-	fresh := Verdict{Request: v.Request, Rules: j.rules.Load(), flow: v.flow, usedGrant: v.Grant, Readings: make([]*policy.Input, len(v.Readings))}
+	fresh := Verdict{Request: v.Request, Rules: j.rules.Load(), flow: v.flow, Readings: make([]*policy.Input, len(v.Readings))}
 	at := now()
 	for i, old := range v.Readings {
 		in := *old

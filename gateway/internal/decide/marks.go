@@ -1,6 +1,7 @@
 package decide
 
 import (
+	"errors"
 	"fmt"
 	"slices"
 
@@ -11,10 +12,15 @@ import (
 // maxMarks bounds a sandbox's, since a rule may make their names from what the guest sends.
 const maxMarks = 64
 
+var (
+	errTooManyMarks = fmt.Errorf("a sandbox has at most %d marks", maxMarks)
+	errUnmarked     = errors.New("the request would now set a mark: send it again")
+)
+
 // checkMarks refuses a request whose marks could not all be kept.
 func checkMarks(v Verdict) Verdict {
 	if v.allow && len(v.Marks) > 0 && len(union(v.Rules.Sandbox.Marks, v.Marks)) > maxMarks {
-		return v.Refused(audit.ByLimit, fmt.Sprintf("a sandbox has at most %d marks", maxMarks))
+		return v.Refused(audit.ByLimit, errTooManyMarks.Error())
 	}
 	return v
 }
@@ -29,6 +35,11 @@ func (j *Judge) Mark(v *Verdict) {
 	defer j.marksMu.Unlock()
 	added := without(v.Marks, j.Rules().Sandbox.Marks)
 	if len(added) == 0 {
+		return
+	}
+	// Others may have taken the room since the decision.
+	if len(j.Rules().Sandbox.Marks)+len(added) > maxMarks {
+		v.flow.Cancel(fmt.Errorf("%w: %w", ErrCutOff, errTooManyMarks))
 		return
 	}
 	v.flow.mu.Lock()

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"slices"
 	"sync"
+	"time"
 
 	"postern/audit"
 	"postern/gateway/internal/memory"
@@ -12,6 +13,9 @@ import (
 	"postern/gateway/internal/rules"
 	"postern/policy"
 )
+
+// shadowPatience is how long a request waits for its body and for memory, for the sake of a shadow alone.
+const shadowPatience = 5 * time.Second
 
 // A Shadow asks a second policy, whose answer changes nothing. A nil one asks nothing.
 type Shadow struct {
@@ -57,6 +61,8 @@ func (s *Shadow) compare(v Verdict, read func(context.Context, *parse.Parser) (p
 	if v.flow != nil {
 		ctx = v.flow.ctx
 	}
+	ctx, cancel := context.WithTimeout(ctx, shadowPatience)
+	defer cancel()
 	answer := &audit.Shadow{Policy: s.rules.Policy().Digest()}
 	var theirs policy.Decision
 	request, err := read(ctx, s.parserFor(v.Readings[0]))
@@ -75,9 +81,12 @@ func (s *Shadow) compare(v Verdict, read func(context.Context, *parse.Parser) (p
 	if v.allow && theirs.Allow {
 		s.mark(theirs.Marks)
 	}
-	own, err := decideAll(v.Rules.Policy(), request.Kind(), v.Readings)
+	own, err := decideAll(v.Rules.Policy(), v.Request.Kind(), v.Readings)
 	if err == nil && !agree(own, theirs) {
 		v.Shadow = describe(answer, theirs)
+	} else if v.allow && request.JudgesMessages() && !v.Request.JudgesMessages() {
+		answer.Error = "it would judge this WebSocket's messages, which the enforced policy does not read"
+		v.Shadow = answer
 	}
 	return v
 }

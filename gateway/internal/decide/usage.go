@@ -28,7 +28,17 @@ type usage struct {
 // An account is the sandbox's, or one host's.
 type account struct {
 	total, lastMinute policy.Counters
-	newest            *second
+	// reserved is what is declared of bodies, and has not left. It counts in every minute until it does.
+	reserved int64
+	newest   *second
+}
+
+func (a *account) counters() (total, lastMinute policy.Counters) {
+	total, lastMinute = a.total, a.lastMinute
+	reserved := policy.Counters{BytesOut: a.reserved, BytesSent: a.reserved}
+	addTo(&total, reserved, 1)
+	addTo(&lastMinute, reserved, 1)
+	return total, lastMinute
 }
 
 // A second is what one host used in one second.
@@ -70,16 +80,16 @@ func (u *usage) of(host string) policy.Usage {
 	u.mu.Lock()
 	defer u.mu.Unlock()
 	u.advance()
-	used := policy.Usage{Counters: u.all.total, LastMinute: u.all.lastMinute}
+	var used policy.Usage
+	used.Counters, used.LastMinute = u.all.counters()
 	if own := u.hosts[host]; own != nil {
-		used.Host = own.total
-		used.HostLastMinute = own.lastMinute
+		used.Host, used.HostLastMinute = own.counters()
 	}
 	return used
 }
 
-// add returns the second in which more was counted.
-func (u *usage) add(host string, more policy.Counters) *second {
+// add returns the second in which more was counted. reserve may be negative.
+func (u *usage) add(host string, more policy.Counters, reserve int64) *second {
 	u.mu.Lock()
 	defer u.mu.Unlock()
 	now, own := u.advance(), u.hosts[host]
@@ -91,6 +101,8 @@ func (u *usage) add(host string, more policy.Counters) *second {
 		u.recent = append(u.recent, own.newest)
 	}
 	u.count(own.newest, more, 1)
+	own.reserved += reserve
+	u.all.reserved += reserve
 	return own.newest
 }
 
@@ -132,4 +144,4 @@ func (j *Judge) Usage() (policy.Counters, map[string]policy.Counters) {
 }
 
 // Count adds to the counters of the sandbox and of host.
-func (j *Judge) Count(host string, more policy.Counters) { j.usage.add(host, more) }
+func (j *Judge) Count(host string, more policy.Counters) { j.usage.add(host, more, 0) }

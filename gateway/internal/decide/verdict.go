@@ -53,8 +53,8 @@ type Verdict struct {
 	unmatched bool
 	forward   bool
 	withhold  []string
-	// usedGrant is the one that first allowed a flow which is judged again.
-	usedGrant string
+	// isRepeated is set for an open flow that is judged again.
+	isRepeated bool
 	// flow is nil for a query, and for what was refused before policy was asked.
 	flow     *Flow
 	route    *upstream.Route

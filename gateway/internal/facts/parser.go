@@ -30,7 +30,7 @@ func (p *parser) fail(err error) {
 func (p *parser) stopped() error {
 	if worked := p.work.clock.unpaid(); worked > 0 {
 		began := time.Now()
-		p.work.lease.Pace(p.ctx, worked)
+		p.work.lease.Pay(p.ctx, worked)
 		p.work.clock.excuse(began)
 	}
 	return cmp.Or(context.Cause(p.ctx), p.work.clock.err())

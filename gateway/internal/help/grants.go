@@ -68,15 +68,17 @@ type Grants struct {
 	requests []AccessRequest
 	// waiting and answered count the held ones among them.
 	waiting, answered int
+	// withdrawnUntil is when the held requests that the guest withdrew will have been forgiven.
+	withdrawnUntil time.Time
 }
 
 // Covering returns the ID of a grant that allows every reading of a request, or "".
 // own is the one that the request has used already.
-func (s *Grants) Covering(readings []*policy.Input, own string) string {
+func (s *Grants) Covering(readings []*policy.Input, own string, isNew bool) string {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for _, r := range s.requests {
-		isLive := r.State == Approved && (!r.Once || own == "") || r.State == Used && r.ID == own
+		isLive := r.State == Approved && (!r.Once || isNew && own == "") || r.State == Used && r.ID == own
 		if isLive && r.Held == nil && time.Now().Before(r.Expires) && !slices.ContainsFunc(readings, r.excludes) {
 			return r.ID
 		}
@@ -99,6 +101,14 @@ func (s *Grants) Use(id string) bool {
 		r.State = Used
 	}
 	return isLive
+}
+
+// IsHeld reports whether id is that of a held request.
+func (s *Grants) IsHeld(id string) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	at := s.indexOf(id)
+	return at >= 0 && s.requests[at].Held != nil
 }
 
 func (s *Grants) indexOf(id string) int {

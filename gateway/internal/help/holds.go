@@ -18,9 +18,11 @@ const (
 	maxHeld = 32
 	// keptAnswers is how many held requests stay listed once they have an answer.
 	keptAnswers = 64
+	// A withdrawn request keeps its place this long, after those before it. Else a guest could call its approver at any rate.
+	withdrawalCost = 2 * time.Second
 )
 
-var errTooManyHeld = fmt.Errorf("%d requests are waiting for approval already", maxHeld)
+var errTooManyHeld = fmt.Errorf("%d requests are waiting for approval already, or were withdrawn just now", maxHeld)
 
 // Hold waits for someone's answer, if v needs one. message is the payload of a WebSocket message.
 func (s *Grants) Hold(v decide.Verdict, message []byte) decide.Verdict {
@@ -50,6 +52,7 @@ func (s *Grants) Hold(v decide.Verdict, message []byte) decide.Verdict {
 	case errors.Is(context.Cause(ctx), context.DeadlineExceeded):
 		return v.Declined(r.ID, "", fmt.Sprintf("it needs approval, and nobody answered within %s", s.Timeout))
 	}
+	s.noteWithdrawal()
 	v.Approval = r.ID
 	return v.RefusedFor(context.Cause(ctx))
 }
@@ -57,7 +60,8 @@ func (s *Grants) Hold(v decide.Verdict, message []byte) decide.Verdict {
 func (s *Grants) addHold(v *decide.Verdict, held *parse.Held, wake func()) (AccessRequest, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.waiting == maxHeld {
+	withdrawn := max(time.Until(s.withdrawnUntil), 0) / withdrawalCost
+	if s.waiting+int(withdrawn) >= maxHeld {
 		return AccessRequest{}, errTooManyHeld
 	}
 	target, expires := v.Readings[0], time.Now().UTC().Add(s.Timeout)
@@ -75,6 +79,12 @@ func (s *Grants) addHold(v *decide.Verdict, held *parse.Held, wake func()) (Acce
 	s.requests = append(s.requests, r)
 	s.waiting++
 	return r, nil
+}
+
+func (s *Grants) noteWithdrawal() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.withdrawnUntil = time.Now().Add(max(time.Until(s.withdrawnUntil), 0) + withdrawalCost)
 }
 
 // endHold returns the request with its last state, and lets go of what was shown.

@@ -81,26 +81,38 @@ func (p *pacer) forgetIdle(now time.Time) {
 
 // Pace waits until the sandbox may do work that takes about so long, or until ctx ends.
 func (b *Budget) Pace(ctx context.Context, work time.Duration) {
-	if !b.isShared {
-		return
-	}
-	wait, share := b.pool.pacer.charge(&b.pace, work, time.Now())
-	if wait == 0 {
-		return
-	}
-	select {
-	case <-time.After(wait):
-	case <-ctx.Done():
-		b.pool.pacer.refund(&b.pace, share)
+	if unused := b.wait(ctx, work); unused > 0 {
+		b.pool.pacer.refund(&b.pace, unused)
 	}
 }
 
-// Pace is that of the lease's budget.
-func (l *Lease) Pace(ctx context.Context, work time.Duration) {
+// wait returns what the work was charged, if ctx ended first.
+func (b *Budget) wait(ctx context.Context, work time.Duration) time.Duration {
+	if !b.isShared {
+		return 0
+	}
+	wait, share := b.pool.pacer.charge(&b.pace, work, time.Now())
+	if wait == 0 {
+		return 0
+	}
+	select {
+	case <-time.After(wait):
+		return 0
+	case <-ctx.Done():
+		return share
+	}
+}
+
+// Pay is [Budget.Pace] for work that is done already, and so is never refunded.
+func (l *Lease) Pay(ctx context.Context, work time.Duration) {
 	if l != nil {
-		l.budget.Pace(ctx, work)
+		l.budget.wait(ctx, work)
 	}
 }
 
 // PaceBytes is for work on n bytes. [Lease.Take] does it for the bytes that it takes.
-func (l *Lease) PaceBytes(ctx context.Context, n int64) { l.Pace(ctx, time.Duration(n)*timePerByte) }
+func (l *Lease) PaceBytes(ctx context.Context, n int64) {
+	if l != nil {
+		l.budget.Pace(ctx, time.Duration(n)*timePerByte)
+	}
+}

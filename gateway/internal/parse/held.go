@@ -2,6 +2,7 @@ package parse
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"encoding/hex"
@@ -20,9 +21,11 @@ import (
 
 // How much of a held request its approver sees.
 const (
-	maxShownURL   = 8 << 10
-	maxShownFacts = 32 << 10
-	maxShownBody  = 4 << 10
+	maxShownMethod  = 100
+	maxShownURL     = 8 << 10
+	maxShownHeaders = 8 << 10
+	maxShownFacts   = 32 << 10
+	maxShownBody    = 4 << 10
 	// maxMasked is how much content is masked as a whole, before it is cut.
 	maxMasked = 1 << 20
 )
@@ -45,8 +48,12 @@ type Held struct {
 func (p *Parser) Hold(ctx context.Context, r *Request, message []byte) (*Held, error) {
 	held, body, name := &Held{Method: "MESSAGE"}, message, ""
 	if r.socket == "" {
-		held.Method = methodsOf(r.readings)
+		held.Method = held.cut(p.Credentials.Redact(methodsOf(r.readings)), maxShownMethod)
 		name = coding.Of(r.http.Header)
+	}
+	if r.socket == "" && r.Target().Upgrade != "" {
+		held.Method = "WEBSOCKET"
+		held.Incomplete = true
 	}
 	if r.socket == "" && r.http.ContentLength != 0 {
 		p.holdBody(ctx, r)
@@ -56,7 +63,7 @@ func (p *Parser) Hold(ctx context.Context, r *Request, message []byte) (*Held, e
 			return nil, fmt.Errorf("a request that needs approval is read whole, but %w", p.nameLimit(err))
 		}
 	}
-	held.URL = held.cut(p.Masks.Text(p.Credentials.Redact(urlOf(r.Target()))), maxShownURL)
+	held.URL = held.cut(p.Masks.Text(p.Credentials.Redact(urlOf(r.readings))), maxShownURL)
 	p.showFacts(held, r)
 	if len(body) == 0 {
 		return held, nil
@@ -82,15 +89,36 @@ func methodsOf(readings []*policy.Input) string {
 	return strings.Join(methods, " or ")
 }
 
-func urlOf(in *policy.Input) string {
+// urlOf shows the reading that splits the query most, since another may have a masked parameter inside a value.
+func urlOf(readings []*policy.Input) string {
+	values := func(in *policy.Input) (count int) {
+		for _, list := range in.Query {
+			count += len(list)
+		}
+		return count
+	}
+	in := slices.MaxFunc(readings, func(a, b *policy.Input) int { return cmp.Compare(values(a), values(b)) })
 	if len(in.Query) == 0 {
 		return in.Origin + in.RawPath
 	}
 	return in.Origin + in.RawPath + "?" + strings.ReplaceAll(url.Values(in.Query).Encode(), url.QueryEscape(masked), masked)
 }
 
+func (p *Parser) showHeaders(held *Held, headers map[string][]string) {
+	encoded, _ := json.Marshal(map[string]map[string][]string{"headers": headers}) // Strings always encode.
+	shown := []byte(p.Credentials.Redact(string(encoded)))
+	if len(shown) > maxShownHeaders || !json.Valid(shown) {
+		held.Incomplete = true
+		return
+	}
+	held.Facts = append(held.Facts, shown)
+}
+
 func (p *Parser) showFacts(held *Held, r *Request) {
 	room := maxShownFacts
+	if r.socket == "" {
+		p.showHeaders(held, r.Target().Headers)
+	}
 	for _, in := range r.readings {
 		var fields map[string]json.RawMessage
 		recorded := p.Credentials.Redact(string(p.Masks.Recorded(policy.Recorded(r.kind, in, r.rules.All...))))

@@ -105,8 +105,11 @@ func (r *Recorder) inputsOf(v *decide.Verdict) (inputs []json.RawMessage, fits b
 	return inputs, true
 }
 
-// sizeOfSandbox is about the part of a record that the operator and the caller chose.
+// sizeOfSandbox is about the part of a record that the operator, the caller and the rules chose.
 func sizeOfSandbox(in *policy.Input) (size int) {
+	for _, mark := range in.Sandbox.Marks {
+		size += len(mark)
+	}
 	for _, pairs := range []map[string]string{in.Sandbox.Labels, in.Sandbox.Metadata} {
 		for key, value := range pairs {
 			size += len(key) + len(value)
