@@ -63,6 +63,7 @@ func (p *Policy) check(program *program) (problems Problems) {
 	for rule := range used {
 		usedPackages[packageName(rule.Module.Package)] = true
 	}
+	p.warnings = append(p.warnings, program.lineEnds...)
 	for path := range program.own {
 		module := program.compiler.Modules[path]
 		kind, isKind := kindOf(module.Package)
@@ -118,10 +119,13 @@ func (p *Policy) checkDataRefs(problems *Problems, program *program, rule *ast.R
 		for _, module := range program.compiler.Modules {
 			isRule = isRule || name.HasPrefix(module.Package.Path)
 		}
-		if isRule {
+		switch {
+		case isRule:
 			problems.add(at, "there is no rule %s", name)
-		} else {
-			p.warnings.add(at, "%s is not set, so this expression is undefined: pass it with --data", name)
+		case p.guardrail:
+			p.missingData.add(at, "%s is not set, and --data does not reach a guardrail: put it in a data.json or data.yaml beside the Rego, and name their folder as the guardrail", name)
+		default:
+			p.missingData.add(at, "%s is not set, so this expression is undefined: pass it with --data", name)
 		}
 		return false
 	})

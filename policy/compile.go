@@ -6,6 +6,7 @@ import (
 	"io/fs"
 	"maps"
 	"path"
+	"regexp"
 	"slices"
 	"strings"
 	"sync"
@@ -61,6 +62,27 @@ type program struct {
 	own map[string]*ast.Module
 	// used holds the parts of the library that were loaded.
 	used map[string]string
+	// lineEnds has a warning for each module with a bare carriage return.
+	lineEnds Problems
+}
+
+// written returns the user's modules in a fixed order.
+func (p *program) written() (modules []*ast.Module) {
+	for _, path := range slices.Sorted(maps.Keys(p.own)) {
+		modules = append(modules, p.own[path])
+	}
+	return modules
+}
+
+var bareCR = regexp.MustCompile(`\r[^\r\n]`)
+
+// checkLineEnds finds lines that look apart in an editor, and are one to Rego.
+func (m module) checkLineEnds() (problems Problems) {
+	if found := bareCR.FindStringIndex(m.Text); found != nil {
+		problems.addAt(m.path, 1+strings.Count(m.Text[:found[0]], "\n"),
+			"a line ends with CR alone, which is no line end in Rego, so a comment hides the rules after it: save the file with LF or CRLF line ends")
+	}
+	return problems
 }
 
 func (m module) parse() (*ast.Module, error) {
@@ -90,8 +112,10 @@ func newProgram(c *contents, library library) (*program, error) {
 		parsed, err := m.parse()
 		if err != nil {
 			problems.addError(err)
+			problems = append(problems, m.checkLineEnds()...)
 			continue
 		}
+		p.lineEnds = append(p.lineEnds, m.checkLineEnds()...)
 		// A copy of the library, kept there for the stock opa, is the library.
 		name := textOf(parsed.Package.Path[len(parsed.Package.Path)-1])
 		if !parsed.Package.Path.Equal(libraryRef.Append(ast.StringTerm(name))) || library()[name] != m.Text {
@@ -189,7 +213,7 @@ func (p *program) compile(ctx context.Context, library library, modules map[stri
 	known.Builtins = slices.Concat(known.Builtins, extra)
 	p.compiler.WithSchemas(schema.Union()).WithCapabilities(&known).Compile(modules)
 	if p.compiler.Failed() {
-		return asProblems(p.compiler.Errors).sorted()
+		return append(asProblems(p.compiler.Errors), p.lineEnds...).sorted()
 	}
 	return nil
 }

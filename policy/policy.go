@@ -54,12 +54,16 @@ type Policy struct {
 	engine   *engine.Engine
 	confined *confined
 
+	// written holds the modules as they were parsed, for warnings that quote them.
+	written   []*ast.Module
 	data      ast.Object
 	packages  map[Kind]*ruleset
 	guardrail bool
 	warnings  Problems
-	planners  planners
-	signed    []SignedBundle
+	// missingData are warnings too, except that a guardrail with any is not loaded.
+	missingData Problems
+	planners    planners
+	signed      []SignedBundle
 	// memory is nil unless the policy is remembering.
 	memory *memory
 }
@@ -71,6 +75,10 @@ func Load(ctx context.Context, sources Sources) (*Policy, error) {
 	contents, skipped, err := sources.read()
 	if err != nil {
 		return nil, err
+	}
+	var testWarnings Problems
+	if !sources.Untrusted {
+		testWarnings = contents.testWarnings()
 	}
 	if err := contents.dropTests(); err != nil {
 		return nil, err
@@ -87,6 +95,10 @@ func Load(ctx context.Context, sources Sources) (*Policy, error) {
 	if err != nil {
 		return nil, err
 	}
+	if sources.Guardrail && len(p.missingData) > 0 {
+		return nil, p.missingData.sorted()
+	}
+	p.warnings = append(p.warnings, testWarnings...)
 	for _, file := range skipped {
 		p.warnings.addAt(file, 0, "this file is not loaded: a folder gives its .rego files, data.json and data.yaml")
 	}
@@ -137,7 +149,7 @@ func build(ctx context.Context, c *contents, library library) (*Policy, error) {
 	if err != nil {
 		return nil, err
 	}
-	p.data = program.data
+	p.data, p.written = program.data, program.written()
 	for _, kind := range kinds {
 		if rules := newRuleset(program.compiler, kind); rules != nil {
 			p.packages[kind] = rules

@@ -9,6 +9,7 @@ import (
 
 	"github.com/open-policy-agent/opa/v1/ast"
 
+	"postern/policy/internal/lint"
 	"postern/policy/internal/source"
 )
 
@@ -48,6 +49,12 @@ func (ps *Problems) addAt(file string, line int, message string) {
 func (ps *Problems) add(at *ast.Location, format string, args ...any) {
 	at = cmp.Or(at, &ast.Location{})
 	ps.addAt(at.File, at.Row, fmt.Sprintf(format, args...))
+}
+
+func (ps *Problems) addFindings(findings []lint.Finding) {
+	for _, finding := range findings {
+		ps.add(finding.At, "%s", finding.Message)
+	}
 }
 
 // addError takes what the parser, the compiler and the file reader return.

@@ -10,6 +10,8 @@ import (
 	"github.com/open-policy-agent/opa/v1/ast"
 	"github.com/open-policy-agent/opa/v1/cover"
 	"github.com/open-policy-agent/opa/v1/tester"
+
+	"postern/policy/internal/lint"
 )
 
 func isTestFile(name string) bool { return strings.HasSuffix(strings.ToLower(name), "_test.rego") }
@@ -43,6 +45,26 @@ func (c *contents) dropTests() error {
 		return problems.sorted()
 	}
 	return nil
+}
+
+// testWarnings finds inputs in tests that no request has. Faults of syntax are reported elsewhere.
+func (c *contents) testWarnings() (warnings Problems) {
+	var modules []*ast.Module
+	for _, m := range c.Modules {
+		if !isTestFile(m.Name) && !strings.Contains(m.Text, "test_") {
+			continue
+		}
+		if parsed, err := m.parse(); err == nil {
+			modules = append(modules, parsed)
+		}
+		warnings = append(warnings, m.checkLineEnds()...)
+	}
+	for rule, findings := range lint.TestInputs(modules) {
+		if isTestRule(rule) || isTestFile(rule.Location.File) {
+			warnings.addFindings(findings)
+		}
+	}
+	return warnings
 }
 
 // A TestReport holds the results of a policy's Rego tests.
@@ -92,6 +114,7 @@ func Test(ctx context.Context, sources Sources) (*TestReport, error) {
 	if err != nil {
 		return nil, err
 	}
+	wrongInputs := lint.TestInputs(program.written())
 	coverage := cover.New()
 	results, err := tester.NewRunner().SetCompiler(compiler.WithEnablePrintStatements(true)).SetStore(program.store).
 		SetModules(program.own).SetCoverageQueryTracer(coverage).CapturePrintOutput(true).StrictBuiltinErrors(true).RunTests(ctx, nil)
@@ -102,6 +125,7 @@ func Test(ctx context.Context, sources Sources) (*TestReport, error) {
 	for result := range results {
 		report.Tests = append(report.Tests, testResult(result))
 	}
+	report.addWrongInputs(wrongInputs)
 	slices.SortFunc(report.Tests, func(a, b TestResult) int { return cmp.Or(cmp.Compare(a.File, b.File), cmp.Compare(a.Line, b.Line)) })
 	report.addCoverage(coverage.Report(program.own), program.own)
 	return report, ctx.Err()
@@ -121,6 +145,21 @@ func testResult(result *tester.Result) TestResult {
 		r.Outcome = "fail"
 	}
 	return r
+}
+
+// addWrongInputs makes an error of each test, or helper of tests, that gives an input which no request has.
+func (r *TestReport) addWrongInputs(wrong map[*ast.Rule][]lint.Finding) {
+	for rule, findings := range wrong {
+		at := rule.Location
+		index := slices.IndexFunc(r.Tests, func(t TestResult) bool { return t.File == at.File && t.Line == at.Row })
+		if index < 0 && isTestFile(at.File) {
+			index = len(r.Tests)
+			r.Tests = append(r.Tests, TestResult{Name: packageName(rule.Module.Package) + "." + ruleName(rule), File: at.File, Line: at.Row})
+		}
+		if index >= 0 && r.Tests[index].Outcome != "skip" {
+			r.Tests[index].Outcome, r.Tests[index].Message = "error", findings[0].Message
+		}
+	}
 }
 
 func (r *TestReport) addCoverage(report cover.Report, modules map[string]*ast.Module) {

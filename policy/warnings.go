@@ -6,15 +6,13 @@ import (
 
 	"github.com/open-policy-agent/opa/v1/ast"
 
-	"postern/dns/hostname"
 	"postern/policy/internal/reads"
-	"postern/policy/internal/schema"
 )
 
 // Warnings lists what is valid but probably not meant, such as a rule that
 // allows every host or a comparison that can never hold.
 func (p *Policy) Warnings() Problems {
-	warnings := slices.Clone(p.warnings)
+	warnings := slices.Concat(p.warnings, p.missingData)
 	if p.confined != nil {
 		return append(warnings, p.confined.warnings...).sorted()
 	}
@@ -24,11 +22,6 @@ func (p *Policy) Warnings() Problems {
 		warnings.add(nil, `this guardrail has no package postern.http, so it refuses all HTTP: add one with "allow := true" if that is not meant`)
 	}
 	for kind, rules := range p.packages {
-		for _, read := range rules.reads {
-			if text, ok := read.Constant.(ast.String); ok {
-				warnOfConstant(&warnings, kind, read, string(text))
-			}
-		}
 		for _, rule := range rules.rules {
 			if ruleName(rule) == "allow" && !p.guardrail {
 				p.warnOfBreadth(&warnings, kind, rule)
@@ -39,6 +32,7 @@ func (p *Policy) Warnings() Problems {
 		for _, module := range p.engine.Compiler.Modules {
 			warnOfAffixes(&warnings, module)
 		}
+		warnings.addFindings(p.lint())
 	}
 	return warnings.sorted()
 }
@@ -51,13 +45,7 @@ func (p *Policy) warnOfBreadth(warnings *Problems, kind Kind, rule *ast.Rule) {
 	} else if value.Compare(ast.Boolean(false)) == 0 && rule.Else == nil {
 		return
 	}
-	tree := &reads.Tree{}
-	for _, read := range reads.Of(p.engine.Compiler, rule) {
-		if !read.Negated && read.Depth == reads.Whole {
-			tree.Add(read.Path, read.Depth)
-		}
-	}
-	switch view := (reads.View{tree}); {
+	switch view := p.conditionsOf(rule); {
 	case view.Reaches("origin"):
 	case !view.Reaches("host"):
 		warnings.add(rule.Location, "this rule allows every host: add a condition on %s", map[Kind]string{HTTP: "input.origin", TCP: "input.host"}[kind])
@@ -66,37 +54,15 @@ func (p *Policy) warnOfBreadth(warnings *Problems, kind Kind, rule *ast.Rule) {
 	}
 }
 
-// canonical gives, for some fields, the only spelling that input ever has.
-var canonical = map[string]func(string) string{
-	"input.method": strings.ToUpper,
-	"input.host": func(host string) string {
-		if pattern, err := hostname.ParsePattern(host); err == nil {
-			return pattern.Host
+// conditionsOf returns the parts of input that a rule asks to have some value.
+func (p *Policy) conditionsOf(rule *ast.Rule) reads.View {
+	tree := &reads.Tree{}
+	for _, read := range reads.Of(p.engine.Compiler, rule) {
+		if !read.Negated && read.Depth == reads.Whole {
+			tree.Add(read.Path, read.Depth)
 		}
-		return host
-	},
-	"input.origin": func(origin string) string {
-		scheme, rest, ok := strings.Cut(strings.ToLower(origin), "://")
-		if !ok {
-			scheme, rest = "https", origin
-		}
-		authority, _, _ := strings.Cut(rest, "/")
-		if pattern, err := hostname.ParsePattern(scheme + "://" + authority); err == nil {
-			return hostname.Origin(scheme, pattern.Host, pattern.Port)
-		}
-		return origin
-	},
-	"input.git.repo": func(repo string) string { return strings.TrimSuffix(strings.Trim(strings.ToLower(repo), "/"), ".git") },
-	"input.path":     func(path string) string { return "/" + strings.TrimPrefix(path, "/") },
-}
-
-func warnOfConstant(warnings *Problems, kind Kind, read reads.Read, text string) {
-	name := pathName(read.Path)
-	if node, _ := schema.Of(string(kind)).Find(read.Path); node != nil && node.Enum != nil && !slices.Contains(node.Enum, text) {
-		warnings.add(read.At, "%s is never %q: %s", name, text, suggest(text, node.Enum))
-	} else if spell := canonical[name]; spell != nil && spell(text) != text {
-		warnings.add(read.At, "%s is never %q: did you mean %q?", name, text, spell(text))
 	}
+	return reads.View{tree}
 }
 
 // warnOfAffixes finds prefix and suffix tests that a stranger's host can pass.

@@ -23,7 +23,7 @@ func (p *Profile) warnAtStart() {
 
 // warnAbout prints a policy's warnings. No guest causes them, so they are not held to a rate.
 func (p *Profile) warnAbout(role string, loaded *policy.Policy) {
-	warnings := loaded.Warnings()
+	warnings := append(loaded.WarningsIfRedacted(p.options.Audit.Redact), loaded.Warnings()...)
 	for _, warning := range warnings[:min(len(warnings), maxWarnings)] {
 		p.Notifier.Always("warning: " + role + warning.String())
 	}

@@ -11,6 +11,8 @@ import (
 	"postern/policy"
 )
 
+const dataOutsideGuardrail = "in a run, --data does not reach a guardrail: keep this in the guardrail's folder, as data.json or data.yaml"
+
 type checked struct {
 	OK       bool            `json:"ok"`
 	Digest   string          `json:"digest,omitempty"`
@@ -24,7 +26,8 @@ func check() *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "check PATH...", Short: "Compile a policy against the input schemas", Args: cobra.MinimumNArgs(1),
 		Long: `Compile a policy against the input schemas. A mistyped field, package or rule name
-is an error, and a rule that allows every host or port gets a warning.
+is an error. A rule that allows every host or port, that can never hold, or that
+a request can step around gets a warning, with the form that holds.
 
 Exit status: 0 sound, 1 not, 2 it could not be checked.`,
 	}
@@ -37,6 +40,9 @@ Exit status: 0 sound, 1 not, 2 it could not be checked.`,
 		result := checked{Errors: policy.Problems{}, Warnings: policy.Problems{}}
 		if p, err := policy.Load(cmd.Context(), sources); err == nil {
 			result.Digest, result.Warnings = p.Digest(), append(result.Warnings, p.Warnings()...)
+			if sources.Guardrail && len(sources.Data) > 0 {
+				result.Warnings = append(result.Warnings, policy.Problem{File: sources.Data[0], Message: dataOutsideGuardrail})
+			}
 			result.OK = !strict || len(result.Warnings) == 0
 		} else if !errors.As(err, &result.Errors) {
 			return err

@@ -2,6 +2,7 @@
 package schema
 
 import (
+	"cmp"
 	"encoding/json"
 	"maps"
 	"sync"
@@ -20,6 +21,26 @@ type Node struct {
 	Enum       []string         `json:"enum"`
 	Properties map[string]*Node `json:"properties"`
 	Items      *Node            `json:"items"`
+	// Values describes the members of an object whose keys are free.
+	Values freeValues `json:"additionalProperties"`
+}
+
+// freeValues is empty where the schema has true or false.
+type freeValues struct{ node *Node }
+
+func (f *freeValues) UnmarshalJSON(content []byte) error {
+	if content[0] != '{' {
+		return nil
+	}
+	return json.Unmarshal(content, &f.node)
+}
+
+// Member describes the value at a key, or returns nil if the schema does not. The node may be nil too.
+func (n *Node) Member(key string) *Node {
+	if n == nil {
+		return nil
+	}
+	return cmp.Or(n.Properties[key], n.Items, n.Values.node)
 }
 
 // decode panics on a fault, which can only be in the embedded files.
@@ -44,6 +65,15 @@ var roots = sync.OnceValue(func() map[string]*Node {
 
 // Of returns the schema of a kind's input.
 func Of(kind string) *Node { return roots()[kind] }
+
+// OfAll returns one schema with the fields of all kinds.
+var OfAll = sync.OnceValue(func() *Node {
+	all := &Node{Type: "object", Properties: map[string]*Node{}}
+	for _, kind := range kinds {
+		maps.Copy(all.Properties, Of(kind).Properties)
+	}
+	return all
+})
 
 // Find follows a path as far as it is valid, and returns the number of keys
 // that were. The node is nil once the schema has nothing more to say.
