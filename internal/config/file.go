@@ -85,7 +85,10 @@ func (o *Options) readYAML(content []byte, given *pflag.FlagSet) error {
 	if err == nil && profiles != nil {
 		err = o.readProfiles(profiles, file)
 	}
-	return cmp.Or(err, badCredential)
+	if err := cmp.Or(err, badCredential); err != nil {
+		return err
+	}
+	return o.checkEmpty(document.Content[0], profiles)
 }
 
 // withSyntaxHint names what a copy from a web page or a chat often leaves in a file. The parser's error does not.

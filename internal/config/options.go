@@ -28,6 +28,8 @@ type Options struct {
 
 	// File is the config file, if one is named.
 	File string
+	// Warnings are about what that file says, and probably does not mean.
+	Warnings []string
 }
 
 // Policy says what is allowed.

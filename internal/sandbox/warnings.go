@@ -4,7 +4,10 @@ package sandbox
 
 import (
 	"fmt"
+	"maps"
+	"slices"
 
+	"postern/dns/hostname"
 	"postern/policy"
 )
 
@@ -12,6 +15,10 @@ import (
 const maxWarnings = 40
 
 func (p *Profile) warnAtStart() {
+	for _, warning := range p.options.Warnings {
+		p.Notifier.Always("warning: " + warning)
+	}
+	p.warnAboutTunnels()
 	p.warnAbout("", p.current)
 	for _, guardrail := range p.guardrails {
 		p.warnAbout("guardrail: ", guardrail)
@@ -30,4 +37,35 @@ func (p *Profile) warnAbout(role string, loaded *policy.Policy) {
 	if more := len(warnings) - maxWarnings; more > 0 {
 		p.Notifier.Always(fmt.Sprintf("warning: %sand %d more: `postern policy check` lists them all", role, more))
 	}
+}
+
+// warnAboutTunnels names each --allow-tcp that the gateway will not follow, since it reads what goes to that port.
+func (p *Profile) warnAboutTunnels() {
+	// A fault in the credentials stops the start later.
+	specs, _ := p.options.Credentials.Specs()
+	for _, tunnel := range p.options.Policy.AllowTCP {
+		warn := func(owner string) {
+			p.Notifier.Always(fmt.Sprintf("warning: --allow-tcp %s opens no tunnel where %s is, since the gateway must read that traffic: use --allow for HTTP(S), or remove one of the two", tunnel, owner))
+		}
+		overlaps := func(bound hostname.Pattern) bool {
+			host, other := sampleHost(bound), sampleHost(tunnel)
+			return bound.Match(other, tunnel.Port) || tunnel.MatchHost(host) && bound.Match(host, tunnel.Port)
+		}
+		for _, name := range slices.Sorted(maps.Keys(specs)) {
+			if slices.ContainsFunc(specs[name].Hosts, overlaps) {
+				warn("the credential " + name)
+			}
+		}
+		if !tunnel.Subdomains && p.registries.Covers(tunnel.Host, tunnel.Port) {
+			warn("a registry")
+		}
+	}
+}
+
+// sampleHost returns a host that a pattern matches.
+func sampleHost(pattern hostname.Pattern) string {
+	if pattern.Subdomains {
+		return "any." + pattern.Host
+	}
+	return pattern.Host
 }
