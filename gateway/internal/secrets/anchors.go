@@ -18,8 +18,10 @@ type anchor struct {
 
 // An index finds anchors by their first four bytes.
 type index struct {
-	// filter has a bit for the hash of each key of anchors.
-	filter  [1 << 10]uint64
+	// filter is set at the hash of each key of anchors.
+	filter [1 << 16]bool
+	// triples is the same for their first three bytes and their last three, so one look covers two offsets.
+	triples [1 << 16]bool
 	anchors map[uint32][]anchor
 }
 
@@ -49,7 +51,9 @@ func (x *index) addEncoded(s *shape, prefix string) {
 func (x *index) add(a anchor) {
 	key := binary.LittleEndian.Uint32([]byte(a.text))
 	x.anchors[key] = append(x.anchors[key], a)
-	x.filter[hash(key)/64] |= 1 << (hash(key) % 64)
+	x.filter[hash(key)] = true
+	x.triples[hash(key&0xffffff)] = true
+	x.triples[hash(key>>8)] = true
 }
 
 func hash(key uint32) uint32 { return key * 0x9e3779b1 >> 16 }
@@ -57,10 +61,14 @@ func hash(key uint32) uint32 { return key * 0x9e3779b1 >> 16 }
 // next returns the first offset in [from, to) at which an anchor may start, or to.
 // Three more bytes of text must follow to.
 func (x *index) next(text []byte, from, to int) int {
-	for i := from; i < to; i++ {
-		h := hash(binary.LittleEndian.Uint32(text[i : i+4]))
-		if x.filter[h/64]&(1<<(h%64)) != 0 {
+	for i := from; i < to; i += 2 {
+		key := binary.LittleEndian.Uint32(text[i : i+4])
+		switch {
+		case !x.triples[hash(key>>8)]:
+		case x.filter[hash(key)]:
 			return i
+		case i+1 < to && x.filter[hash(binary.LittleEndian.Uint32(text[i+1:]))]:
+			return i + 1
 		}
 	}
 	return to

@@ -3,7 +3,8 @@ package secrets
 import (
 	"bytes"
 	"encoding/base64"
-	"encoding/hex"
+	"strings"
+	"unicode"
 )
 
 // isBase64 covers the standard alphabet and the one for URLs.
@@ -14,32 +15,52 @@ var isBase64 = func() (table [256]bool) {
 	return table
 }()
 
+// hexValues is above 15 for what is no digit.
+var hexValues = func() (table [256]byte) {
+	for c := range table {
+		table[c] = byte(strings.IndexRune("0123456789abcdef", unicode.ToLower(rune(c))))
+	}
+	return table
+}()
+
 var mayChange = [256]bool{'%': true, '\\': true, '\n': true, '\r': true}
 
 // wrappedLine is the shortest line at which a program breaks base64.
 const wrappedLine = 60
 
 // unescape appends text without percent-encoding and JSON's escapes, however deep they nest, and with
-// wrapped lines of base64 joined. It stops once out has n bytes, and says how much of text it has used.
+// wrapped lines of base64 joined. It stops once out has n bytes, for which it must have room, and says
+// how much of text it has used.
 func unescape(out, text []byte, n int) (_ []byte, used int) {
-	for used < len(text) && len(out) < n {
-		plain := text[used:min(len(text), used+n-len(out))]
-		length := 0
-		for length < len(plain) && !mayChange[plain[length]] {
-			length++
-		}
-		out = append(out, plain[:length]...)
-		used += length
-		if length == len(plain) {
-			break
+	length := len(out)
+	out = out[:max(n, length)]
+	for {
+		copied := copyPlain(out[length:], text[used:])
+		length += copied
+		used += copied
+		if length == len(out) || used == len(text) {
+			return out[:length], used
 		}
 		var c byte
 		c, used = unescapeAt(text, used)
-		if c != '\n' && c != '\r' || !endsInWrappedLine(out) {
-			out = append(out, c)
+		if c != '\n' && c != '\r' || !endsInWrappedLine(out[:length]) {
+			out[length] = c
+			length++
 		}
 	}
-	return out, used
+}
+
+// copyPlain copies up to the first byte that unescaping may change.
+func copyPlain(out, text []byte) int {
+	text = text[:min(len(text), len(out))]
+	out = out[:len(text)]
+	for i, c := range text {
+		if mayChange[c] {
+			return i
+		}
+		out[i] = c
+	}
+	return len(text)
 }
 
 func endsInWrappedLine(text []byte) bool {
@@ -91,12 +112,11 @@ func percentAt(text []byte, i int) (c byte, end int) {
 }
 
 func hexAt(text []byte, i int) (byte, bool) {
-	var value [1]byte
 	if i+2 > len(text) {
 		return 0, false
 	}
-	_, err := hex.Decode(value[:], text[i:i+2])
-	return value[0], err == nil
+	high, low := hexValues[text[i]], hexValues[text[i+1]]
+	return high<<4 | low, high|low < 16
 }
 
 func mayHaveEscapes(text []byte) bool {

@@ -13,7 +13,7 @@ import (
 
 const masked = "[masked]"
 
-// What the masking of one text may do. If that is not enough, all that is left is masked.
+// What the masking of one text may do. If that is not enough, all of it is masked.
 const (
 	maxMaskingChecks   = 20_000
 	maxMaskingUnpacked = 1 << 20
@@ -146,8 +146,10 @@ func (m *jsonMasking) next() (written, clean []byte, err error) {
 		}
 		return nil, nil, err
 	}
-	// The passes over an ordinary string are free.
-	m.meter.left += 2 + 3*len(m.Patterns)
+	// The passes over an ordinary string are free, so it stays whatever the strings before it cost.
+	m.meter.left = max(m.meter.left, 0) + 2 + 3*len(m.Patterns)
+	m.room = max(m.room, 0)
+	m.err = nil
 	clean = m.mask(text)
 	if container == '[' && m.isPartOfKey(text) {
 		clean = []byte(masked)

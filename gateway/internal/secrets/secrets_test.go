@@ -251,6 +251,11 @@ func TestMaskedJSONKeepsItsStructure(t *testing.T) {
 		`{"id":"`+token+`","a":{"[masked] 1":1,"[masked] 2":"see [masked]!"},"lines":["[masked]","[masked]","[masked]","after"],"b":"-----BEGIN PRIVATE KEY-----","c":"stays"}`)
 }
 
+func TestAStringThatIsTooCostlyIsMaskedAndOthersStay(t *testing.T) {
+	document := `["` + strings.Repeat("ghp_", maxMaskingChecks+10) + `","stays","ghp_` + filler(36) + `"]`
+	want.Equal(t, string(new(Finder).MaskJSON([]byte(document))), `["[masked]","stays","[masked]"]`)
+}
+
 func FuzzFind(f *testing.F) {
 	for _, wrap := range wrappings {
 		f.Add(wrap(samplePEM()))
