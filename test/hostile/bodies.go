@@ -48,6 +48,16 @@ func (b body) bytes() []byte {
 	return content
 }
 
+func (b body) contentType() string {
+	switch b.shape {
+	case "form pairs", "form value":
+		return "application/x-www-form-urlencoded"
+	case "form parts":
+		return "multipart/form-data; boundary=B"
+	}
+	return "application/json"
+}
+
 type encoder interface {
 	io.WriteCloser
 	Flush() error
@@ -129,6 +139,18 @@ var shapes = map[string]func(size int) []byte{
 	"graphql batch":     repeated("[", `{"query":"{f}"},`, `{"query":"{f}"}]`),
 	"graphql variables": graphQLVariables,
 	"graphql fragments": graphQLFragments,
+
+	"form pairs": numbered("", "#=&", "z"),
+	"form value": repeated("channel=", "\x01", ""),
+	"form parts": numbered("", "--B\r\nContent-Disposition: form-data; name=#\r\n\r\n\r\n", "--B--"),
+
+	"near secrets":   repeated("", "ghp_-----BEGIN PRIVATE KEY-----%41", ""),
+	"many secrets":   numbered(`{"channel":[`, `"ghp_`+strings.Repeat("0", 36)+`#",`, "0]}"),
+	"encoded starts": repeated("", "Z2hwX0FB", ""),
+	"archive":        func(size int) []byte { return encode("gzip", make([]byte, size), false) },
+	"archive starts": repeated("", "\x1f\x8b\x08\x00", ""),
+
+	"graphql nested": func(size int) []byte { return repeated(string(graphQLFragments(440)), " ", "")(size) },
 
 	"git refs": gitPush,
 

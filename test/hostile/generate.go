@@ -21,6 +21,7 @@ var kinds = []func(generator) (Setup, load){
 	generator.slowBodies, generator.codedRequests, generator.codedResponses, generator.unreadResponses, generator.responseHeaders,
 	generator.json, generator.mcp, generator.graphQL, generator.git, generator.modelCalls, generator.modelAnswers,
 	generator.messages, generator.incomingMessages, generator.helpCalls,
+	generator.forms, generator.secrets, generator.nestedGraphQL,
 }
 
 // Kinds is how many seeds in a row it takes to meet every kind of load, and one mixture of them.
@@ -220,6 +221,23 @@ func (g generator) mcp() (Setup, load) {
 
 func (g generator) graphQL() (Setup, load) {
 	return ReadsGraphQL, g.judged("/graphql", graphQLShapes...)
+}
+
+func (g generator) nestedGraphQL() (Setup, load) {
+	return ReadsNested, g.judged("/graphql", "graphql nested", "graphql nested", "graphql variables", "graphql fragments")
+}
+
+func (g generator) forms() (Setup, load) {
+	r := g.judged(pick(g, "/", ambiguousPath(1)), "form pairs", "form value", "form parts")
+	r.body.codings = ""
+	return ReadsForms, r
+}
+
+func (g generator) secrets() (Setup, load) {
+	if g.flip() {
+		return ReadsFindings, g.judged("/json", "many secrets")
+	}
+	return ReadsFindings, g.judged("/", "near secrets", "encoded starts", "archive", "archive starts")
 }
 
 func (g generator) git() (Setup, load) {

@@ -52,7 +52,7 @@ func (r requests) header() http.Header {
 	header := http.Header{"Accept-Encoding": {"gzip, deflate, br, zstd"}}
 	r.answer.ask(header)
 	if r.body.shape != "" {
-		header.Set("Content-Type", "application/json")
+		header.Set("Content-Type", r.body.contentType())
 	}
 	if r.body.codings != "" {
 		header.Set("Content-Encoding", r.body.codings)

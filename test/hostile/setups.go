@@ -32,12 +32,16 @@ const (
 	ReadsJSON    Setup = "json"
 	ReadsGraphQL Setup = "graphql"
 	ReadsGit     Setup = "git"
+	ReadsNested  Setup = "nested"
+	ReadsForms   Setup = "forms"
+	// ReadsFindings also reads JSON, so that what is found must be masked in the log.
+	ReadsFindings Setup = "findings"
 	// Budgeted allows model calls and downloads, under budgets of tokens and bytes.
 	Budgeted Setup = "budget"
 )
 
 // Setups lists them all.
-var Setups = []Setup{NothingAllowed, Allowed, Watched, ReadsMCP, ReadsJSON, ReadsGraphQL, ReadsGit, Budgeted}
+var Setups = []Setup{NothingAllowed, Allowed, Watched, ReadsMCP, ReadsJSON, ReadsGraphQL, ReadsGit, Budgeted, ReadsNested, ReadsForms, ReadsFindings}
 
 var rules = map[Setup]string{
 	ReadsMCP: `allow := true
@@ -49,6 +53,16 @@ deny contains "that item is closed" if input.json.items[_].kind == "closed"`,
 deny contains "that field deletes things" if input.graphql.fields[_].name == "deleteRepository"`,
 	ReadsGit: `allow := true
 deny contains "that branch is protected" if input.git.refs[_].name == "refs/heads/main"`,
+	ReadsNested: `allow := true
+deny contains "that path is closed" if input.graphql.all_fields[_].path == ["viewer", "email"]`,
+	ReadsForms: `allow := true
+deny contains "that channel is closed" if input.form.channel == ["closed"]`,
+	ReadsFindings: `allow := true
+deny contains "that is a key" if input.findings[_].kind == "private_key"
+deny contains "that channel is closed" if {
+	input.path == "/json"
+	input.json.channel == ["closed"]
+}`,
 	Budgeted: `import data.postern.lib.budget
 import data.postern.lib.model
 allow if model.anthropic(input.origin)
