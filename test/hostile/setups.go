@@ -56,7 +56,8 @@ deny contains "that branch is protected" if input.git.refs[_].name == "refs/head
 	ReadsNested: `allow := true
 deny contains "that path is closed" if input.graphql.all_fields[_].path == ["viewer", "email"]`,
 	ReadsForms: `allow := true
-deny contains "that channel is closed" if input.form.channel == ["closed"]`,
+deny contains "that channel is closed" if input.form.channel == ["closed"]
+deny contains "that channel is closed" if input.json.channel == "closed"`,
 	ReadsFindings: `allow := true
 deny contains "that is a key" if input.findings[_].kind == "private_key"
 deny contains "that channel is closed" if {

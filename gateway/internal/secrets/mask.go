@@ -15,7 +15,7 @@ const masked = "[masked]"
 
 // What the masking of one text may do. If that is not enough, all of it is masked.
 const (
-	maxMaskingChecks   = 20_000
+	maxMaskingChecks   = 2_500
 	maxMaskingUnpacked = 1 << 20
 )
 
