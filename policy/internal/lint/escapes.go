@@ -76,9 +76,6 @@ const published = "input.registry.published"
 
 // mayLack is not true of facts such as input.git: a rule that reads one is about that kind of request.
 func (v value) mayLack(member value) bool {
-	if v.path == nil {
-		return false
-	}
 	name := member.name()
 	return v.node == nil || v.node.Properties == nil || name == "input.json" || name == published
 }
@@ -105,6 +102,10 @@ type pick struct {
 func (s scope) excludes(operator string) bool { return s.negated != (operator == "neq") }
 
 func (s scope) checkEscapes(operator string, args []value) {
+	// A third operand takes the result, so the expression tests nothing.
+	if operator == "neq" && len(args) != 2 {
+		return
+	}
 	isEquality := operator == "equal" || operator == "eq"
 	excludes := s.excludes(operator)
 	for i, arg := range args {

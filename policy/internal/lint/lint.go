@@ -55,8 +55,10 @@ func Rules(policy Policy) []Finding {
 type linter struct {
 	Policy
 	// rulesAt holds the definitions by their full name.
-	rulesAt  map[string][]*ast.Rule
-	visits   int
+	rulesAt map[string][]*ast.Rule
+	visits  int
+	// active holds the rules that are being walked. Those named a.b and a.c count as one, so a cycle is possible.
+	active   map[*ast.Rule]bool
 	findings []Finding
 	reported map[*ast.Location]bool
 	// escapes are findings, unless the policy turns out to have one of the closures.
@@ -65,7 +67,7 @@ type linter struct {
 }
 
 func newLinter(policy Policy) *linter {
-	l := &linter{Policy: policy, rulesAt: map[string][]*ast.Rule{}, reported: map[*ast.Location]bool{}}
+	l := &linter{Policy: policy, rulesAt: map[string][]*ast.Rule{}, active: map[*ast.Rule]bool{}, reported: map[*ast.Location]bool{}}
 	for _, module := range policy.Modules {
 		for _, rule := range module.Rules {
 			name := module.Package.Path.Extend(rule.Head.Ref()[:1]).String()

@@ -100,6 +100,20 @@ func spellRef(name string) string {
 	return "refs/heads/" + name
 }
 
+// spellMark corrects a slip for a mark that this policy sets. Any other may be a guardrail's.
+func (l *linter) spellMark(mark string) string {
+	var marks []string
+	for _, rule := range l.rulesAt["data.postern.http.mark"] {
+		if key := rule.Head.Key; key != nil {
+			marks = append(marks, value{constants: []*ast.Term{key}}.texts()...)
+		}
+	}
+	if slices.Contains(marks, mark) {
+		return mark
+	}
+	return cmp.Or(nearest(mark, marks, min(1, len(mark)/5)), mark)
+}
+
 // nearest returns the name that typed is most likely a slip for, or "".
 func nearest(typed string, names []string, limit int) (best string) {
 	for _, name := range names {
@@ -137,6 +151,8 @@ func (s scope) checkSpelling(v, constants value) {
 	spell := spellings[cmp.Or(v.spelling, name)]
 	if v.spelling == headerName {
 		name = headerName
+	} else if name == "input.sandbox.marks[_]" {
+		spell = s.spellMark
 	}
 	for _, content := range constants.texts() {
 		switch {
@@ -201,7 +217,7 @@ func (s scope) checkAffix(builtin string, v, affixes value) {
 		case builtin != "startswith" || affix == "":
 		case name == "input.path", name == "input.raw_path":
 			right = spellPath(affix)
-		case name == "input.git.refs[_].name" && !strings.HasPrefix("refs/", affix):
+		case name == "input.git.refs[_].name" && affix != "refs":
 			right = spellRef(affix)
 		}
 		if right != affix {

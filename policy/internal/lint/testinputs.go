@@ -137,7 +137,7 @@ func (g givenInput) checkRule(ref ast.Ref, args []*ast.Term, part value) {
 		return
 	}
 	for _, rule := range g.rulesAt[g.global(g.module, name).Concat(ref[1:]).String()] {
-		if rule.Head.Value == nil || len(rule.Head.Ref()) > 1 || len(rule.Head.Args) != len(args) {
+		if g.active[rule] || rule.Head.Value == nil || len(rule.Head.Ref()) > 1 || len(rule.Head.Args) != len(args) {
 			continue
 		}
 		inner := givenInput{g.linter, rule.Module, assignedIn(rule)}
@@ -146,6 +146,8 @@ func (g givenInput) checkRule(ref ast.Ref, args []*ast.Term, part value) {
 				inner.vars[name] = args[i]
 			}
 		}
+		g.active[rule] = true
 		inner.check(rule.Head.Value, part)
+		delete(g.active, rule)
 	}
 }

@@ -231,7 +231,9 @@ func (s scope) ref(ref ast.Ref, text string) value {
 		if v.isRepeated() && key.constant() != nil {
 			member.pick = &pick{scope: s, list: v, operand: text, rest: strings.TrimPrefix(ref.String(), ref[:i+1].String())}
 		}
-		if v.absence != nil || v.mayLack(member) {
+		if v.path == nil {
+			member.absence = v.absence
+		} else if v.absence != nil || v.mayLack(member) {
 			member.absence = &absence{at: s.at, part: member, operand: text, base: ref[:base].String(), keys: ref[base : i+1]}
 		}
 		v = member

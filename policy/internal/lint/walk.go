@@ -24,6 +24,11 @@ type scope struct {
 
 // rules walks the definitions of one rule. It returns the rule's value, if there is only one definition.
 func (s scope) rules(rules []*ast.Rule, args []value) (result value) {
+	if len(rules) == 0 || s.active[rules[0]] {
+		return value{}
+	}
+	s.active[rules[0]] = true
+	defer delete(s.active, rules[0])
 	isOnly := len(rules) == 1 && rules[0].Else == nil
 	for _, rule := range rules {
 		for branch := rule; branch != nil && s.visits <= maxVisits; branch = branch.Else {
