@@ -95,6 +95,7 @@ deny contains "after a private read" if { input.method == "PUT"; "private" in in
 	w.expect(eval("--mark", "private", "PUT", "a.test"), 1, "deny: after a private read")
 	want.Lacks(t, eval("GET", "b.test").stdout, "mark: private")
 	w.expect(eval("POST", "llm.test/v1/messages", "-d", `{"model":"m","tools":[{"type":"web_search_20250305"}]}`), 1, "p.rego:4 (closest)", "tool:web_search")
+	w.expect(eval("--config", w.write("c.yaml", "allow: b.test\nfindings: {own: 'x+'}"), "GET", "b.test"), 0, "does not apply the config's findings")
 	w.write("p.rego", "package postern.http\nallow := input.origin == `https://a.test`")
 	w.expect(eval("GET", "b.test"), 1, "allow is false")
 }

@@ -49,6 +49,9 @@ func (r *ruleOptions) load(cmd *cobra.Command) (own *policy.Policy, guardrails [
 	if o.BundleURL != "" {
 		return nil, nil, fmt.Errorf("%s has a bundle_url, and this command fetches nothing: leave that out, and pass the bundle's file with --policy", r.options.File)
 	}
+	if len(o.Findings)+len(r.options.Audit.Redact)+len(o.Locks) > 0 {
+		fmt.Fprintln(cmd.ErrOrStderr(), "postern: warning: this command does not apply the config's findings, redact or lock, so a gateway may answer otherwise")
+	}
 	for _, path := range o.Guardrails {
 		guardrail, err := policy.Load(cmd.Context(), policy.Sources{Paths: []string{path}, Guardrail: true})
 		if err != nil {
