@@ -69,6 +69,9 @@ func (c *contents) openRestored(ctx context.Context) (*Policy, error) {
 	if err != nil {
 		return nil, err
 	}
+	if c.Guardrail && len(p.missingData) > 0 {
+		return nil, p.missingData.sorted()
+	}
 	switch {
 	case c.archive.hasOtherGate:
 		p.warnings.addAt(c.archive.file, 0, "the archive had other registries, lockfiles or age limits, and those that are given now apply")

@@ -47,12 +47,15 @@ func TestAnArchiveLoadsAsThePolicyThatItWas(t *testing.T) {
 	guard := []string{fixture.File(t, "guard", string(guardrail.Archive()))}
 	want.Equal(t, fixture.Must(Load(t.Context(), Sources{Paths: guard, Guardrail: true})).Digest(), guardrail.Digest())
 
+	blind := fixture.Must(Load(t.Context(), Sources{Modules: []string{"package postern.http\nallow := true\ndeny contains `no` if input.host in data.blocked"}}))
+
 	for message, sources := range map[string]Sources{
 		"pass it with --guardrail":     {Paths: guard},
 		"takes no further Rego":        {Paths: append(stored, fixture.File(t, "p.rego", rules))},
 		"data.hosts has another value": {Paths: stored, Data: []string{fixture.File(t, "data.yaml", "hosts: [c.test]")}},
 		"does not match the digest":    {Paths: []string{fixture.File(t, hash, strings.Replace(archive, "a.test", "c.test", 1))}},
 		"cannot read this archived":    {Paths: []string{fixture.File(t, hash, archive[:40])}},
+		"data.blocked":                 {Paths: []string{fixture.File(t, "blind", strings.ReplaceAll(string(blind.Archive()), "module1", "g"))}, Guardrail: true},
 		"is not signed":                {Paths: stored, BundleKey: []byte("key")},
 	} {
 		_, err := Load(t.Context(), sources)
