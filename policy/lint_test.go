@@ -73,7 +73,7 @@ const (
 	noKey    = post + `{"Channel":"evil"}`
 )
 
-var marked = regexp.MustCompile(`«(.*)»`)
+var marked = regexp.MustCompile(`(?s)«(.*)»`)
 
 // In each case, the form that the warning gives replaces what is between « and ».
 func TestTheFormThatAWarningGivesRefusesWhatEscaped(t *testing.T) {
@@ -126,6 +126,7 @@ func TestTheFormThatAWarningGivesRefusesWhatEscaped(t *testing.T) {
 		{deny + `input.host in data.levels[input.sandbox.labels.level]`, `levels: {"3": [«A.test»]}`, get, other},
 		{`blocked := {host | some host in data.blocked}` + "\n" + deny + `input.host in blocked`, "blocked: «a.test»", get, other},
 		// Absent.
+		{deny + "«not input.json.channel in {\n\t\"#a\", # one\n\t\"ok\",\n}»", "", noKey, okBody},
 		{deny + `«input.json.channel != "ok"»`, "", noKey, okBody},
 		{deny + `«input.json.channel != data.channel»`, "channel: ok", noKey, okBody},
 		{deny + `«not input.json.channel in {"ok"}»`, "", noKey, okBody},
@@ -212,23 +213,23 @@ func TestTheFormsForPushesAndDatesRefuseWhatEscaped(t *testing.T) {
 func TestWhatFailsClosedOrHasNoOneFormIsNamedToo(t *testing.T) {
 	const exceeded = `deny contains r if some r in budget.`
 	for rules, message := range map[string]string{
-		exceeded + `exceeded({"bytes_out": "1,000"})`:                               `"1,000" is no limit for bytes_out: write 1000`,
-		exceeded + `exceeded_per_minute({"tokens": "1K"})`:                          `"1K" is a size, and tokens does not count bytes`,
-		exceeded + `exceeded_for_host({"request": 5})`:                              `write "requests"`,
-		exceeded + `exceeded(data.none)`:                                            `null in data.none is not one`,
-		deny + `input.host in data.none`:                                            `null in data.none is not a list: write []`,
-		deny + `input.host in data.gone`:                                            `data.gone is not set`,
-		deny + `http.to_host(data.none)`:                                            `null in data.none is not a list`,
-		deny + `http.to_host({"A.test:443"})`:                                       `write "a.test"`,
-		deny + `http.path_under("admin/*")`:                                         `write "/admin/"`,
-		deny + `data.postern.lib.github.fetch("site")`:                              `write "OWNER/site"`,
-		deny + `data.postern.lib.registry.read("pip", "https://a.b")`:               `no ecosystem "pip"`,
-		deny + `data.postern.lib.model.openai("https://a.test/v1")`:                 `write "https://a.test"`,
-		deny + `data.postern.lib.s3.write("acme", "a/")`:                            `use s3.to_bucket`,
-		deny + `startswith(input.headers.accept, "a")`:                              `write some item in input.headers.accept; startswith(item, "a")`,
+		exceeded + `exceeded({"bytes_out": "1,000"})`:                                `"1,000" is no limit for bytes_out: write 1000`,
+		exceeded + `exceeded_per_minute({"tokens": "1K"})`:                           `"1K" is a size, and tokens does not count bytes`,
+		exceeded + `exceeded_for_host({"request": 5})`:                               `write "requests"`,
+		exceeded + `exceeded(data.none)`:                                             `null in data.none is not one`,
+		deny + `input.host in data.none`:                                             `null in data.none is not a list: write []`,
+		deny + `input.host in data.gone`:                                             `data.gone is not set`,
+		deny + `http.to_host(data.none)`:                                             `null in data.none is not a list`,
+		deny + `http.to_host({"A.test:443"})`:                                        `write "a.test"`,
+		deny + `http.path_under("admin/*")`:                                          `write "/admin/"`,
+		deny + `data.postern.lib.github.fetch("site")`:                               `write "OWNER/site"`,
+		deny + `data.postern.lib.registry.read("pip", "https://a.b")`:                `no ecosystem "pip"`,
+		deny + `data.postern.lib.model.openai("https://a.test/v1")`:                  `write "https://a.test"`,
+		deny + `data.postern.lib.s3.write("acme", "a/")`:                             `use s3.to_bucket`,
+		deny + `startswith(input.headers.accept, "a")`:                               `write some item in input.headers.accept; startswith(item, "a")`,
 		deny + `"Private" in input.sandbox.marks` + "\n" + `mark contains "private"`: `write "private"`,
-		deny + `"a.test" in input.headers.host`:                                     `use input.host`,
-		deny + `"Bearer a" in input.headers.authorization`:                          `is masked`,
+		deny + `"a.test" in input.headers.host`:                                      `use input.host`,
+		deny + `"Bearer a" in input.headers.authorization`:                           `is masked`,
 	} {
 		want.Has(t, loadCase(t, rules, "none:").Warnings().Error(), "module1.rego:4: ", message)
 	}

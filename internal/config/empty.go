@@ -13,14 +13,15 @@ import (
 
 // refusedIfEmpty says what an empty list would mean, by the key's place below the top of a file or a profile.
 var refusedIfEmpty = map[string]string{
-	"guardrail":                   "no guardrail",
-	"lock":                        "every package",
 	"credentials.*.paths":         "every path",
 	"credentials.*.methods":       "every method",
 	"credentials.*.aws.services":  "every service",
 	"credentials.*.aws.regions":   "every region",
 	"credentials.*.oauth2.scopes": "the client's default scopes",
 }
+
+// noticedIfEmpty is the same, for keys that get a warning.
+var noticedIfEmpty = map[string]string{"guardrail": "it adds no guardrail", "lock": "it narrows no registry"}
 
 // noticedIfBlank lists the other keys that restrict. For those, [] plainly means none.
 var noticedIfBlank = []string{
@@ -51,14 +52,20 @@ func (o *Options) checkEmptyKeys(node *yaml.Node, place string) error {
 		switch {
 		case isEmpty && refusedIfEmpty[name] != "":
 			return at(key, fmt.Errorf("%s is empty, which would mean %s: give it a value, or remove the key if that is meant", key.Value, refusedIfEmpty[name]))
+		case isEmpty && noticedIfEmpty[name] != "":
+			o.warn(key, "is empty, so "+noticedIfEmpty[name])
 		case isBlank && (slices.Contains(noticedIfBlank, name) || place == "limits."):
-			o.Warnings = append(o.Warnings, fmt.Sprintf("%s:%d: %s has no value, so it does nothing: give it one, or remove the key", o.File, key.Line, key.Value))
+			o.warn(key, "has no value, so it does nothing")
 		}
 		if err := o.checkEmptyKeys(value, name+"."); err != nil {
 			return err
 		}
 	}
 	return nil
+}
+
+func (o *Options) warn(key *yaml.Node, fault string) {
+	o.Warnings = append(o.Warnings, fmt.Sprintf("%s:%d: %s %s: give it a value, or remove the key", o.File, key.Line, key.Value, fault))
 }
 
 // checkMerged reads the value of a "<<" key: one map, or a list of them.

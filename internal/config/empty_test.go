@@ -11,15 +11,11 @@ import (
 func TestAnEmptyValueThatWouldWidenIsRefused(t *testing.T) {
 	const credential = "credentials:\n  a.b:\n    hosts: [a.example]\n    "
 	for content, message := range map[string]string{
-		"\nguardrail:":                          "c.yaml:2: guardrail is empty, which would mean no guardrail",
-		"guardrail: []":                         "c.yaml:1: guardrail is empty",
 		"guardrail: ''":                         "c.yaml:1: the value is empty",
-		"profiles:\n  a:\n    lock: []":         "c.yaml:3: lock is empty, which would mean every package",
 		credential + "paths: []":                "c.yaml:4: paths is empty, which would mean every path",
 		credential + "methods:":                 "c.yaml:4: methods is empty",
 		credential + "aws: {regions: []}":       "c.yaml:4: regions is empty",
 		credential + "oauth2: {scopes: []}":     "c.yaml:4: scopes is empty",
-		"allow: &none []\nguardrail: *none":     "c.yaml:2: guardrail is empty",
 		credential + "<<: {paths: []}":          "c.yaml:4: paths is empty",
 		credential + "<<: [{aws: {regions: }}]": "c.yaml:4: regions is empty",
 	} {
@@ -31,6 +27,14 @@ func TestAnEmptyValueThatWouldWidenIsRefused(t *testing.T) {
 }
 
 func TestAnotherRestrictingKeyWithNoValueGetsAWarning(t *testing.T) {
-	o := fixture.Must(parse("--config", fixture.File(t, "c.yaml", "min_age:\nlimits:\n  requests:\nprofiles: {a: {policy: }}")))
-	want.Has(t, strings.Join(o.Warnings, "\n"), "c.yaml:1: min_age has no value", "c.yaml:3: requests has no value", "c.yaml:4: policy has no value")
+	for content, message := range map[string]string{
+		"\nguardrail:":                      "c.yaml:2: guardrail is empty, so it adds no guardrail",
+		"allow: &none []\nguardrail: *none": "c.yaml:2: guardrail is empty",
+		"profiles:\n  a:\n    lock: []":     "c.yaml:3: lock is empty",
+		"min_age:":                          "c.yaml:1: min_age has no value",
+		"limits:\n  requests:":              "c.yaml:2: requests has no value",
+	} {
+		o := fixture.Must(parse("--config", fixture.File(t, "c.yaml", content)))
+		want.Has(t, strings.Join(o.Warnings, "\n"), message)
+	}
 }

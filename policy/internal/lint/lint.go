@@ -6,8 +6,9 @@
 package lint
 
 import (
+	"bytes"
 	"fmt"
-	"strings"
+	"regexp"
 
 	"github.com/open-policy-agent/opa/v1/ast"
 )
@@ -130,14 +131,21 @@ func effectOf(asked ast.Ref) effect {
 	return restricts
 }
 
+// A piece is a string, or else a line end with the comment and the space around it.
+var piece = regexp.MustCompile(`"(?:[^"\\]|\\.)*"|` + "`[^`]*`" + `|(?:[ \t\r]*(?:#.*)?\n[ \t]*)+`)
+
 // written returns the source text at a location, on one line.
 func written(at *ast.Location) string {
 	if at == nil {
 		return ""
 	}
-	lines := strings.Split(string(at.Text), "\n")
-	for i, line := range lines {
-		lines[i] = strings.TrimSpace(line)
+	if !bytes.ContainsRune(at.Text, '\n') {
+		return string(at.Text)
 	}
-	return strings.Join(lines, " ")
+	return piece.ReplaceAllStringFunc(string(at.Text), func(found string) string {
+		if found[0] == '"' || found[0] == '`' {
+			return found
+		}
+		return " "
+	})
 }
