@@ -66,6 +66,8 @@ func Known() []Case {
 			requests{host: http1Host, connections: 300, target: AmbiguousPath}),
 		known("gzip-of-many-objects", ReadsMCP, Answered,
 			requests{host: http1Host, connections: 1, target: "/mcp", body: body{shape: "objects", size: 32_000_000, codings: "gzip"}}),
+		known("a-long-value-in-many-readings", ReadsJSON, Answered,
+			requests{host: http1Host, connections: 60, target: ambiguousPath(1), body: body{shape: "one string", size: 6 * mib}}),
 		known("brotli-windows-in-requests", Allowed, Forwarded,
 			requests{host: http1Host, connections: 250, target: "/", body: brotliWindow, answer: answer{Kind: readAndWait}}),
 		known("brotli-windows-in-responses", Allowed, Forwarded,

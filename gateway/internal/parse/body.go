@@ -81,8 +81,15 @@ func (p *Parser) withFacts(ctx context.Context, r Request, found []*policy.Input
 		r.readings = found
 		return r, nil
 	}
-	// The facts are held as long as the flow, and written into its record.
-	reserve := func(n int64) error { return lease.Take(ctx, memory.Work, n+min(n, maxRecordCost)) }
+	// The facts are held as long as the flow, and written into its record once for each reading.
+	repeats := int64(len(r.readings) - 1)
+	if len(found[0].JSON) > 0 {
+		// Each member of a batch has all of it.
+		repeats = int64(len(found) - 1)
+	}
+	reserve := func(n int64) error {
+		return lease.Take(ctx, memory.Work, n+min(n, maxRecordCost)+min(repeats*n, maxRepeatCost*int64(size)))
+	}
 	condensed, err := policy.Condense(ctx, found, reserve, r.rules.All...)
 	if errors.Is(err, memory.ErrNoRoom) || ctx.Err() != nil {
 		return r, cmp.Or(context.Cause(ctx), err)
@@ -96,7 +103,11 @@ func (p *Parser) withFacts(ctx context.Context, r Request, found []*policy.Input
 	return r, nil
 }
 
-const maxRecordCost = 4 << 20
+const (
+	maxRecordCost = 4 << 20
+	// maxRepeatCost is for each byte of a body. The recorder stops at half of that, and copies what it has.
+	maxRepeatCost = 32
+)
 
 // MustJudgeMessages reports whether the rules can decide otherwise about a message than about its upgrade.
 func MustJudgeMessages(set *rules.Set, upgrade []*policy.Input) (bool, error) {
