@@ -124,3 +124,17 @@ func TestRulesThatReadAllOfTheInputGetNoFactsThatTheyDoNotName(t *testing.T) {
 	w.expect(w.post("https://api.test/", `{"a":"`+leakedPAT+`"}`), 200)
 	w.expect(w.do("POST", "https://api.test/", "a=b&c=d", "Content-Type", "application/x-www-form-urlencoded"), 403, "send JSON")
 }
+
+func TestAnApproverSeesAFindingsKindAndNotItsText(t *testing.T) {
+	w := newWorld(t)
+	w.https("api.test", fixture.OK)
+	holds := w.watchHolds()
+	w.start(allowAll + `ask contains input.json.text if count(input.findings) > 0`)
+	answered := w.begin("POST", "https://api.test/?q="+leakedPAT, `{"text":"see `+leakedPAT+`"}`, "Content-Type", "application/json")
+	held := <-holds
+	shown := string(fixture.Must(json.Marshal(held)))
+	want.Has(t, shown, "github_token", "?q=[masked]", "see [masked]")
+	w.Close()
+	<-answered
+	want.Lacks(t, shown+w.everythingKept(), secretPart[:12])
+}

@@ -41,3 +41,14 @@ func TestNoValueOfAFactThatIsNotNeededChangesTheDecision(t *testing.T) {
 		t.Errorf("of the facts that are read, %d were spared and %d needed, so one way was hardly tested", spared, needed)
 	}
 }
+
+func TestACallersRegoNeedsAndReadsFormsAndFindings(t *testing.T) {
+	p := fixture.Must(loadUntrusted(t, `allow := true
+deny contains "form" if input.form.a == ["1"]
+deny contains "json" if input.json.a == "1"
+deny contains found.kind if some found in input.findings`))
+	want.Equal(t, fixture.Must(p.Needs(t.Context(), &Input{ContentLength: 1})), BodyJSONOrForm|BodyFindings)
+	in := &Input{Form: []byte(`{"a":["1"]}`), Findings: []Finding{{Kind: "private_key", Place: "body"}}}
+	want.Equal(t, fixture.Must(p.Decide(t.Context(), HTTP, in)).Reasons, []string{"form", "private_key"})
+	want.Equal(t, fixture.Must(p.Decide(t.Context(), HTTP, &Input{Form: []byte(`{"a":["2"]}`), Findings: []Finding{}})).Allow, true)
+}

@@ -92,6 +92,7 @@ func encoded(text string) string { return base64.StdEncoding.EncodeToString([]by
 func gzipped(text string) string {
 	var out bytes.Buffer
 	w := gzip.NewWriter(&out)
+	w.Comment = "a flag that few programs set"
 	fmt.Fprint(w, strings.Repeat("padding ", 50), text)
 	w.Close()
 	return out.String()
@@ -184,6 +185,7 @@ func TestWhatCannotBeSearchedIsReportedOrRefused(t *testing.T) {
 	want.Equal(t, find(t, f, "--b\r\n\r\n\xfd7zXZ\x00..."), Unreadable)
 	want.Equal(t, find(t, f, quoted(encoded("\x28\xb5\x2f\xfd..."))), Unreadable)
 	want.Equal(t, find(t, f, "0000PACK\x00\x00\x00\x02\x00\x00\x00\x01damaged"), Unreadable)
+	want.Equal(t, find(t, f, "BZh11AY&SY..."), Unreadable)
 	deep := "x"
 	for range maxDepth + 1 {
 		deep = gzipped(deep)

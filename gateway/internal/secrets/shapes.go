@@ -41,7 +41,7 @@ var shapes = []*shape{
 	token("github_token", "github_pat_", `github_pat_\w{82}`),
 	token("gitlab_token", "glpat-", `glpat-[\w-]{20,300}(?:\.[0-9a-z.]{9,12})?`),
 	token("google_api_key", "AIza", `(AIza[\w-]{35})`+wordEnd).word(),
-	token("huggingface_token", withEachLetter("hf_"), `(hf_[A-Za-z]{34})`+wordEnd).word(),
+	token("huggingface_token", strings.Join(append(withEach("hf_", 'A', 'Z', ""), withEach("hf_", 'a', 'z', "")...), " "), `(hf_[A-Za-z]{34})`+wordEnd).word(),
 	token("npm_token", "npm_", `npm_[0-9A-Za-z]{36}`),
 	token("openai_key", "sk-proj- sk-svcacct- sk-admin-", `sk-[\w-]{20,100}T3BlbkFJ[\w-]{20,100}`),
 	token("openai_key", "T3BlbkFJ", `T3BlbkFJ[\w-]{20,100}`),
@@ -51,11 +51,12 @@ var shapes = []*shape{
 	token("slack_webhook", "hooks.slack.com/", `hooks\.slack\.com/(?:services|workflows|triggers)/[0-9A-Za-z+/]{43,80}`),
 	token("stripe_key", "sk_live_ rk_live_ sk_test_ rk_test_ sk_prod_ rk_prod_", `.k_...._[0-9A-Za-z]{24,250}`).word(),
 
-	{prefixes: []string{"\x1f\x8b\x08\x00", "\x1f\x8b\x08\x04", "\x1f\x8b\x08\x08"}, unwrap: (*inflater).gzip},
+	{prefixes: withEach("\x1f\x8b\x08", 0, 0x1f, ""), unwrap: (*inflater).gzip},
 	{prefixes: []string{"PK\x03\x04"}, unwrap: (*inflater).zipEntry},
 	{prefixes: []string{"PACK\x00\x00\x00\x02", "PACK\x00\x00\x00\x03"}, unwrap: (*inflater).gitPack},
-	// These start xz, bzip2, 7-Zip, RAR and zstd files.
-	{prefixes: []string{"\xfd7zXZ\x00", "BZh91AY&SY", "7z\xbc\xaf\x27\x1c", "Rar!\x1a\x07", "\x28\xb5\x2f\xfd"}, unwrap: (*inflater).unknown},
+	// These start xz, 7-Zip, RAR, zstd and bzip2 files.
+	{prefixes: []string{"\xfd7zXZ\x00", "7z\xbc\xaf\x27\x1c", "Rar!\x1a\x07", "\x28\xb5\x2f\xfd"}, unwrap: (*inflater).unknown},
+	{prefixes: withEach("BZh", '1', '9', "1AY&SY"), unwrap: (*inflater).unknown},
 }
 
 // maxToken is above the length of every token, and of a key's label and headers.
@@ -78,9 +79,10 @@ func (s *shape) word() *shape {
 	return s
 }
 
-func withEachLetter(prefix string) (prefixes string) {
-	for c := 'A'; c <= 'Z'; c++ {
-		prefixes += prefix + string(c) + " " + prefix + strings.ToLower(string(c)) + " "
+// withEach puts each character from first to last between start and end.
+func withEach(start string, first, last rune, end string) (prefixes []string) {
+	for c := first; c <= last; c++ {
+		prefixes = append(prefixes, start+string(c)+end)
 	}
 	return prefixes
 }
