@@ -9,6 +9,7 @@ BUILD := env CGO_ENABLED=0 $(GO) build -trimpath -ldflags '-s -w -X postern/inte
 TEST_FLAGS ?= -count=1 -timeout 18m
 REPORT := $(GO) run ./test/report
 SDK := test/sdk
+PYTHON := $(SDK)/check.py $(wildcard test/e2e/testdata/*.py)
 # The tests of facts count allocations, which the race detector multiplies.
 RACED := $$($(GO) list ./gateway/... ./dns/... ./audit/... ./internal/server/... ./internal/sandbox/... | grep -v /facts)
 
@@ -70,7 +71,9 @@ lint: sdks
 	.ci/js/node_modules/.bin/eslint -c .ci/js/eslint.config.mjs internal/auditlog/console/static $(SDK)/check.mjs
 	.ci/js/node_modules/.bin/tsc --allowJs --checkJs --strict --noEmit --target es2022 internal/auditlog/console/static/live.js
 	cd $(SDK) && ../../.ci/js/node_modules/.bin/tsc --allowJs --checkJs --strict --noEmit --skipLibCheck --module nodenext check.mjs
-	cd $(SDK) && .venv/bin/ruff check -q check.py && .venv/bin/ruff format -q --diff check.py && .venv/bin/mypy --strict check.py
+	$(SDK)/.venv/bin/ruff check -q --config $(SDK)/ruff.toml $(PYTHON)
+	$(SDK)/.venv/bin/ruff format -q --diff --config $(SDK)/ruff.toml $(PYTHON)
+	$(SDK)/.venv/bin/mypy --strict --cache-dir $(SDK)/.venv/mypy $(PYTHON)
 	shellcheck .ci/run scripts/*
 	opa fmt --fail --diff rego
 	opa check --strict rego/lib

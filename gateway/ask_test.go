@@ -230,3 +230,25 @@ func TestAnUpgradeIsShownAsOneAndAGuestCannotFloodItsApprover(t *testing.T) {
 	}
 	t.Error("every request reached the approver")
 }
+
+func TestABodyThatCannotBeMaskedIsNotShown(t *testing.T) {
+	w := newWorld(t)
+	w.https("a.example", fixture.OK)
+	holds := w.watchHolds()
+	w.config.Redact = []string{"pin"}
+	w.start(askDelete)
+	for body, shown := range map[string]string{
+		`{"pin": "1234", "pin": "1234"}`:        "",
+		`{"pin": "1234"}` + "\n" + `{"pin": 1}`: "",
+		"{\"PIN\": \"1234\", \"a\": \"\xe9\"}":  "",
+		"a=b&pin=1234":                          "a=b&pin=[masked]",
+		"plain text":                            "plain text",
+	} {
+		waiting := w.begin("DELETE", "https://a.example/a", body)
+		held := <-holds
+		want.Equal(t, held.Held.Body, shown)
+		want.Equal(t, held.Held.Incomplete, shown == "")
+		want.NoError(t, w.Deny(held.ID, "root"))
+		w.expect(<-waiting, 403)
+	}
+}

@@ -24,7 +24,7 @@ func (g *Gateway) serveRequest(flow *decide.Flow, client relay.Client, r *http.R
 	request, refusal = g.parser.Parse(flow.Context(), request, refusal,
 		parse.ListReadings,    // Every way in which a server could read it.
 		parse.PlanCredentials, // Which ones it would get, and which keys it brings.
-		parse.CheckRegistry,   // A registry takes only its protocol's own reads.
+		parse.CheckRegistry,   // A registry takes only its protocol's own reads, of versions that are old enough.
 		parse.ReadBody,        // Once, and only if the decision depends on it.
 	)
 	defer request.ReleaseBody()
@@ -44,7 +44,7 @@ func (g *Gateway) serveRequest(flow *decide.Flow, client relay.Client, r *http.R
 	}
 	g.relay.Forward(permit, client, // Add credentials, send, count, and record the result.
 		relay.DropRouting,   // Headers of one hop, and offers of another way.
-		relay.CheckRegistry, // Downloads must match the lockfile.
+		relay.CheckRegistry, // Downloads must match the lockfile, and newer versions leave the metadata.
 		relay.ScrubSecrets,  // An echo of a secret is masked.
 	)
 }

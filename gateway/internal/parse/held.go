@@ -163,12 +163,23 @@ func (p *Parser) showBody(ctx context.Context, held *Held, body []byte, codingNa
 	}
 	content, err := startOf(body, codingName, reserve)
 	isWhole := len(content) <= maxMasked
-	if err != nil || !isWhole && len(p.Masks.named) > 0 {
+	if err != nil || len(p.Masks.named) > 0 && (!isWhole || p.Masks.missesKeys(content)) {
 		held.Incomplete = true
 		return context.Cause(ctx)
 	}
 	held.Body = held.cut(p.Credentials.Redact(string(p.Masks.Content(content))), maxShownBody)
 	return nil
+}
+
+// missesKeys reports whether content quotes a named key, but is no JSON that can be masked.
+func (m Masks) missesKeys(content []byte) bool {
+	lower := bytes.ToLower(content)
+	quotes := func(name string) bool { return bytes.Contains(lower, []byte(`"`+name+`"`)) }
+	if !slices.ContainsFunc(m.named, quotes) {
+		return false
+	}
+	_, err := maskKeys(content, m.anyKey)
+	return err != nil || !json.Valid(content)
 }
 
 // startOf returns at most one byte more than maxMasked of a body's content.
