@@ -127,7 +127,7 @@ func TestABudgetBindsATunnelToTheByte(t *testing.T) {
 	w := newWorld(t)
 	w.place("db.example", 5432, fixture.NewTCP(t, func(conn *net.TCPConn) { _, _ = io.Copy(conn, conn) }))
 	rules := budgeted(`exceeded({"bytes_sent": 10})`)
-	conn := w.start(rules, strings.Replace(rules, "postern.http", "postern.tcp", 1)).connect("db.example:5432")
+	conn := w.start(strings.Replace(rules, "postern.http", "postern.tcp", 1)).connect("db.example:5432")
 	fmt.Fprint(conn, "0123456789")
 	fixture.Must(io.ReadFull(conn, make([]byte, 10)))
 	fmt.Fprint(conn, "x")
@@ -160,4 +160,13 @@ func TestAGrantForOneRequestKeepsNoOtherStreamOpen(t *testing.T) {
 	want.Error(t, err)
 	fixture.Must(w.say(w.socket("wss://a.example/"), `{"action": "keep"}`))
 	want.Equal(t, w.Requests()[0].State, "used")
+}
+
+func TestAMessageIsNotChargedItsUpgradesHeader(t *testing.T) {
+	w, origin := newWorld(t), &listener{}
+	w.https("a.example", origin.serve)
+	socket := w.start(denyDrop).socket("wss://a.example/")
+	before := w.State().Usage.BytesSent
+	fixture.Must(w.say(socket, "{}"))
+	want.Equal(t, w.State().Usage.BytesSent-before, 2)
 }

@@ -145,7 +145,9 @@ func (p *Policy) checkInputPaths(problems *Problems) {
 		}
 		for _, read := range p.packages[kind].reads {
 			here := site{read.At, strings.Join(read.Path, ".")}
-			if fault := pathFault(kind, read.Path); fault != "" {
+			// A budget suits every kind, though only a request has lengths.
+			isBudget := read.At != nil && read.At.File == libraryFile("budget")
+			if fault := pathFault(kind, read.Path); fault != "" && !isBudget {
 				faults[here] = fault
 			} else {
 				valid[here] = true

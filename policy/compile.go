@@ -118,7 +118,7 @@ func newProgram(c *contents, library library) (*program, error) {
 		p.lineEnds = append(p.lineEnds, m.checkLineEnds()...)
 		// A copy of the library, kept there for the stock opa, is the library.
 		name := textOf(parsed.Package.Path[len(parsed.Package.Path)-1])
-		if !parsed.Package.Path.Equal(libraryRef.Append(ast.StringTerm(name))) || library()[name] != m.Text {
+		if !parsed.Package.Path.Equal(libraryRef.Append(ast.StringTerm(name))) || !library.hasCopy(name, m.Text) {
 			p.own[m.path] = parsed
 			checkPackageName(&problems, parsed.Package)
 		}

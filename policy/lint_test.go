@@ -7,7 +7,6 @@ import (
 	"net/http"
 	"path/filepath"
 	"regexp"
-	"slices"
 	"strings"
 	"testing"
 
@@ -292,10 +291,7 @@ func TestTheRulesInTheExamplesAndTheManualHold(t *testing.T) {
 				}
 				checked++
 				sources := policy.Sources{Modules: []string{block.Text}, Guardrail: strings.Contains(block.Text, "allow := true")}
-				// A short example may allow broadly, but each of its rules must hold.
-				warnings := slices.DeleteFunc(fixture.Must(policy.Load(t.Context(), sources)).Warnings(), func(warning policy.Problem) bool {
-					return strings.HasPrefix(warning.Message, "this rule allows every port")
-				})
+				warnings := fixture.Must(policy.Load(t.Context(), sources)).Warnings()
 				if len(warnings) > 0 {
 					t.Errorf("%s, under %q:\n%v", page, block.Heading, warnings)
 				}

@@ -99,11 +99,12 @@ func (j *Judge) NewMessage(ctx context.Context, upgrade *Verdict) *Flow {
 func (f *Flow) Settle(v Verdict, record func(Verdict) Verdict) Verdict {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	if v.allow && f.judge.cut.Load() {
+	switch {
+	case v.allow && f.judge.cut.Load():
 		v = v.RefusedFor(ErrNetworkCut)
-	} else if v.allow && f.ctx.Err() != nil {
+	case v.allow && f.ctx.Err() != nil:
 		v = v.RefusedFor(context.Cause(f.ctx))
-	} else if v.NeedsApproval() {
+	case v.NeedsApproval():
 		v = v.RefusedFor(errUnapproved)
 	}
 	v = record(v)

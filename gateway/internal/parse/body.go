@@ -130,6 +130,7 @@ func (p *Parser) Message(ctx context.Context, upgrade *Request, socket string, p
 	r.facts = 0
 	for _, in := range r.readings {
 		in.ContentLength = int64(len(payload))
+		in.HeaderLength = 0
 		r.rules = p.Complete(in)
 	}
 	r.socket = socket

@@ -13,7 +13,7 @@ START = (
 FILE = '\treturn fmt.Errorf("the request: %w\\n", err)\n' * 48
 
 
-def read_answer(response):
+def read_answer(response: http.client.HTTPResponse) -> tuple[list[dict[str, str]], int]:
     blocks, arguments, usage = [], "", {}
     for line in response.read().splitlines():
         if not line.startswith(b"data:"):
