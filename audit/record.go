@@ -197,6 +197,8 @@ type Record struct {
 	// Readings are further whole inputs for the same request: other ways in
 	// which a server could read it, and the other members of a batch.
 	Readings []json.RawMessage `json:"readings,omitempty"`
+	// Masked means that a secret which the rules saw was taken out of those inputs.
+	Masked bool `json:"masked,omitempty"`
 	// Credentials names those that were attached.
 	Credentials []string `json:"credentials,omitempty"`
 	// Grant is the ID of the grant that allowed the request.

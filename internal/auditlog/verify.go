@@ -52,8 +52,8 @@ func Verify(ctx context.Context, dir string, options audit.VerifyOptions) (*Veri
 		if !r.Kind.IsDecision() || faulty[r.Sandbox] {
 			return
 		}
-		fault, err := checkDecision(ctx, policies, r)
-		if r.Verdict != "" {
+		fault, isDerived, err := checkDecision(ctx, policies, r)
+		if isDerived {
 			v.Verdicts++
 		}
 		if fault != "" {
@@ -103,17 +103,28 @@ func ownKeys() ([]ed25519.PublicKey, error) {
 }
 
 // checkDecision says what is wrong with a decision, or "".
-func checkDecision(ctx context.Context, policies Policies, r *audit.Record) (fault string, err error) {
+func checkDecision(ctx context.Context, policies Policies, r *audit.Record) (fault string, isDerived bool, err error) {
 	if r.Verdict == "" {
 		if r.Decision == audit.Allow && r.Target().Host != gateway.HelpHost {
-			return "it allows traffic that no policy was asked about", nil
+			return "it allows traffic that no policy was asked about", false, nil
 		}
-		return "", nil
+		return "", false, nil
 	}
 	lifted := r.By == audit.ByGrant && r.Grant != "" || r.By == audit.ByObserve
 	if r.Decision == audit.Allow && r.Verdict != audit.Allow && !lifted {
-		return "it allows what its policy refused", nil
+		return "it allows what its policy refused", false, nil
 	}
+	fault, err = deriveAgain(ctx, policies, r)
+	if r.Masked && (fault != "" || errors.Is(err, errUndecided)) {
+		// The verdict rested on the text of a secret, which the log does not keep.
+		return "", false, nil
+	}
+	return fault, true, err
+}
+
+var errUndecided = errors.New("its policy fails on its input")
+
+func deriveAgain(ctx context.Context, policies Policies, r *audit.Record) (fault string, err error) {
 	digests := []string{r.Policy}
 	if r.Decision == audit.Allow {
 		digests = append(digests, r.Guardrails...)
@@ -126,7 +137,7 @@ func checkDecision(ctx context.Context, policies Policies, r *audit.Record) (fau
 		verdict, asks, err := deriveWithAsks(ctx, p, r)
 		switch {
 		case err != nil:
-			return "", fmt.Errorf("record %d of %s: %w", r.Seq, r.Sandbox, err)
+			return "", fmt.Errorf("record %d of %s: %w: %w", r.Seq, r.Sandbox, errUndecided, err)
 		case i == 0 && verdict != r.Verdict:
 			return fmt.Sprintf("its verdict is %s, but its policy answers %s for its input", r.Verdict, verdict), nil
 		case i > 0 && verdict != audit.Allow:

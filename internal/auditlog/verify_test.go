@@ -140,3 +140,17 @@ func TestWhatARuleAsksAboutNeedsAnApprovalInItsRecord(t *testing.T) {
 		want.Equal(t, f.verify(f.dir), result)
 	}
 }
+
+func TestAVerdictThatRestedOnAMaskedSecretIsNoAlteration(t *testing.T) {
+	for isMasked, result := range map[bool]string{false: auditlog.Altered, true: auditlog.Intact} {
+		f := newFolder(t)
+		stream := fixture.Must(audit.Create(audit.Options{Dir: f.dir, Sandbox: "one", KeyFile: f.key}))
+		want.NoError(t, stream.StorePolicy(f.policy.Digest(), f.policy.Archive()))
+		want.NoError(t, stream.Write(&audit.Record{
+			Kind: audit.KindHTTP, Policy: f.policy.Digest(), Decision: audit.Allow, Verdict: audit.Allow, By: audit.ByPolicy,
+			Masked: isMasked, Input: policy.Recorded(policy.HTTP, &policy.Input{Host: "[masked]"}, f.policy),
+		}))
+		want.NoError(t, stream.Close())
+		want.Equal(t, f.verify(f.dir), result)
+	}
+}

@@ -1,6 +1,7 @@
 package record
 
 import (
+	"bytes"
 	"encoding/json"
 	"fmt"
 	"strings"
@@ -88,8 +89,15 @@ func bare(v decide.Verdict) decide.Verdict {
 	return v
 }
 
+// recordedInputs are a verdict's readings, as its record holds them.
+type recordedInputs struct {
+	all []json.RawMessage
+	// isMasked is set if a secret that the rules saw was taken out.
+	isMasked bool
+}
+
 // inputsOf reports whether the recorded inputs are in proportion to what the guest sent.
-func (r *Recorder) inputsOf(v *decide.Verdict) (inputs []json.RawMessage, fits bool) {
+func (r *Recorder) inputsOf(v *decide.Verdict) (inputs recordedInputs, fits bool) {
 	room := freeBytes + bytesPerSent*v.Request.Size()
 	if v.Request.Socket() != "" {
 		room -= freeBytes - freeMessageBytes
@@ -98,9 +106,11 @@ func (r *Recorder) inputsOf(v *decide.Verdict) (inputs []json.RawMessage, fits b
 		recorded := policy.Recorded(v.Request.Kind(), in, v.Rules.All...)
 		room -= int64(len(recorded) - sizeOfSandbox(in))
 		if room < 0 {
-			return nil, false
+			return recordedInputs{}, false
 		}
-		inputs = append(inputs, r.Masks.Recorded(r.withoutSecrets(recorded)))
+		clean := r.Masks.Recorded(r.withoutSecrets(recorded))
+		inputs.all = append(inputs.all, clean)
+		inputs.isMasked = inputs.isMasked || !bytes.Equal(clean, recorded)
 	}
 	return inputs, true
 }
@@ -128,11 +138,11 @@ func (r *Recorder) withoutSecrets(recorded json.RawMessage) json.RawMessage {
 	return recorded
 }
 
-func (r *Recorder) decisionRecord(v *decide.Verdict, inputs []json.RawMessage) *audit.Record {
+func (r *Recorder) decisionRecord(v *decide.Verdict, inputs recordedInputs) *audit.Record {
 	record := &audit.Record{
 		Kind: audit.Kind(v.Request.Kind()), Policy: v.Rules.Policy().Digest(), Guardrails: v.Rules.GuardrailDigests,
 		Decision: audit.Deny, Verdict: v.Answer, By: v.By, Quiet: v.Quiet,
-		Credentials: v.Credentials, Grant: v.Grant, Socket: v.Request.Socket(), Input: inputs[0],
+		Credentials: v.Credentials, Grant: v.Grant, Socket: v.Request.Socket(), Input: inputs.all[0], Masked: inputs.isMasked,
 	}
 	if v.Allows() {
 		record.Decision = audit.Allow
@@ -149,8 +159,8 @@ func (r *Recorder) decisionRecord(v *decide.Verdict, inputs []json.RawMessage) *
 			Asks: r.SafeTexts(s.Asks), Marks: r.SafeTexts(s.Marks), Withhold: r.SafeTexts(s.Withhold), Alerts: r.SafeTexts(s.Alerts),
 		}
 	}
-	if len(inputs) > 1 {
-		record.Readings = inputs[1:]
+	if len(inputs.all) > 1 {
+		record.Readings = inputs.all[1:]
 	}
 	record.Reasons = r.SafeTexts(v.Reasons)
 	return record
