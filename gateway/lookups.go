@@ -6,6 +6,7 @@ import (
 	"net/http"
 	"slices"
 
+	"postern/gateway/internal/memory"
 	"postern/gateway/internal/netconn"
 	"postern/gateway/internal/parse"
 	"postern/gateway/internal/plain"
@@ -32,7 +33,8 @@ func (l registryLink) Serve(w http.ResponseWriter, r *http.Request) (err error) 
 	err = errLookupBrokeOff // This stands after a panic.
 	defer recoverAbort()
 	defer g.recoverPanic()
-	lease := g.budget.NewLease()
+	// With a lease of its own, it could wait for the room that the guest's request holds.
+	lease := memory.From(r.Context()).NewPart()
 	defer lease.Close()
 	flow := g.judge.NewFlow(r.Context(), lease)
 	defer flow.Close()

@@ -7,6 +7,7 @@ import (
 	"net/http"
 	"net/url"
 	"regexp"
+	"slices"
 	"strings"
 
 	"postern/dns/hostname"
@@ -32,6 +33,9 @@ type Pass struct {
 	authorization string
 	// hasAskedForJSON is true of a Python page that a lookup would find no better.
 	hasAskedForJSON bool
+	// holdsAnswer is true once the registry's answer is in memory.
+	holdsAnswer bool
+	refusal     string
 }
 
 // Check passes or refuses a request to a covered host. The error is for the guest to read.
@@ -42,6 +46,8 @@ func (g *Gate) Check(r *http.Request, origin string) (*Pass, error) {
 		return nil, errors.New("a registry is only read here: it takes GET and HEAD")
 	case r.ContentLength != 0:
 		return nil, errors.New("a registry is only read here: it takes no body")
+	case !IsLookup(r) && slices.ContainsFunc(r.Header.Values("User-Agent"), namesLookupAgent):
+		return nil, fmt.Errorf("the user agent %s is for Postern's own requests: send another", lookupAgent)
 	}
 	address, err := url.Parse(origin)
 	if err != nil {

@@ -20,7 +20,7 @@ import (
 const (
 	lookupTimeout      = 2 * time.Minute
 	maxLookupRedirects = 5
-	// lookupAgent marks the gate's own requests for the policy and in the record.
+	// lookupAgent marks the gate's own requests for the policy. No guest may send it to a registry.
 	lookupAgent = "postern-date-lookup"
 	// maxRefusal is how much of a refusal is read for its reason.
 	maxRefusal = 2048
@@ -49,6 +49,13 @@ type lookupKey struct{}
 func lookupFrom(ctx context.Context) *lookup {
 	l, _ := ctx.Value(lookupKey{}).(*lookup)
 	return l
+}
+
+// IsLookup reports whether r is a gate's own request for a date, and not the guest's.
+func IsLookup(r *http.Request) bool { return lookupFrom(r.Context()) != nil }
+
+func namesLookupAgent(agent string) bool {
+	return strings.Contains(strings.ToLower(agent), lookupAgent)
 }
 
 func (l *lookup) Header() http.Header { return l.header }
@@ -203,6 +210,11 @@ func (p *Pass) learnFrom(ctx context.Context, kind document, release string) err
 		return nil // The JSON API lies beside that folder.
 	}
 	l := p.newLookup(kind, release)
+	if p.holdsAnswer {
+		// Another request's lookup could be waiting for the memory that this one holds.
+		_, err := p.run(ctx, l)
+		return err
+	}
 	_, err, _ := p.gate.named.lookups.Do(l.url.String(), func() (any, error) { return p.run(ctx, l) })
 	if err != nil && l.header == nil {
 		// The lookup was another request's, whose client may have left.

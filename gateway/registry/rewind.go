@@ -24,6 +24,8 @@ const (
 	// Each version in a Go module's list takes a request for its date.
 	maxGoVersions = 5000
 	goLookups     = 8
+	// lookupCost covers a lookup's buffers. One lookup at a time can use those of the request that waits for it.
+	lookupCost = 64 << 10
 )
 
 // rewind makes a successful answer what it would have been at the cutoff. The
@@ -43,6 +45,7 @@ func (p *Pass) rewind(response *http.Response) error {
 	if err != nil {
 		return err
 	}
+	p.holdsAnswer = true
 	isPassedOn, err := p.rewindHeld(response, held)
 	if !isPassedOn {
 		held.release()
@@ -134,8 +137,13 @@ func (p *Pass) dateGoVersions(ctx context.Context, releases []listing.Release) e
 	if len(releases) > maxGoVersions {
 		return fmt.Errorf("it has more than %d versions: ask for one by its number", maxGoVersions)
 	}
+	lease, atOnce := memory.From(ctx), 1
+	for atOnce < min(goLookups, len(releases)) && lease.TryTake(memory.Optional, lookupCost) {
+		atOnce++
+	}
+	defer lease.Give(memory.Optional, int64(atOnce-1)*lookupCost)
 	group, ctx := errgroup.WithContext(ctx)
-	group.SetLimit(goLookups)
+	group.SetLimit(atOnce)
 	for i, release := range releases {
 		if ctx.Err() != nil {
 			break
@@ -245,6 +253,7 @@ func (p *Pass) serveNone(response *http.Response, list *listing.Listing) error {
 // serveError tells the operator too, since few clients show the reason.
 func (p *Pass) serveError(response *http.Response, status int, reason string) {
 	notice(leased.ContextOf(response), reason)
+	p.refusal = reason
 	body := "Postern: " + reason + "\n"
 	response.Header = http.Header{"Content-Type": {"text/plain; charset=utf-8"}, "X-Content-Type-Options": {"nosniff"}}
 	if p.Fact.Ecosystem == "npm" {
@@ -255,6 +264,9 @@ func (p *Pass) serveError(response *http.Response, status int, reason string) {
 	response.StatusCode = status
 	setBody(response, strings.NewReader(body), int64(len(body)), func() {})
 }
+
+// Refusal says why [Pass.Inspect] put an error in the place of the registry's answer, or is "".
+func (p *Pass) Refusal() string { return p.refusal }
 
 func (p *Pass) noticeUndated(ctx context.Context, list *listing.Listing) {
 	if at := slices.IndexFunc(list.Releases, p.lacksDate); at >= 0 {

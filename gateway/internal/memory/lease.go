@@ -24,6 +24,8 @@ type Lease struct {
 	total  int64
 	waits  int
 	closed bool
+	// whole is nil unless the lease is a part of another. Then only held and closed are kept here.
+	whole *Lease
 }
 
 // NewLease returns a lease that holds nothing.
@@ -33,6 +35,9 @@ func (b *Budget) NewLease() *Lease { return &Lease{budget: b} }
 func (l *Lease) Take(ctx context.Context, use Use, n int64) error {
 	if l == nil || n <= 0 {
 		return nil
+	}
+	if l.whole != nil {
+		return l.takeFromWhole(ctx, use, n)
 	}
 	b := l.budget
 	l.PaceBytes(ctx, min(n, b.limit))
@@ -111,6 +116,9 @@ func (l *Lease) TryTake(use Use, n int64) bool {
 	if l == nil || n <= 0 {
 		return true
 	}
+	if l.whole != nil {
+		return l.whole.TryTake(use, n) && l.notePart(use, n)
+	}
 	b := l.budget
 	b.pool.mu.Lock()
 	defer b.pool.mu.Unlock()
@@ -126,8 +134,18 @@ func (l *Lease) Give(use Use, n int64) {
 	b := l.budget
 	b.pool.mu.Lock()
 	defer b.pool.mu.Unlock()
-	b.charge(l, use, -min(n, l.held[use]))
+	l.give(use, n)
 	b.pool.wake()
+}
+
+func (l *Lease) give(use Use, n int64) {
+	n = min(n, l.held[use])
+	if l.whole == nil {
+		l.budget.charge(l, use, -n)
+		return
+	}
+	l.held[use] -= n
+	l.whole.give(use, n)
 }
 
 // Held returns what the lease holds for a use.
@@ -153,7 +171,7 @@ func (l *Lease) Close() {
 
 func (l *Lease) giveAll() {
 	for use, n := range l.held {
-		l.budget.charge(l, Use(use), -n)
+		l.give(Use(use), n)
 	}
 	l.budget.pool.wake()
 }

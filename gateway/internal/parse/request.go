@@ -66,6 +66,9 @@ func (r *Request) Credentials() *credential.Plan { return r.plan }
 // Registry is nil unless the request is for one.
 func (r *Request) Registry() *registry.Pass { return r.pass }
 
+// IsLookup is true of a request that the registry gate made, and not the guest.
+func (r *Request) IsLookup() bool { return r.http != nil && registry.IsLookup(r.http) }
+
 // Note goes into the record of an allowed request, unless it is empty.
 func (r *Request) Note() string { return r.note }
 

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"encoding/json"
 	"fmt"
+	"slices"
 	"strings"
 
 	"postern/audit"
@@ -21,6 +22,8 @@ const (
 
 	// maxLastWords is how often a task can try to give up once its log is full.
 	maxLastWords = 4
+
+	lookupNote = "Postern sent this itself, to learn a package's dates"
 )
 
 // Decision writes a verdict that no traffic follows, and returns it with its ID.
@@ -163,6 +166,9 @@ func (r *Recorder) decisionRecord(v *decide.Verdict, inputs recordedInputs) *aud
 		record.Readings = inputs.all[1:]
 	}
 	record.Reasons = r.SafeTexts(v.Reasons)
+	if v.Request.IsLookup() {
+		record.Reasons = append(slices.Clip(record.Reasons), lookupNote)
+	}
 	return record
 }
 

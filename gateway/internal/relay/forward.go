@@ -87,6 +87,10 @@ func (x *exchange) roundTrip(route *upstream.Route, guards []Guard) error {
 			return err
 		}
 	}
+	if pass := x.request.Registry(); pass != nil && pass.Refusal() != "" {
+		x.result.Error = x.relay.config.Recorder.SafeText(fmt.Sprintf("the registry answered %d, but %s", x.result.Status, pass.Refusal()))
+		x.result.Status = response.StatusCode
+	}
 	if response.StatusCode == http.StatusSwitchingProtocols {
 		return x.switchProtocols(response)
 	}
