@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"net/http"
+	"net/url"
 	"strings"
 	"sync"
 	"testing"
@@ -310,4 +311,49 @@ func TestALookupThatIsCutOffEndsOnlyItsOwnRequest(t *testing.T) {
 	w.start()
 	w.expect(w.get(agedTarball(agedOld)), 403, "broke off")
 	w.expect(w.get(agedGo+"@v/v1.0.0.zip"), 200)
+}
+
+func TestMetadataCannotLendAnOldDateToAnotherPackagesFile(t *testing.T) {
+	const files = "https://files.example"
+	for _, c := range []struct {
+		name, url string
+		status    int
+	}{
+		{"aged", files + "/aged-1.0.0.tgz", 200},
+		{"aged", files + "/aged/-/aged-1.0.0.tgz", 200},
+		{"aged", files + "/@other/aged/-/aged-1.0.0.tgz", 403},
+		{"aged", agedRepo + fixture.NPMPath + "/@other/aged/-/aged-1.0.0.tgz?x", 403},
+		{"aged", agedRepo + fixture.NPMPath + "/@other/1.0.0/latest?x", 403},
+		{"@own/aged", files + "/@own/aged/-/@own/aged-1.0.0.tgz", 200},
+		{"@own/aged", files + "/download/@Own/aged/1.0.0/abc", 200},
+		{"@own/aged", files + "/download/@other/aged/1.0.0/abc", 403},
+		{"@own/aged", files + "/download/@own/other/1.0.0/abc", 403},
+		{"@own/aged", files + "/aged/-/aged-1.0.0.tgz", 403},
+	} {
+		t.Run(c.url, func(t *testing.T) {
+			w := newAgedWorld(t, agedWeek)
+			w.packages.Files[fixture.Must(url.Parse(c.url)).Path] = "content"
+			w.packages.Files[fixture.NPMPath+"/"+c.name] = fmt.Sprintf(
+				`{"versions": {"1.0.0": {}, "1.2.0": {"tarball": %q}}, "time": {"1.0.0": %q}}`, c.url, agedOldDate)
+			w.start()
+			w.expect(w.get(agedRepo+fixture.NPMPath+"/"+c.name), 200)
+			w.expect(w.get(c.url), c.status)
+		})
+	}
+}
+
+func TestOfTwoDatesForOneNameTheLaterHolds(t *testing.T) {
+	const page = fixture.PyPIPath + "/aged/"
+	file := func(url, date string) string { return fmt.Sprintf(`{"url": %q, "upload-time": %q}`, url, date) }
+	twin := strings.Replace(agedWheel(agedNew), "/ab/", "/cd/", 1)
+	w := newAgedWorld(t, agedWeek)
+	clear(w.packages.Alternatives)
+	w.packages.Files[page] = `{"files": [` + file(agedWheel(agedNew), "2999-01-01T00:00:00Z") + "," +
+		file(twin, agedOldDate) + "," + file(agedWheel(agedOld), agedOldDate) + "]}"
+	w.start()
+	got := w.get(agedPage)
+	w.expect(w.get(agedWheel(agedNew)), 403, "too new")
+	w.expect(w.get(agedWheel(agedOld)), 200)
+	w.expect(got, 200, agedOld)
+	want.Lacks(t, got.body, agedNew)
 }

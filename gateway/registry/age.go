@@ -54,9 +54,10 @@ func (a ageLimit) check(subject string, published time.Time) error {
 
 func formatDate(date time.Time) string { return date.UTC().Format(time.RFC3339) }
 
-func (r *registry) hasDates() bool {
-	return slices.Contains([]string{"npm", "pypi", "go", "cargo"}, r.protocol.Name)
-}
+// HasDates reports whether the kind's protocol says when a version was published.
+func (s Spec) HasDates() bool { return datedBy[s.Kind] != nil }
+
+func (r *registry) hasDates() bool { return datedBy[r.protocol.Name] != nil }
 
 // LimitAge hides the versions that are younger than minAge or later than asOf,
 // either of which may be zero. It must be called before the gate is used, and
@@ -104,6 +105,10 @@ func (a ageLimit) pin(pinned map[string]string) {
 func (p *Pass) checkAge(ctx context.Context) error {
 	g, fact := p.gate, p.Fact
 	isOneVersion := fact.Version != "" || fact.Operation == protocol.Download
+	if !isOneVersion && p.readsDates() {
+		_, err := awaitTurn(ctx) // It lasts as long as the request.
+		return err
+	}
 	if !isOneVersion || !p.registry.hasDates() {
 		return nil
 	}
@@ -140,6 +145,14 @@ func (p *Pass) findDate(ctx context.Context) (time.Time, error) {
 	if release == "" {
 		return time.Time{}, nil
 	}
+	if known := p.gate.named.dates.get(p.listed(), release); !known.IsZero() {
+		return known, nil
+	}
+	endTurn, err := awaitTurn(ctx)
+	if err != nil {
+		return time.Time{}, err
+	}
+	defer endTurn()
 	return p.lookUpDate(ctx, release)
 }
 

@@ -21,6 +21,7 @@ func dateKey(p listedPackage, release string) uint64 {
 	return digest(sha256.Sum256([]byte(salt + r.protocol.Name + r.origin() + r.base.Path + "\x00" + p.name + "\x00" + release))).short()
 }
 
+// add keeps the later of two dates, since two files of one name could otherwise share the older one's.
 func (d *dates) add(p listedPackage, release string, published time.Time) {
 	at := dateKey(p, release)
 	d.mu.Lock()
@@ -29,7 +30,7 @@ func (d *dates) add(p listedPackage, release string, published time.Time) {
 		d.older = d.newer
 		d.newer = map[uint64]int64{}
 	}
-	d.newer[at] = published.UnixMilli()
+	d.newer[at] = max(published.UnixMilli(), d.newer[at], d.older[at])
 }
 
 // get returns zero if the date is not known.

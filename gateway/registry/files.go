@@ -31,6 +31,9 @@ type listedPackage struct {
 func (p listedPackage) readFile(address *url.URL) *policy.Registry {
 	file := path.Base(address.Path)
 	if p.registry.protocol.Name == "npm" {
+		if p.isAnotherPackagesPath(address.Path) {
+			return nil
+		}
 		if !strings.HasSuffix(file, ".tgz") {
 			// Some registries end the path in VERSION/DIGEST.
 			file = path.Base(p.name) + "-" + path.Base(path.Dir(address.Path)) + ".tgz"
@@ -42,6 +45,19 @@ func (p listedPackage) readFile(address *url.URL) *policy.Registry {
 		return nil
 	}
 	return fact
+}
+
+// isAnotherPackagesPath looks at the folders, since an npm file's own name leaves out the scope.
+func (p listedPackage) isAnotherPackagesPath(file string) bool {
+	file = strings.ToLower(path.Clean(strings.TrimPrefix(file, p.registry.base.Path+"/")))
+	name := strings.ToLower(p.name)
+	for segment := range strings.SplitSeq(file, "/") {
+		if strings.HasPrefix(segment, "@") && segment != path.Dir(name) {
+			return true
+		}
+	}
+	hasNamedFolder := !strings.HasSuffix(file, ".tgz") || strings.Contains("/"+file, "/"+path.Base(name)+"/-/")
+	return hasNamedFolder && !strings.Contains("/"+file, "/"+name+"/")
 }
 
 // listedFiles remembers which package's metadata listed a URL. A file costs

@@ -177,8 +177,8 @@ func (p *Pass) datePythonFiles(ctx context.Context, releases []listing.Release) 
 // recallDates gives releases the dates that are known, and reports whether a file still has none.
 func (p *Pass) recallDates(releases []listing.Release) (isAnyMissing bool) {
 	for i, release := range releases {
-		if isUndated(release) {
-			releases[i].Published = p.gate.named.dates.get(p.listed(), release.Key)
+		if known := p.gate.named.dates.get(p.listed(), release.Key); known.After(release.Published) {
+			releases[i].Published = known
 		}
 	}
 	return slices.ContainsFunc(releases, p.lacksDate)

@@ -100,3 +100,12 @@ func TestOneSecretCanGoToTwoHosts(t *testing.T) {
 	o := fixture.Must(parse("--secret", "T@a.example", "--secret", "T@b.example"))
 	want.Equal(t, fmt.Sprint(fixture.Must(o.Credentials.Specs())["T"].Hosts), "[a.example b.example]")
 }
+
+func TestAProfilesRegistriesInheritTheAgeLimit(t *testing.T) {
+	const file = "as_of: 2025-06-01\nprofiles: {none: {}, java: {registry: [maven]}, same: {registry: [npm]}, own: {registry: [pypi], min_age: 1h}}"
+	profiles := fixture.Must(parse("--config", fixture.File(t, "c.yaml", file), "--min-age", "2d")).Serve.Profiles
+	for name, limit := range map[string]string{"none": "0s 1", "java": "0s 1", "same": "48h0m0s 2025", "own": "1h0m0s 2025"} {
+		p := profiles[name].Policy
+		want.Equal(t, fmt.Sprint(p.MinAge, " ", p.AsOf.Year()), limit)
+	}
+}

@@ -1,6 +1,7 @@
 package config
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"regexp"
@@ -10,6 +11,8 @@ import (
 
 	"github.com/spf13/pflag"
 	"go.yaml.in/yaml/v3"
+
+	"postern/gateway/registry"
 )
 
 // BaseProfile is the profile that the top of a config file and the flags describe.
@@ -100,6 +103,14 @@ func (o *Options) inherited() *Options {
 	return p
 }
 
+// inheritAge follows a profile's own settings, since an age with no dated registry stops the start.
+func (p *Policy) inheritAge(base *Policy) {
+	if slices.ContainsFunc(p.Registries, registry.Spec.HasDates) {
+		p.MinAge = cmp.Or(p.MinAge, base.MinAge)
+		p.AsOf = cmp.Or(p.AsOf, base.AsOf)
+	}
+}
+
 // readProfiles runs last, since each profile inherits from the rest of the file.
 func (o *Options) readProfiles(node *yaml.Node, file credentialFile) error {
 	o.Serve.Profiles = map[string]*Options{}
@@ -116,6 +127,7 @@ func (o *Options) readProfiles(node *yaml.Node, file credentialFile) error {
 		if err := own.read(value); err != nil {
 			return err
 		}
+		p.Policy.inheritAge(&o.Policy)
 		if p.Serve.TotalMemory != 0 {
 			return at(value, errors.New("limits.total_memory is for the whole server: move it to the limits at the top of this file"))
 		}
