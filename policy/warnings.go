@@ -2,7 +2,6 @@ package policy
 
 import (
 	"slices"
-	"strings"
 
 	"github.com/open-policy-agent/opa/v1/ast"
 
@@ -29,9 +28,6 @@ func (p *Policy) Warnings() Problems {
 		}
 	}
 	if p.engine != nil {
-		for _, module := range p.engine.Compiler.Modules {
-			warnOfAffixes(&warnings, module)
-		}
 		warnings.addFindings(p.lint())
 	}
 	return warnings.sorted()
@@ -43,6 +39,9 @@ func (p *Policy) warnOfBreadth(warnings *Problems, kind Kind, rule *ast.Rule) {
 		warnings.add(rule.Location, "allow must be true or false, so this rule fails every request that it matches")
 		return
 	} else if value.Compare(ast.Boolean(false)) == 0 && rule.Else == nil {
+		if !rule.Body.Equal(ast.NewBody(ast.NewExpr(ast.BooleanTerm(true)))) {
+			warnings.add(rule.Location, `allow := false does not stop what a flag such as --allow lets through: write deny contains "REASON" in its place`)
+		}
 		return
 	}
 	switch view := p.conditionsOf(rule); {
@@ -63,30 +62,4 @@ func (p *Policy) conditionsOf(rule *ast.Rule) reads.View {
 		}
 	}
 	return reads.View{tree}
-}
-
-// warnOfAffixes finds prefix and suffix tests that a stranger's host can pass.
-func warnOfAffixes(warnings *Problems, module *ast.Module) {
-	// The compiler has moved each operand that is a reference into a variable.
-	refs := map[string]string{}
-	ast.WalkExprs(module, func(expr *ast.Expr) bool {
-		if !expr.IsCall() || len(expr.Operands()) != 2 {
-			return false
-		}
-		left, right := expr.Operand(0), expr.Operand(1)
-		if _, isRef := right.Value.(ast.Ref); isRef && expr.IsEquality() {
-			refs[left.String()] = right.String()
-		}
-		subject, affix := refs[left.String()], textOf(right)
-		if subject != "input.host" && subject != "input.origin" || affix == "" {
-			return false
-		}
-		switch operator := expr.Operator().String(); {
-		case operator == "endswith" && !strings.HasPrefix(affix, ".") && !strings.HasPrefix(affix, ":"):
-			warnings.add(expr.Location, "this also matches evil%s: begin the suffix with a dot", affix)
-		case operator == "startswith" && !strings.HasSuffix(affix, "://") && !strings.HasSuffix(affix, ":"), operator == "contains":
-			warnings.add(expr.Location, "this also matches %s.evil.example: compare the whole of %s", affix, subject)
-		}
-		return false
-	})
 }

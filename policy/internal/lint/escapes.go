@@ -221,6 +221,8 @@ func (s scope) reportAbsence(a *absence, form string) {
 	if s.effect != restricts || s.present[name] {
 		return
 	}
+	// One warning is enough for a rule that names the part again.
+	s.present[name] = true
 	closedBy := closure{absent, a.part.path}
 	if name == published {
 		s.escape(a.at, closedBy, `a version with no date escapes this rule: add deny contains "no date" if { input.registry.operation == "download"; not %s }`, name)
@@ -264,6 +266,9 @@ func (s scope) forEachItem(list value, operand, format string, excludes bool) st
 // list if isExact, and else as a member. A rule that restricts a value must look for it
 // among all, and one that permits a value must see that it is the only one.
 func (s scope) checkRepeated(list value, item string, isExact, excludes bool) {
+	if list.name() == "input.sandbox.marks" && isExact && s.effect == restricts && !excludes {
+		s.report(s.at, "a sandbox with one more mark escapes this rule: write %s in %s", item, list.text)
+	}
 	if !list.isParameter() || s.effect == uncertain || isExact == s.wantsExact(excludes) {
 		return
 	}

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"net/http"
+	"net/url"
 	"slices"
 	"strings"
 
@@ -22,7 +23,7 @@ var spellings = map[string]func(string) string{
 	"input.method":           spellMethod,
 	"input.type":             strings.ToUpper,
 	"input.upgrade":          strings.ToLower,
-	"input.path":             spellPath,
+	"input.path":             spellDecodedPath,
 	"input.raw_path":         spellPath,
 	"input.git.repo":         spellRepo,
 	"input.git.refs[_].name": spellRef,
@@ -81,8 +82,20 @@ func spellPath(path string) string {
 	if path == "*" {
 		return path
 	}
+	if strings.HasPrefix(path, "https://") || strings.HasPrefix(path, "http://") {
+		_, rest, _ := strings.Cut(path, "://")
+		_, path, _ = strings.Cut(rest, "/")
+	}
 	path, _, _ = strings.Cut(path, "?")
 	return "/" + strings.TrimPrefix(path, "/")
+}
+
+func spellDecodedPath(path string) string {
+	path = spellPath(path)
+	if decoded, err := url.PathUnescape(path); err == nil {
+		return decoded
+	}
+	return path
 }
 
 func spellRepo(repo string) string {
@@ -161,6 +174,8 @@ func (s scope) checkSpelling(v, constants value) {
 			s.report(s.at, "%s is never %q%s: write %s", name, content, constants.from(), oneOf(content, v.node.Enum))
 		case (name == "input.host" || name == "input.origin") && (strings.Contains(content, "*") || strings.HasPrefix(content, ".")):
 			s.reportWildcard(name, content, constants)
+		case name == "input.method" && strings.ContainsAny(content, ",|"):
+			s.report(s.at, `%s is one method, so it is never %q%s: use "in" with a set of methods`, name, content, constants.from())
 		case name == headerName && replacedHeaders[content] != "":
 			s.report(s.at, "policy never sees the header %s: use %s", content, replacedHeaders[content])
 		case spell != nil && spell(content) != content && isMisspelled(name, content):
@@ -206,17 +221,23 @@ func (s scope) checkAffix(builtin string, v, affixes value) {
 	for _, affix := range affixes.texts() {
 		right := affix
 		switch {
+		case name == "input.host" && strings.Contains(affix, "/"):
+			right = spellHost(affix)
+		case name == "input.origin" && builtin == "startswith" && !strings.HasPrefix(strings.ToLower(affix), "http"):
+			right = "https://" + strings.ToLower(affix)
 		case name == "input.host", name == "input.origin":
 			right = strings.ToLower(strings.TrimPrefix(affix, "*"))
 		case name == "input.git.repo", v.spelling == "lower", v.spelling == headerName:
 			right = strings.ToLower(affix)
 		case name == "input.method", v.spelling == "upper":
 			right = strings.ToUpper(affix)
+		case builtin != "startswith" && (name == "input.path" || name == "input.raw_path") && len(affix) > 1 && strings.Contains(affix, "?"):
+			s.report(s.at, "%s ends before the query, so it never matches %q%s: use input.query", name, affix, affixes.from())
 		case isMasked(v):
 			s.checkSpelling(v, affixes)
 		case builtin != "startswith" || affix == "":
 		case name == "input.path", name == "input.raw_path":
-			right = spellPath(affix)
+			right = spellings[name](affix)
 		case name == "input.git.refs[_].name" && affix != "refs":
 			right = spellRef(affix)
 		}

@@ -107,8 +107,12 @@ func (s scope) checkEquality(v, other value, excludes bool) {
 			s.checkRepeated(v, item.String(), true, excludes)
 		}
 	default:
+		s.checkPath(v, other, excludes)
 		s.checkSpelling(v, other)
 		s.checkOrigin(v, other, excludes)
+		if !excludes {
+			s.checkContradiction(v, other)
+		}
 	}
 }
 
@@ -181,6 +185,7 @@ func (s scope) checkMembership(item, collection value) {
 		s.report(s.at, "%s is a list, so it is never one of these: write %s", item.name(), s.forEachItem(item, item.text, "%s", s.negated))
 	case collection.constants != nil:
 		s.checkCollection(collection)
+		s.checkPath(item, members, s.negated)
 		s.checkAgainst(item, members)
 		s.checkOrigin(item, members, s.negated)
 	default:
@@ -191,12 +196,7 @@ func (s scope) checkMembership(item, collection value) {
 	}
 }
 
-func (s scope) negation() string {
-	if s.negated {
-		return "not "
-	}
-	return ""
-}
+func (s scope) negation() string { return notIf(s.negated) }
 
 // holdsFlags is true of a constant object such as {"a.example": true}, whose values are no strings.
 func (v value) holdsFlags() bool {
@@ -267,11 +267,16 @@ func (s scope) checkOperands(builtin string, args []value) {
 	if !takesText || place >= len(args) {
 		return
 	}
+	s.checkSwapped(builtin, args)
 	subject := args[place]
 	if subject.isParameter() && s.inBody {
 		s.report(s.at, "%s is a list, and %s takes a string: write %s", subject.name(), builtin, s.forEachItem(subject, subject.text, "%s", s.negated))
 	}
 	if len(args) > 1 && (builtin == "startswith" || builtin == "endswith" || builtin == "contains") {
+		if builtin == "startswith" {
+			s.checkPath(subject, args[1], s.negated)
+		}
 		s.checkAffix(builtin, subject, args[1])
+		s.checkStrangers(builtin, subject, args[1])
 	}
 }

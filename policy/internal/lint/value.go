@@ -45,6 +45,8 @@ type value struct {
 
 	// absence is set if a request can leave the value undefined.
 	absence *absence
+	// quoted lists the parts of input in a text that a request can leave undefined.
+	quoted []*absence
 	// pick is set if the value comes from just one of several that a request may have.
 	pick *pick
 }
@@ -221,6 +223,7 @@ func (s scope) ref(ref ast.Ref, text string) value {
 		v.text = ref[:i].String()
 		if s.isFresh(ref[i]) {
 			s.checkCollection(v)
+			s.notePresent(v)
 			s.bind(ref[i], v.keys())
 			v, base = v.items(), i+1
 			continue
@@ -290,6 +293,8 @@ func (s scope) result(call ast.Call, text string) (v value) {
 	case len(args) == 0:
 	case name == "object.get" && len(args) == 3:
 		return s.got(args[0], args[1], args[2], text)
+	case (name == "sprintf" || name == "concat") && len(args) == 2:
+		v.quoted = s.quotedBy(call[2])
 	case name == "object.keys":
 		keys := args[0].keys()
 		v.spelling, v.node = keys.spelling, &schema.Node{Type: typeSet, Items: keys.node}

@@ -14,6 +14,8 @@ type scope struct {
 	vars   map[ast.Var]value
 	// present holds the names of the parts of input that an earlier condition needs.
 	present map[string]bool
+	// equals holds the constants that earlier conditions of this body ask parts of input to be.
+	equals map[string]*ast.Term
 	// effect is that of the body, and passes that of a helper which the term at hand names.
 	effect, passes effect
 
@@ -33,7 +35,7 @@ func (s scope) rules(rules []*ast.Rule, args []value) (result value) {
 	for _, rule := range rules {
 		for branch := rule; branch != nil && s.visits <= maxVisits; branch = branch.Else {
 			s.visits++
-			inner := scope{linter: s.linter, module: rule.Module, vars: map[ast.Var]value{}, present: s.present, effect: s.passes}
+			inner := scope{linter: s.linter, module: rule.Module, vars: map[ast.Var]value{}, present: s.present, equals: map[string]*ast.Term{}, effect: s.passes}
 			if !isOnly || s.negated {
 				inner.present = maps.Clone(s.present)
 			}
@@ -58,6 +60,9 @@ func (s scope) rule(rule *ast.Rule, args []value) value {
 	s.body(rule.Body)
 	s.passes = s.effect
 	if head.Value == nil {
+		if head.Key != nil {
+			s.checkMessage(s.resolve(head.Key))
+		}
 		return value{}
 	}
 	result := s.resolve(head.Value)
@@ -79,6 +84,7 @@ func (s scope) body(body ast.Body) {
 // closure returns the scope of a body whose variables are its own.
 func (s scope) closure(effect effect) scope {
 	s.vars, s.present, s.effect, s.passes = maps.Clone(s.vars), maps.Clone(s.present), effect, uncertain
+	s.equals = maps.Clone(s.equals)
 	return s
 }
 
@@ -127,6 +133,7 @@ func (s scope) declare(symbol *ast.Term) {
 
 func (s scope) iterate(key, item *ast.Term, collection value) {
 	s.checkCollection(collection)
+	s.notePresent(collection)
 	if key != nil {
 		s.bind(key, collection.keys())
 	}
@@ -233,7 +240,11 @@ func (s scope) call(call ast.Call) value {
 			args[i].absence = nil
 		}
 	}
-	return s.rules(s.rulesAt[name], args)
+	result := s.rules(s.rulesAt[name], args)
+	for _, arg := range args {
+		s.notePresent(arg)
+	}
+	return result
 }
 
 // rewrite returns the expression at hand, with other text in the place of an operand.
