@@ -111,6 +111,20 @@ func percentAt(text []byte, i int) (c byte, end int) {
 	return c, end
 }
 
+func appendPercentDecoded(out, text []byte, plus byte) []byte {
+	for i := 0; i < len(text); i++ {
+		c := text[i]
+		if value, ok := hexAt(text, i+1); ok && c == '%' {
+			c = value
+			i += 2
+		} else if c == '+' {
+			c = plus
+		}
+		out = append(out, c)
+	}
+	return out
+}
+
 func hexAt(text []byte, i int) (byte, bool) {
 	if i+2 > len(text) {
 		return 0, false

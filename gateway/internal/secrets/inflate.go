@@ -54,6 +54,24 @@ func (f *inflater) zipEntry(text []byte) int {
 	return len(text) - source.Len()
 }
 
+// percentEncoded decodes an archive exactly once, since [unescape] would take some of its bytes for more escapes.
+func (f *inflater) percentEncoded(text []byte) int {
+	if end := bytes.IndexAny(text, " \"\r\n"); end >= 0 {
+		text = text[:end]
+	}
+	if !f.take(len(text)) {
+		return 0
+	}
+	defer f.meter.Give(int64(len(text)))
+	buffer := make([]byte, 0, len(text))
+	// A plus is itself in a path, and a space in a form.
+	f.appendFrom(bytes.NewReader(appendPercentDecoded(buffer, text, '+')))
+	if bytes.IndexByte(text, '+') >= 0 {
+		f.appendFrom(bytes.NewReader(appendPercentDecoded(buffer, text, ' ')))
+	}
+	return len(text)
+}
+
 func (f *inflater) unknown([]byte) int {
 	f.kinds[Unreadable] = true
 	return 0

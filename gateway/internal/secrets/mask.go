@@ -147,10 +147,13 @@ func (m *jsonMasking) next() (written, clean []byte, err error) {
 		return nil, nil, err
 	}
 	// The passes over an ordinary string are free, so it stays whatever the strings before it cost.
-	m.meter.left = max(m.meter.left, 0) + 2 + 3*len(m.Patterns)
+	// What it leaves of them is not saved up.
+	shared := max(m.meter.left, 0)
+	m.meter.left = shared + 2 + 3*len(m.Patterns)
 	m.room = max(m.room, 0)
 	m.err = nil
 	clean = m.mask(text)
+	m.meter.left = min(m.meter.left, shared)
 	if container == '[' && m.isPartOfKey(text) {
 		clean = []byte(masked)
 	}

@@ -125,6 +125,8 @@ var wrappings = map[string]func(string) string{
 	"base64 of JSON": func(s string) string { return url.QueryEscape(encoded(quoted(s))) },
 	"gzip in a part": func(s string) string { return "--b\r\n\r\n" + gzipped(s) + "\r\n--b--" },
 	"gzip in base64": func(s string) string { return quoted(inLines(encoded(gzipped(s)))) },
+	"gzip in a form": func(s string) string { return "a=" + url.QueryEscape(gzipped(s)) + "&b=c" },
+	"zip in a path":  func(s string) string { return "/a/" + url.PathEscape(zipped(s)) },
 	"zip in gzip":    func(s string) string { return gzipped(zipped(s)) },
 	"zip in base64":  func(s string) string { return encoded(zipped(s)) },
 }
@@ -256,6 +258,11 @@ func TestMaskedJSONKeepsItsStructure(t *testing.T) {
 func TestAStringThatIsTooCostlyIsMaskedAndOthersStay(t *testing.T) {
 	document := `["` + strings.Repeat("ghp_", maxMaskingChecks+10) + `","stays","ghp_` + filler(36) + `"]`
 	want.Equal(t, string(new(Finder).MaskJSON([]byte(document))), `["[masked]","stays","[masked]"]`)
+}
+
+func TestEmptyStringsBuyNoTimeForACostlyOne(t *testing.T) {
+	document := `[` + strings.Repeat(`"",`, maxMaskingChecks) + `"` + strings.Repeat("ghp_", maxMaskingChecks+10) + `"]`
+	want.Equal(t, bytes.HasSuffix(new(Finder).MaskJSON([]byte(document)), []byte(`"","[masked]"]`)), true)
 }
 
 func FuzzFind(f *testing.F) {

@@ -53,6 +53,7 @@ var shapes = []*shape{
 
 	{prefixes: withEach("\x1f\x8b\x08", 0, 0x1f, ""), unwrap: (*inflater).gzip},
 	{prefixes: []string{"PK\x03\x04"}, unwrap: (*inflater).zipEntry},
+	{prefixes: []string{"%1F%8B%08", "%1f%8b%08", "PK%03%04"}, unwrap: (*inflater).percentEncoded},
 	{prefixes: []string{"PACK\x00\x00\x00\x02", "PACK\x00\x00\x00\x03"}, unwrap: (*inflater).gitPack},
 	// These start xz, 7-Zip, RAR, zstd and bzip2 files.
 	{prefixes: []string{"\xfd7zXZ\x00", "7z\xbc\xaf\x27\x1c", "Rar!\x1a\x07", "\x28\xb5\x2f\xfd"}, unwrap: (*inflater).unknown},
