@@ -63,9 +63,16 @@ to_bucket(bucket) if {
 }
 
 to_bucket(bucket) if {
-	some source in input.headers["x-amz-copy-source"]
+	some source in _copy_sources
 	startswith(trim_left(lower(urlquery.decode(source)), "/"), concat("", [_store(bucket).name, "/"]))
 }
+
+_copy_sources contains source if some source in input.headers["x-amz-copy-source"]
+
+# A presigned URL can have the header as a parameter. To try every name would put every query in the log.
+_copy_sources contains source if some source in input.query["x-amz-copy-source"]
+
+_copy_sources contains source if some source in input.query["X-Amz-Copy-Source"]
 
 _is_host_of(store, host) if {
 	store.origin == ""

@@ -110,6 +110,14 @@ test_a_plus_in_a_prefix_must_be_encoded if {
 	not s3.copy("acme", "a b", "acme", "out") with input as copy_of("acme/a+b/a")
 }
 
+test_a_presigned_copy_reaches_its_source if {
+	every name in ["x-amz-copy-source", "X-Amz-Copy-Source"] {
+		presigned := acme(sprintf("PUT /out/a?%s=vault%%2Fkey", [name]), {})
+		s3.to_bucket("vault") with input as presigned
+		not s3.to_bucket("other") with input as presigned
+	}
+}
+
 test_headers if {
 	every name, value in {"x-amz-acl": "private", "x-amz-meta-by": "me", "x-amz-checksum-crc32": "AA=="} {
 		s3.write("acme", "out") with input as acme("PUT /out/a", {name: [value]})
