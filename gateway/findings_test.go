@@ -130,10 +130,10 @@ func TestAnApproverSeesAFindingsKindAndNotItsText(t *testing.T) {
 	w.https("api.test", fixture.OK)
 	holds := w.watchHolds()
 	w.start(allowAll + `ask contains input.json.text if count(input.findings) > 0`)
-	answered := w.begin("POST", "https://api.test/?q="+leakedPAT, `{"text":"see `+leakedPAT+`"}`, "Content-Type", "application/json")
+	answered := w.begin("POST", "https://api.test/?q="+leakedPAT, `{"text":"see `+leakedPAT+`"}`, "Content-Type", "application/json", "X-Note", "and "+leakedPAT)
 	held := <-holds
 	shown := string(fixture.Must(json.Marshal(held)))
-	want.Has(t, shown, "github_token", "?q=[masked]", "see [masked]")
+	want.Has(t, shown, "github_token", "?q=[masked]", "see [masked]", "and [masked]")
 	w.Close()
 	<-answered
 	want.Lacks(t, shown+w.everythingKept(), secretPart[:12])

@@ -128,7 +128,7 @@ func (v *Verdict) Subject() string {
 	if v.Request.Socket() != "" {
 		method = "a message to"
 	}
-	return strings.TrimSpace(fmt.Sprintf("%s %s%s", method, in.Origin, plain.Shorten(in.RawPath, 120)))
+	return strings.TrimSpace(fmt.Sprintf("%s %s%s", method, in.Origin, plain.Shorten(v.Request.MaskedPath(in), 120)))
 }
 
 func union(have, more []string) []string {

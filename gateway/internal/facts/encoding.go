@@ -75,26 +75,37 @@ func namesOnlyUTF8(contentType string) bool {
 }
 
 // decodeAll fills the body's decoded buffer.
-func (r *bodyReader) decodeAll() error {
+func (r *bodyReader) decodeAll() (err error) {
 	b := r.body
-	decoder, err := r.newDecoder(bytes.NewReader(b.raw))
+	bytePool.free(r.work, b.decoded)
+	b.decoded, err = r.decode(r.work, b.raw)
+	return err
+}
+
+// decode undoes the Content-Encoding of text. The caller frees the buffer, also after an error.
+func (r *bodyReader) decode(a *account, text []byte) ([]byte, error) {
+	decoder, err := r.newDecoder(bytes.NewReader(text))
 	if err != nil {
-		return err
+		return nil, err
 	}
 	defer decoder.Close()
-	b.decoded = b.decoded[:0]
+	return r.collect(a, decoder)
+}
+
+// collect reads a source that gives no more than the body's limit.
+func (r *bodyReader) collect(a *account, source io.Reader) (buffer []byte, err error) {
 	for {
-		b.decoded, err = makeRoom(r.ctx, r.work, b.decoded, b.limit)
+		buffer, err = makeRoom(r.ctx, a, buffer, r.body.limit)
 		if err != nil {
-			return err
+			return buffer, err
 		}
-		n, err := decoder.Read(b.decoded[len(b.decoded):cap(b.decoded)])
-		b.decoded = b.decoded[:len(b.decoded)+n]
+		n, err := source.Read(buffer[len(buffer):cap(buffer)])
+		buffer = buffer[:len(buffer)+n]
 		if errors.Is(err, io.EOF) {
-			return nil
+			return buffer, nil
 		}
 		if err != nil {
-			return err
+			return buffer, err
 		}
 	}
 }

@@ -23,6 +23,9 @@ func (b *Body) Secrets(ctx context.Context, header http.Header, finder *secrets.
 	if err := b.readAll(ctx); err != nil {
 		return nil, err
 	}
+	if inner, isFramed := insideAWSChunks(header); isFramed && len(b.raw) > 0 {
+		return r.secretsInAWSChunks(inner, finder)
+	}
 	isPacked := coding.Of(header) != ""
 	if isPacked && b.decoded == nil {
 		if err := r.decodeAll(); err != nil {

@@ -106,7 +106,7 @@ func urlOf(readings []*policy.Input) string {
 
 func (p *Parser) showHeaders(held *Held, headers map[string][]string) {
 	encoded, _ := json.Marshal(map[string]map[string][]string{"headers": headers}) // Strings always encode.
-	shown := []byte(p.Credentials.Redact(string(encoded)))
+	shown := []byte(p.Credentials.Redact(string(p.Masks.Recorded(encoded))))
 	if len(shown) > maxShownHeaders || !json.Valid(shown) {
 		held.Incomplete = true
 		return

@@ -59,6 +59,9 @@ func (p *Parser) Locate(r *http.Request, c Peer) (Request, error) {
 	in.Path = reading.Join(in.Segments)
 	located := p.Bare(policy.HTTP, in)
 	located.http = r
+	if located.rules.HTTP.Findings || p.Masks.hidesFindings() {
+		located.maskedURL = p.Masks.maskURL(in.Origin, rawPath(r), r.URL.RawQuery)
+	}
 	return located, checkTarget(r, c, in, err)
 }
 

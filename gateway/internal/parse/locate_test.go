@@ -13,7 +13,7 @@ import (
 )
 
 func TestEveryNameOfARequestMustAgreeWithItsConnection(t *testing.T) {
-	parser := &Parser{Complete: func(*policy.Input) *rules.Set { return nil }}
+	parser := &Parser{Complete: func(*policy.Input) *rules.Set { return new(rules.Set) }}
 	for _, c := range []struct {
 		target, host, sni string
 		agree             bool

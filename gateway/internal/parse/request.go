@@ -32,6 +32,8 @@ type Request struct {
 	pass *registry.Pass
 	note string
 
+	maskedURL maskedURL
+
 	// facts are those that were read from the body, or from message.
 	facts policy.BodyFacts
 	// body is nil unless they were.

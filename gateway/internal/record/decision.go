@@ -105,13 +105,18 @@ func (r *Recorder) inputsOf(v *decide.Verdict) (inputs recordedInputs, fits bool
 	if v.Request.Socket() != "" {
 		room -= freeBytes - freeMessageBytes
 	}
+	maskURL := v.Request.URLMask()
 	for _, in := range v.Readings {
 		recorded := policy.Recorded(v.Request.Kind(), in, v.Rules.All...)
 		room -= int64(len(recorded) - sizeOfSandbox(in))
 		if room < 0 {
 			return recordedInputs{}, false
 		}
-		clean := r.Masks.Recorded(r.withoutSecrets(recorded))
+		clean := recorded
+		if masked := maskURL(in); masked != in {
+			clean = policy.Recorded(v.Request.Kind(), masked, v.Rules.All...)
+		}
+		clean = r.Masks.Recorded(r.withoutSecrets(clean))
 		inputs.all = append(inputs.all, clean)
 		inputs.isMasked = inputs.isMasked || !bytes.Equal(clean, recorded)
 	}
