@@ -9,13 +9,14 @@ BUILD := env CGO_ENABLED=0 $(GO) build -trimpath -ldflags '-s -w -X postern/inte
 TEST_FLAGS ?= -count=1 -timeout 18m
 REPORT := $(GO) run ./test/report
 SDK := test/sdk
+TOOLS ?= $(HOME)/.cache/postern-test-tools
 PYTHON := $(SDK)/check.py $(wildcard test/e2e/testdata/*.py)
 # The tests of facts count allocations, which the race detector multiplies.
 RACED := $$($(GO) list ./gateway/... ./dns/... ./audit/... ./internal/server/... ./internal/sandbox/... | grep -v /facts)
 
 SHELL := bash
 .SHELLFLAGS := -eu -o pipefail -c
-.PHONY: build install dist image needs sdks demo test containment bench soak test-firecracker lint
+.PHONY: build install dist image needs sdks tools demo test test-tools containment bench soak test-firecracker lint
 
 build:
 	$(BUILD) -o bin/ ./cmd/...
@@ -41,9 +42,17 @@ $(SDK)/.venv/installed: $(SDK)/requirements.txt $(SDK)/package-lock.json | needs
 	cd $(SDK) && npm ci --silent && python3 -m venv .venv && .venv/bin/pip -q install -r requirements.txt
 	touch $@
 
+# Each folder of test/tools installs some real programs, at pinned versions, into $(TOOLS)/bin.
+tools: needs
+	mkdir -p '$(TOOLS)/bin'
+	for script in test/tools/*/install; do TOOLS='$(TOOLS)' $$script; done
+
+test-tools: image tools
+	@PATH='$(TOOLS)/bin':$$PATH $(GO) test -json $(TEST_FLAGS) -run '^TestPinned' ./test/e2e 2>&1 | $(REPORT) -each
+
 test: image sdks
 	@{ CGO_ENABLED=1 $(GO) test -json $(TEST_FLAGS) -race $(RACED) || true; \
-	   $(GO) test -json $(TEST_FLAGS) $$($(GO) list ./... | grep -vxFf <($(GO) list $(RACED))) || true; } 2>&1 | $(REPORT)
+	   $(GO) test -json $(TEST_FLAGS) -skip '^TestPinned' $$($(GO) list ./... | grep -vxFf <($(GO) list $(RACED))) || true; } 2>&1 | $(REPORT)
 
 containment: image
 	@$(GO) test -json $(TEST_FLAGS) -run '^TestContainment' ./test/e2e 2>&1 | $(REPORT) -each
@@ -74,8 +83,10 @@ lint: sdks
 	$(SDK)/.venv/bin/ruff check -q --config $(SDK)/ruff.toml $(PYTHON)
 	$(SDK)/.venv/bin/ruff format -q --diff --config $(SDK)/ruff.toml $(PYTHON)
 	$(SDK)/.venv/bin/mypy --strict --cache-dir $(SDK)/.venv/mypy $(PYTHON)
-	shellcheck .ci/run scripts/*
+	shellcheck .ci/run scripts/* test/tools/*/install
 	opa fmt --fail --diff rego
 	opa check --strict rego/lib
 	opa test --threshold 100 rego/lib >/dev/null
 	for example in rego/examples/*; do opa check --strict rego/lib $$example; opa test rego/lib $$example; done
+	opa fmt --fail --diff internal/preset
+	for preset in internal/preset/presets/*; do opa check --strict rego/lib $$preset/policy.rego; done

@@ -108,12 +108,18 @@ func (s Sources) read() (c *contents, skipped []string, err error) {
 		skipped = slices.DeleteFunc(skipped, func(name string) bool { return source.SameFile(name, file) })
 	}
 	if archive == nil {
+		for name, text := range s.Presets {
+			c.Modules = append(c.Modules, module{Name: name, Text: text, path: name})
+		}
 		c.orderModules()
 		return c, skipped, nil
 	}
 	err = errors.New("an archived policy is whole, and takes no further Rego: leave out every other --policy, and --bundle-url")
 	if len(trees)+len(s.Modules) == 1 {
 		err = c.restore(archive)
+	}
+	if err == nil {
+		err = c.checkPresets(s.Presets)
 	}
 	if err != nil {
 		return nil, nil, asProblems(&source.Error{File: archive.Root, Err: err})

@@ -22,6 +22,9 @@ type Sources struct {
 	Paths []string
 	// Modules are Rego texts that are already in memory.
 	Modules []string
+	// Presets are Rego texts by file name. Like Allow, they add to the rest. Beside
+	// an archive, which is whole, they must be among its files already.
+	Presets map[string]string
 	// Data are JSON or YAML files, merged at the root of data.
 	Data []string
 	// Bundle is a .tar.gz bundle that is already in memory.

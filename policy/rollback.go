@@ -53,6 +53,16 @@ func (c *contents) restore(tree *source.Tree) error {
 	return nil
 }
 
+// checkPresets goes by name, so that a roll-back also restores the rules of an earlier release's preset.
+func (c *contents) checkPresets(presets map[string]string) error {
+	for name := range presets {
+		if !slices.ContainsFunc(c.Modules, func(m module) bool { return m.Name == name }) {
+			return fmt.Errorf("an archived policy is whole, and this one was made without %s: leave out --agent, or name another archive", name)
+		}
+	}
+	return nil
+}
+
 // An archiveOrigin is the archive from which a policy was restored.
 type archiveOrigin struct {
 	file, digest string

@@ -9,6 +9,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"postern/internal/cli/agentcmd"
 	"postern/internal/cli/auditcmd"
 	"postern/internal/cli/exit"
 	"postern/internal/cli/output"
@@ -30,7 +31,7 @@ func Root() *cobra.Command {
 		return fmt.Errorf("%w (see `%s --help`)", err, cmd.CommandPath())
 	})
 	root.AddCommand(hostCommands()...)
-	root.AddCommand(policycmd.Command(), auditcmd.Command(), &cobra.Command{
+	root.AddCommand(agentcmd.Command(), policycmd.Command(), auditcmd.Command(), &cobra.Command{
 		Use: "version", Short: "Print the release and its commit", Args: cobra.NoArgs,
 		Run: func(cmd *cobra.Command, _ []string) { fmt.Fprintln(cmd.OutOrStdout(), "postern", version.String()) },
 	})

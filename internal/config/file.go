@@ -19,6 +19,7 @@ import (
 	"postern/dns/hostname"
 	"postern/gateway/credential"
 	"postern/gateway/registry"
+	"postern/internal/preset"
 	"postern/internal/text"
 )
 
@@ -135,7 +136,7 @@ func (s setting) fromFile(dir string, given *pflag.FlagSet) setter {
 		if !own.repeated && given.Changed(s.name) {
 			return nil
 		}
-		if s.isPath() && value != "" {
+		if s.isPath() && value != "" || s.name == "agent" && preset.IsFolder(value) {
 			value = resolvePath(dir, value)
 		}
 		return own.set(value)

@@ -11,6 +11,7 @@ import (
 	"postern/dns/hostname"
 	"postern/gateway"
 	"postern/gateway/registry"
+	"postern/internal/preset"
 )
 
 // A Command takes some of the settings.
@@ -49,6 +50,7 @@ func (o *Options) groups() []group {
 	p, n, a, l, m, t := &o.Policy, &o.Network, &o.Audit, &o.Alarm, &o.Machine, &o.Task
 	return []group{
 		{"Policy", []setting{
+			{"agent", forGuests, one(&o.Agent, preset.Load), AgentUsage()},
 			{"allow", forAll, many(&p.Allow, hostname.ParsePattern), "allow HTTP(S) to `HOST[:PORT]`; *.HOST means its subdomains"},
 			{"allow-tcp", forAll, many(&p.AllowTCP, parseTunnel), "allow an opaque tunnel to `HOST:PORT`"},
 			{"registry", forAll, many(&p.Registries, registry.ParseSpec), "allow downloads only from `KIND[=URL]`: npm, pypi, go, cargo, maven, apt or oci"},

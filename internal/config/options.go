@@ -10,6 +10,7 @@ import (
 	"postern/gateway"
 	"postern/gateway/credential"
 	"postern/gateway/registry"
+	"postern/internal/preset"
 )
 
 // Options are the settings of one sandbox. The zero value asks for the defaults.
@@ -25,6 +26,8 @@ type Options struct {
 	Proxy       Proxy
 	Serve       Serve
 	Limits      gateway.Limits
+	// Agent is nil without --agent.
+	Agent *preset.Preset
 
 	// File is the config file, if one is named.
 	File string

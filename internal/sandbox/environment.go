@@ -16,6 +16,7 @@ const shortestSecret = 8
 // Environment returns the variables that Postern itself gives a guest.
 func (g *Guest) Environment() []string {
 	env, _ := g.profile.registries.GuestSettings()
+	env = append(env, g.agentSettings().Variables()...)
 	env = append(env, g.credentials.GuestEnv()...)
 	for _, name := range slices.Sorted(maps.Keys(g.inherited.Canaries)) {
 		env = append(env, name+"="+g.inherited.Canaries[name])

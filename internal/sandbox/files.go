@@ -61,6 +61,9 @@ func (g *Guest) prepareFiles() (f *files, err error) {
 	}
 	// A task must not write the rules of the next one.
 	own := slices.Concat(o.Policy.Paths, o.Policy.Shadow, o.Policy.Guardrails, o.Policy.Data, o.Network.CAs, keys, []string{o.Audit.Dir, state, o.File, o.Policy.BundleKey, o.Audit.Report})
+	if o.Agent != nil {
+		own = append(own, o.Agent.Dir)
+	}
 	f.out.Protect(slices.DeleteFunc(own, func(path string) bool { return path == "" })...)
 	return f, nil
 }

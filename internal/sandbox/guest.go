@@ -105,6 +105,11 @@ func (g *Guest) Boot(dirs ...string) error {
 	for _, file := range files {
 		setup.Files = append(setup.Files, machine.File(file))
 	}
+	settings, err := g.agentFiles()
+	if err != nil {
+		return err
+	}
+	setup.Files = append(setup.Files, settings...)
 	return g.Machine().Prepare(g.life, setup)
 }
 
@@ -123,5 +128,5 @@ func (g *Guest) Machine() *machine.Machine { return g.machine.Load() }
 // Defaults returns the variables, user and folder that a command starts with.
 func (g *Guest) Defaults() machine.Command {
 	image := g.Machine().Info().Defaults
-	return machine.Command{Env: slices.Concat(image.Env, g.env), User: cmp.Or(g.options.Task.User, image.User), Dir: image.Dir}
+	return machine.Command{Env: slices.Concat(image.Env, g.env), User: cmp.Or(g.options.Task.User, g.userOfImage(image.User)), Dir: image.Dir}
 }

@@ -21,6 +21,7 @@ import (
 	"postern/internal/dirs"
 	"postern/internal/machine/host"
 	"postern/internal/machine/image/oci"
+	"postern/internal/preset"
 	"postern/internal/sandbox/livepolicy"
 	"postern/policy"
 )
@@ -43,6 +44,8 @@ type Host struct {
 type Profile struct {
 	Host
 	options config.Options
+	// login is the agent's, if it has one.
+	login preset.Login
 
 	upstream   gateway.Upstream
 	client     *http.Client
@@ -66,7 +69,7 @@ type Profile struct {
 // Load checks the options and reads all that they name.
 func Load(ctx context.Context, options config.Options, h Host) (*Profile, error) {
 	p := &Profile{Host: h, options: options, reload: make(chan struct{}, 1), members: map[*Sandbox]bool{}}
-	for _, step := range []func(context.Context) error{p.loadNetwork, p.loadPolicy, p.loadWebhook, p.loadApprover, p.loadMachine} {
+	for _, step := range []func(context.Context) error{p.loadAgent, p.loadNetwork, p.loadPolicy, p.loadWebhook, p.loadApprover, p.loadMachine} {
 		if err := step(ctx); err != nil {
 			return nil, err
 		}
@@ -113,7 +116,7 @@ func (p *Profile) loadPolicy(ctx context.Context) (err error) {
 	o := p.options.Policy
 	sources := policy.Sources{
 		Paths: o.Paths, Data: o.Data, Allow: o.Allow, AllowTCP: o.AllowTCP,
-		Registries: p.registries.Origins(), Pinned: p.registries.Pinned(),
+		Registries: p.registries.Origins(), Pinned: p.registries.Pinned(), Presets: p.options.AgentRego(),
 	}
 	if o.BundleKey != "" {
 		sources.BundleKey, err = os.ReadFile(o.BundleKey)

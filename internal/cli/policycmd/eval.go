@@ -18,6 +18,7 @@ import (
 	"postern/gateway"
 	"postern/internal/cli/exit"
 	"postern/internal/cli/output"
+	"postern/internal/preset"
 	"postern/policy"
 )
 
@@ -26,6 +27,8 @@ type trial struct {
 	headers, credentials []string
 	body                 string
 	sandbox              policy.Sandbox
+	// agent is nil without --agent.
+	agent *preset.Preset
 }
 
 type evaluated struct {
@@ -68,6 +71,7 @@ func eval() *cobra.Command {
 		if err != nil {
 			return err
 		}
+		t.agent = rules.options.Agent
 		t.sandbox.Phase = phase.String()
 		t.sandbox.Marks = merge(nil, t.sandbox.Marks)
 		result, err := t.run(cmd.Context(), append([]*policy.Policy{own}, guardrails...), strings.ToUpper(args[0]), args[1])
@@ -109,7 +113,8 @@ func (t trial) run(ctx context.Context, policies []*policy.Policy, method, targe
 	}
 	for i, p := range policies {
 		for _, in := range readings {
-			in.Credentials, in.Time = t.credentials, time.Now().UTC()
+			in.Credentials = t.credentialsAt(in.Host, in.Port)
+			in.Time = time.Now().UTC()
 			err := result.ask(ctx, p, kind, in)
 			if err != nil || result.Decision == audit.Deny {
 				result.By = audit.ByGuardrail
@@ -121,6 +126,19 @@ func (t trial) run(ctx context.Context, policies []*policy.Policy, method, targe
 		}
 	}
 	return result, nil
+}
+
+// credentialsAt supposes, unless --credential is given, that the agent has the first of its keys that is for this host.
+func (t trial) credentialsAt(host string, port uint16) []string {
+	if t.agent == nil || len(t.credentials) > 0 {
+		return t.credentials
+	}
+	for _, login := range t.agent.Logins {
+		if slices.ContainsFunc(login.Credential.Hosts, func(p hostname.Pattern) bool { return p.Match(host, port) }) {
+			return []string{login.Variable}
+		}
+	}
+	return nil
 }
 
 func (t trial) request(ctx context.Context, method, target string) (*http.Request, []byte, error) {

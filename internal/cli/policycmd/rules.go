@@ -8,6 +8,7 @@ import (
 	"postern/dns/hostname"
 	"postern/gateway/registry"
 	"postern/internal/config"
+	"postern/internal/preset"
 	"postern/policy"
 )
 
@@ -34,9 +35,13 @@ func ruleFlags(cmd *cobra.Command) *ruleOptions {
 		o.Registries = append(o.Registries, spec)
 		return err
 	})
+	flags.Func("agent", config.AgentUsage(), func(given string) (err error) {
+		r.options.Agent, err = preset.Load(given)
+		return err
+	})
 	flags.StringArrayVar(&o.Guardrails, "guardrail", nil, "ask the policy at `PATH` too")
 	flags.StringVar(&r.options.File, "config", "", "take these settings from the YAML in `FILE` too")
-	cmd.MarkFlagsOneRequired("policy", "allow", "allow-tcp", "registry", "guardrail", "config")
+	cmd.MarkFlagsOneRequired("policy", "allow", "allow-tcp", "registry", "agent", "guardrail", "config")
 	return r
 }
 
@@ -59,13 +64,15 @@ func (r *ruleOptions) load(cmd *cobra.Command) (own *policy.Policy, guardrails [
 		}
 		guardrails = append(guardrails, guardrail)
 	}
-	if len(o.Paths)+len(o.Data)+len(o.Allow)+len(o.AllowTCP)+len(o.Registries) == 0 && len(guardrails) > 0 {
+	if len(o.Paths)+len(o.Data)+len(o.Allow)+len(o.AllowTCP)+len(o.Registries) == 0 && r.options.Agent == nil && len(guardrails) > 0 {
 		return nil, guardrails, nil
 	}
 	gate, err := registry.Open(o.Registries, nil)
 	if err != nil {
 		return nil, nil, err
 	}
-	own, err = policy.Load(cmd.Context(), policy.Sources{Paths: o.Paths, Data: o.Data, Allow: o.Allow, AllowTCP: o.AllowTCP, Registries: gate.Origins()})
+	own, err = policy.Load(cmd.Context(), policy.Sources{
+		Paths: o.Paths, Data: o.Data, Allow: o.Allow, AllowTCP: o.AllowTCP, Registries: gate.Origins(), Presets: r.options.AgentRego(),
+	})
 	return own, guardrails, err
 }

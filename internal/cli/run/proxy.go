@@ -38,7 +38,10 @@ can use its credentials.`,
 			if options.Proxy.EnvOut != "" && options.Proxy.CAOut == "" {
 				return failed(errors.New("--env-out names the CA's file: add --ca-out FILE"))
 			}
-			options.Task, options.Machine = config.Task{}, config.Machine{} // A shared config file may describe them.
+			// A shared config file may describe a guest.
+			options.Task = config.Task{}
+			options.Machine = config.Machine{}
+			options.Agent = nil
 			return runProxy(cmd, options)
 		},
 	}
