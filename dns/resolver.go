@@ -28,6 +28,8 @@ type Query struct {
 	Type string
 	// Err says why the question cannot be answered, whatever policy says.
 	Err error
+	// IsSpecial is set for a name such as x.invalid or app.localhost, which is never looked up outside.
+	IsSpecial bool
 }
 
 // A Ruling says how to answer a query. Its zero value refuses.
@@ -44,6 +46,8 @@ type Resolver struct {
 	Table *Table
 	// Judge is called once for each query, before it is answered.
 	Judge func(context.Context, Query) Ruling
+	// IsReachable, if set, says which special-use names lead somewhere, and so are answered like any other.
+	IsReachable func(host string) bool
 
 	initPending sync.Once
 	pendingTCP  *semaphore.Weighted // shared by all of the guest's connections
@@ -61,8 +65,10 @@ func (r *Resolver) answer(ctx context.Context, request *dns.Msg) *dns.Msg {
 	}
 	question := request.Question[0]
 	query := readQuestion(question)
+	use := r.useOf(query.Host)
+	query.IsSpecial = use != ordinary
 	var address netip.Addr
-	if query.Err == nil && question.Qtype == dns.TypeA {
+	if query.Err == nil && !query.IsSpecial && question.Qtype == dns.TypeA {
 		address, query.Err = r.Table.Address(query.Host)
 	}
 	ruling := r.Judge(ctx, query)
@@ -70,12 +76,24 @@ func (r *Resolver) answer(ctx context.Context, request *dns.Msg) *dns.Msg {
 	switch {
 	case query.Err != nil || !ruling.Allow:
 		return explain(reply, dns.RcodeNameError, dns.ExtendedErrorCodeBlocked, ruling.Reason)
+	case use == nonexistent:
+		reply.Rcode = dns.RcodeNameError
+	case use == loopback:
+		reply.Answer = loopbackRecords(header)
 	case address.IsValid():
 		reply.Answer = []dns.RR{&dns.A{Hdr: header, A: address.AsSlice()}}
 	case ruling.Outside != nil:
 		return forward(ctx, ruling.Outside, query.Host, header, reply)
 	}
 	return reply
+}
+
+func (r *Resolver) useOf(host string) specialUse {
+	use := specialUseOf(host)
+	if use != ordinary && r.IsReachable != nil && r.IsReachable(host) {
+		return ordinary
+	}
+	return use
 }
 
 func readQuestion(question dns.Question) Query {

@@ -8,15 +8,23 @@ import (
 	"sync"
 )
 
-// Names get the addresses 198.18.1.0 to 198.19.255.254. The range is reserved
-// for benchmarks, so no real host has one, and clients do not take it for private.
+// DefaultRange is reserved for benchmarks, so no real host is in it, and few clients take it for private.
+var DefaultRange = netip.MustParsePrefix("198.18.0.0/15")
+
 const (
-	firstAddress = 198<<24 | 18<<16 | 1<<8
-	lastAddress  = 198<<24 | 19<<16 | 255<<8 | 254
+	// No name gets one of a range's first addresses, where the default range has the guest's link, nor its last.
+	skipped  = 256
+	reserved = skipped + 1
 
 	// MaxNames is the most that a table can hold.
-	MaxNames = lastAddress - firstAddress + 1
+	MaxNames = 1<<17 - reserved
 )
+
+// Capacity is how many names an IPv4 range has addresses for.
+func Capacity(addresses netip.Prefix) int {
+	size := int64(1) << (32 - addresses.Bits())
+	return int(min(max(size-reserved, 0), MaxNames))
+}
 
 // ErrTableFull means that a sandbox has asked for too many different names.
 var ErrTableFull = errors.New("the name table is full")
@@ -25,15 +33,20 @@ var ErrTableFull = errors.New("the name table is full")
 // again, so a client's stale cache cannot lead to another name.
 type Table struct {
 	limit int
+	first uint32
 
 	mu      sync.RWMutex
 	names   []string
 	indexes map[string]uint32
 }
 
-// NewTable returns a table for at most limit names.
-func NewTable(limit int) *Table {
-	return &Table{limit: min(limit, MaxNames), indexes: map[string]uint32{}}
+// NewTable returns a table for at most limit names in [DefaultRange].
+func NewTable(limit int) *Table { return NewTableIn(DefaultRange, limit) }
+
+// NewTableIn returns a table for at most limit names in an IPv4 range.
+func NewTableIn(addresses netip.Prefix, limit int) *Table {
+	first := binary.BigEndian.Uint32(addresses.Masked().Addr().AsSlice()) + skipped
+	return &Table{limit: min(limit, Capacity(addresses)), first: first, indexes: map[string]uint32{}}
 }
 
 // Address returns the address of a canonical name, and assigns one if need be.
@@ -50,7 +63,7 @@ func (t *Table) Address(name string) (netip.Addr, error) {
 		t.names = append(t.names, name)
 	}
 	var octets [4]byte
-	binary.BigEndian.PutUint32(octets[:], firstAddress+index)
+	binary.BigEndian.PutUint32(octets[:], t.first+index)
 	return netip.AddrFrom4(octets), nil
 }
 
@@ -60,7 +73,7 @@ func (t *Table) Name(address netip.Addr) (string, bool) {
 	if !address.Is4() {
 		return "", false
 	}
-	index := binary.BigEndian.Uint32(address.AsSlice()) - firstAddress
+	index := binary.BigEndian.Uint32(address.AsSlice()) - t.first
 	t.mu.RLock()
 	defer t.mu.RUnlock()
 	if index >= uint32(len(t.names)) {

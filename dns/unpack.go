@@ -13,11 +13,11 @@ const headerSize = 12
 // unpack reads the whole of a packet that holds one question and no record but EDNS options. Of any
 // other it reads only the header: in records, two bytes can stand for a name that takes a thousand.
 func unpack(packet []byte) (*dns.Msg, error) {
-	ordinary, err := isOneQuestion(packet)
+	isOrdinary, err := isOneQuestion(packet)
 	if err != nil {
 		return nil, err
 	}
-	if !ordinary {
+	if !isOrdinary {
 		packet = packet[:headerSize]
 	}
 	request := new(dns.Msg)

@@ -145,7 +145,7 @@ func New(config Config) (*Gateway, error) {
 	if err != nil {
 		return nil, err
 	}
-	g.resolver = &dns.Resolver{Table: table, Judge: g.judgeQuery}
+	g.resolver = &dns.Resolver{Table: table, Judge: g.judgeQuery, IsReachable: config.Upstream.isReachable}
 	g.authority, err = ca.Open(config.State.Certificate, config.State.Key)
 	if err != nil {
 		return nil, err
@@ -153,6 +153,9 @@ func New(config Config) (*Gateway, error) {
 	g.network, err = config.Upstream.network(false)
 	if err != nil {
 		return nil, err
+	}
+	if config.State.AddressRange != dns.DefaultRange {
+		g.network.MadeUp = config.State.AddressRange
 	}
 	if err := g.storePolicies(withGuardrails(config.Policy, config.Guardrails)...); err != nil {
 		return nil, err

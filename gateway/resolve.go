@@ -20,6 +20,12 @@ func (g *Gateway) ServeDNS(conn *net.UDPConn) error {
 	return g.serveUntilClosed(conn, func() error { return g.resolver.ServeUDP(g.life, conn) })
 }
 
+// isReachable is true of a service's name, and of an onion name if the upstream proxy, which may be Tor, gets names.
+func (u Upstream) isReachable(host string) bool {
+	isService := slices.ContainsFunc(u.Services, func(s Service) bool { return s.Host == host })
+	return isService || u.ProxyResolves && strings.HasSuffix(host, ".onion")
+}
+
 func (g *Gateway) judgeQuery(_ context.Context, query dns.Query) dns.Ruling {
 	defer g.recoverPanic()
 	g.budget.Pace(g.life, timePerQuery)
@@ -34,7 +40,7 @@ func (g *Gateway) judgeQuery(_ context.Context, query dns.Query) dns.Ruling {
 		verdict = g.recorder.BeforeGivingUp(decide.AllowOwn(request))
 	default:
 		record := func(v decide.Verdict) decide.Verdict { return g.recorder.Decision(g.shadow.Compare(v)) }
-		verdict = g.judge.Query(request, slices.Contains(forwardable, query.Type), record)
+		verdict = g.judge.Query(request, !query.IsSpecial && slices.Contains(forwardable, query.Type), record)
 	}
 	ruling := dns.Ruling{Allow: verdict.Allows(), Reason: strings.Join(verdict.Reasons, "; ")}
 	if verdict.Forwards() {

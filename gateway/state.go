@@ -1,6 +1,8 @@
 package gateway
 
 import (
+	"cmp"
+	"net/netip"
 	"slices"
 
 	"postern/dns"
@@ -13,6 +15,8 @@ import (
 type State struct {
 	Certificate []byte `json:"certificate"`
 	Key         []byte `json:"key"`
+	// AddressRange holds the names' made-up addresses. Zero means [dns.DefaultRange]. See [CheckAddressRange].
+	AddressRange netip.Prefix `json:"address_range,omitzero"`
 	// Names are in the order of their addresses.
 	Names []string                   `json:"names,omitempty"`
 	Usage policy.Counters            `json:"usage"`
@@ -37,14 +41,19 @@ func (g *Gateway) State() *State {
 	used, usedByHost := g.judge.Usage()
 	sandbox := g.judge.Rules().Sandbox
 	return &State{
-		Certificate: g.config.State.Certificate, Key: g.config.State.Key, Names: g.resolver.Table.Names(),
+		Certificate: g.config.State.Certificate, Key: g.config.State.Key,
+		AddressRange: g.config.State.AddressRange, Names: g.resolver.Table.Names(),
 		Phase: sandbox.Phase, Marks: slices.Clone(sandbox.Marks), Cut: g.judge.IsCut(), Usage: used, Hosts: usedByHost,
 	}
 }
 
 // table returns one that gives each of the state's names its old address.
 func (s *State) table(maxNames int) (*dns.Table, error) {
-	table := dns.NewTable(maxNames)
+	// A stored guest keeps its range, even where today's settings would call it too small.
+	if err := CheckAddressRange(s.AddressRange, Upstream{}, Limits{Names: 1}); err != nil {
+		return nil, err
+	}
+	table := dns.NewTableIn(cmp.Or(s.AddressRange, dns.DefaultRange), maxNames)
 	for _, name := range s.Names {
 		if _, err := table.Address(name); err != nil {
 			return nil, err

@@ -113,10 +113,11 @@ func (o *Options) keys(given *pflag.FlagSet, of Command, file credentialFile) ke
 			o.Credentials.Named = file.Credentials
 			return nil
 		},
-		"internal": scalars(setter{set: o.Network.addInternal, repeated: true}),
-		"findings": scalars(many(&o.Policy.Findings, parseFinding)),
-		"redact":   scalars(many(&o.Audit.Redact, parseText)),
-		"limits":   o.limitKeys().read,
+		"internal":      scalars(setter{set: o.Network.addInternal, repeated: true}),
+		"address-range": scalars(one(&o.Network.AddressRange, parseRange)),
+		"findings":      scalars(many(&o.Policy.Findings, parseFinding)),
+		"redact":        scalars(many(&o.Audit.Redact, parseText)),
+		"limits":        o.limitKeys().read,
 	}
 	for _, g := range o.groups() {
 		for _, s := range g.settings {
@@ -249,6 +250,14 @@ func (o *Options) limitKeys() keys {
 		"memory":       scalars(one(&l.MemoryBytes, parseMemory)),
 		"total-memory": scalars(one(&o.Serve.TotalMemory, parseMemory)),
 	}
+}
+
+func parseRange(text string) (netip.Prefix, error) {
+	addresses, err := netip.ParsePrefix(strings.TrimSpace(text))
+	if err != nil {
+		return addresses, errors.New("write a range of addresses, such as 11.0.0.0/16")
+	}
+	return addresses, nil
 }
 
 func (n *Network) addInternal(entry string) error {

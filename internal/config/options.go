@@ -85,6 +85,7 @@ type Network struct {
 	Services       []gateway.Service
 	InternalHosts  []hostname.Pattern
 	InternalRanges []netip.Prefix
+	AddressRange   netip.Prefix
 	Resolver       netip.AddrPort
 	CAs            []string
 	Proxy          *url.URL

@@ -47,6 +47,7 @@ func (p *Profile) NewGuest(ctx context.Context, id string, from *State) (*Guest,
 		if err != nil {
 			return nil, err
 		}
+		fresh.AddressRange = p.options.Network.AddressRange
 		from = &State{Gateway: fresh}
 	}
 	g := &Guest{ID: id, profile: p, options: &p.options, inherited: *from}

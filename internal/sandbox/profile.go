@@ -89,6 +89,9 @@ func (p *Profile) loadNetwork(context.Context) (err error) {
 	if err != nil {
 		return err
 	}
+	if err := gateway.CheckAddressRange(p.options.Network.AddressRange, p.upstream, p.options.Limits); err != nil {
+		return err
+	}
 	p.upstream.IsOwnPort = isOwnPort
 	p.client, err = p.upstream.Client()
 	if err != nil {

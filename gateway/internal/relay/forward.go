@@ -73,6 +73,7 @@ func (x *exchange) roundTrip(route *upstream.Route, guards []Guard) error {
 	if err := plan.Attach(ctx, out); err != nil {
 		return err
 	}
+	out.Header = withStandardSpellings(out.Header)
 	trip := upstream.Trip{Request: out, Route: route, IsBodyAtHand: isBodyAtHand, Attempt: x.attempt, Interim: x.interim}
 	response, err := x.relay.pools.For(plan.Certificate()).Send(trip)
 	x.client.endInterim()

@@ -43,6 +43,9 @@ func (n *Network) Screen(host string, port uint16) error {
 		return n.check(host, port, []netip.AddrPort{pinned}, true)
 	}
 	if literal, err := netip.ParseAddr(host); err == nil {
+		if !isService && within([]netip.Prefix{n.MadeUp}, spellings(literal)...) {
+			return &Blocked{Host: host, Port: port, What: "a made-up address of no name", Address: literal, Final: true}
+		}
 		return n.check(host, port, []netip.AddrPort{netip.AddrPortFrom(literal, port)}, isService)
 	}
 	if !isService && !n.Trusted && n.InternalName(host) {

@@ -33,6 +33,8 @@ type Config struct {
 	Services       map[string]netip.AddrPort
 	InternalHosts  []hostname.Pattern
 	InternalRanges []netip.Prefix
+	// MadeUp is the range of the guest's made-up addresses, if it is not the default one.
+	MadeUp netip.Prefix
 	// Trusted opens every internal name, for URLs that the operator chose.
 	Trusted bool
 	// Resolver is the host's own if nil.

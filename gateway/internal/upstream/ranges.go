@@ -36,6 +36,11 @@ var (
 	teredo       = netip.MustParsePrefix("2001::/32")
 )
 
+// IsPublicRange reports whether an IPv4 range holds no reserved or metadata address.
+func IsPublicRange(addresses netip.Prefix) bool {
+	return !slices.ContainsFunc(slices.Concat(special, metadata), addresses.Overlaps)
+}
+
 // spellings returns the address, and the IPv4 address that it wraps, if any.
 func spellings(address netip.Addr) []netip.Addr {
 	address = address.Unmap().WithZone("")
