@@ -191,6 +191,9 @@ func describeOther(r *audit.Record) string {
 	case audit.KindLimit:
 		return fmt.Sprintf("%s, %s", r.Limit, Count(r.Count, "refusal"))
 	case audit.KindFile:
+		if r.Event != "" {
+			return r.Event + ": " + describeFiles(r.Files)
+		}
 		return describeFiles(r.Files)
 	}
 	return r.Phase + r.Event + detail

@@ -143,6 +143,9 @@ func (z *Summarizer) Add(r *audit.Record) {
 	case audit.KindLimit:
 		s.Refusals += r.Count
 	case audit.KindFile:
+		if r.Event != "" {
+			return // It is not about the workspace as the task began or left it.
+		}
 		for _, file := range r.Files {
 			countEach(s.Files, string(file.Change))
 		}

@@ -87,6 +87,7 @@ func (o *Options) groups() []group {
 			{"out", ForRun, one(&t.Out, parseText), "bring the workspace back to `DIR`"},
 			{"exclude", ForRun, many(&t.Exclude, parseText), "leave out files that match `GLOB`, read as in .gitignore"},
 			{"out-limit", ForRun, one(&t.OutLimit, parseSize), "bring back at most `SIZE` (default 2G)"},
+			{"history", ForRun, one(&t.History, parseText), "keep the history of --agent in `DIR`, from one run to the next"},
 			{"setup", ForRun, one(&t.Setup, parseText), "run the shell `COMMAND` first, in the phase \"setup\""},
 			{"env", forGuests, many(&t.Env, parseVariable), "set `NAME[=VALUE]` in the guest; with no value, to this host's"},
 			{"user", forGuests, one(&t.User, parseText), "run as the guest's `USER[:GROUP]` (default root)"},

@@ -136,6 +136,7 @@ type Task struct {
 	Terminal       bool
 	Setup          string
 	Workspace, Out string
+	History        string
 	Exclude        []string
 	OutLimit       int64
 	Publish        []Port

@@ -43,9 +43,18 @@ func (m *Machine) WorkspaceDir() string { return m.workspace }
 
 // CopyIn unpacks a tar of folders, files and links into WorkspaceDir, for user to own.
 func (m *Machine) CopyIn(ctx context.Context, user string, tar io.Reader) error {
+	return m.upload(ctx, agentproto.Request{Op: agentproto.CopyIn, User: user}, tar)
+}
+
+// CopyHomeIn is CopyIn for the home folder of user.
+func (m *Machine) CopyHomeIn(ctx context.Context, user string, tar io.Reader) error {
+	return m.upload(ctx, agentproto.Request{Op: agentproto.CopyHomeIn, User: user}, tar)
+}
+
+func (m *Machine) upload(ctx context.Context, request agentproto.Request, tar io.Reader) error {
 	ctx, fail := context.WithCancelCause(ctx)
 	defer fail(nil)
-	return m.exchange(ctx, agentproto.Request{Op: agentproto.CopyIn, User: user}, func(stream *agentproto.Stream) error {
+	return m.exchange(ctx, request, func(stream *agentproto.Stream) error {
 		go func() {
 			if err := sendAll(stream, tar, nil); err != nil {
 				fail(err)
@@ -58,15 +67,20 @@ func (m *Machine) CopyIn(ctx context.Context, user string, tar io.Reader) error 
 // CopyOut returns a tar of WorkspaceDir. The guest wrote it, so it may hold
 // anything and be of any length. A failure is an error from Read.
 func (m *Machine) CopyOut(ctx context.Context) (io.ReadCloser, error) {
-	return m.download(ctx, agentproto.CopyOut)
+	return m.download(ctx, agentproto.Request{Op: agentproto.CopyOut})
+}
+
+// CopyHomeOut is CopyOut for some paths below the home folder of user.
+func (m *Machine) CopyHomeOut(ctx context.Context, user string, paths []string) (io.ReadCloser, error) {
+	return m.download(ctx, agentproto.Request{Op: agentproto.CopyHomeOut, User: user, Dirs: paths})
 }
 
 // Export is CopyOut for the whole disk. No process of the guest runs after it.
 func (m *Machine) Export(ctx context.Context) (io.ReadCloser, error) {
-	return m.download(ctx, agentproto.Export)
+	return m.download(ctx, agentproto.Request{Op: agentproto.Export})
 }
 
-func (m *Machine) download(ctx context.Context, op agentproto.Op) (io.ReadCloser, error) {
+func (m *Machine) download(ctx context.Context, request agentproto.Request) (io.ReadCloser, error) {
 	if err := m.Err(); err != nil {
 		return nil, err
 	}
@@ -74,7 +88,7 @@ func (m *Machine) download(ctx context.Context, op agentproto.Op) (io.ReadCloser
 	reader, writer := io.Pipe()
 	go func() {
 		defer cancel()
-		writer.CloseWithError(m.call(ctx, agentproto.Request{Op: op}, writer))
+		writer.CloseWithError(m.call(ctx, request, writer))
 	}()
 	return download{reader, cancel}, nil
 }

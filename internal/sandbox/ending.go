@@ -33,6 +33,9 @@ type Ending struct {
 
 func (e Ending) Error() string { return "the sandbox has ended: " + string(e.Outcome) }
 
+// isInterrupt reports whether the operator wants the sandbox to stop now.
+func (e Ending) isInterrupt() bool { return e.Outcome == audit.Failed && e.Err == nil }
+
 // Failure is the ending for an error, unless that error is an ending already.
 func Failure(err error) Ending {
 	if ending, ok := errors.AsType[Ending](err); ok {

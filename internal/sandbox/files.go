@@ -43,14 +43,15 @@ func (g *Guest) prepareFiles() (f *files, err error) {
 	if err != nil {
 		return nil, err
 	}
-	state, err := dirs.State()
+	hidden, err := g.hiddenPaths()
 	if err != nil {
 		return nil, err
 	}
-	// With one of these, a task could sign what only Postern should.
-	keys := slices.DeleteFunc([]string{o.Policy.ApproverKey, o.Alarm.WebhookKey}, func(path string) bool { return path == "" })
+	if o.Task.History != "" {
+		hidden = append(hidden, o.Task.History)
+	}
 	if o.Task.Workspace != "" {
-		f.base, err = workspace.Scan(workspace.Options{Dir: o.Task.Workspace, Exclude: o.Task.Exclude, Secrets: g.credentials.Secrets(), Hide: append([]string{o.Audit.Dir, state}, keys...)})
+		f.base, err = workspace.Scan(workspace.Options{Dir: o.Task.Workspace, Exclude: o.Task.Exclude, Secrets: g.credentials.Secrets(), Hide: hidden})
 	}
 	if err != nil || o.Task.Out == "" {
 		return f, err
@@ -59,13 +60,36 @@ func (g *Guest) prepareFiles() (f *files, err error) {
 	if err != nil {
 		return nil, err
 	}
-	// A task must not write the rules of the next one.
-	own := slices.Concat(o.Policy.Paths, o.Policy.Shadow, o.Policy.Guardrails, o.Policy.Data, o.Network.CAs, keys, []string{o.Audit.Dir, state, o.File, o.Policy.BundleKey, o.Audit.Report})
+	f.out.Protect(slices.Concat(hidden, g.settingPaths())...)
+	return f, nil
+}
+
+// hiddenPaths are never copied, in either direction. With one of the keys, a task could sign what only Postern should.
+func (g *Guest) hiddenPaths() ([]string, error) {
+	o := g.options
+	state, err := dirs.State()
+	return withoutEmpty([]string{o.Audit.Dir, state, o.Policy.ApproverKey, o.Alarm.WebhookKey}), err
+}
+
+// settingPaths are never written: a task must not write the rules of the next one.
+func (g *Guest) settingPaths() []string {
+	o := g.options
+	own := slices.Concat(o.Policy.Paths, o.Policy.Shadow, o.Policy.Guardrails, o.Policy.Data, o.Network.CAs, []string{o.File, o.Policy.BundleKey, o.Audit.Report})
 	if o.Agent != nil {
 		own = append(own, o.Agent.Dir)
 	}
-	f.out.Protect(slices.DeleteFunc(own, func(path string) bool { return path == "" })...)
-	return f, nil
+	return withoutEmpty(own)
+}
+
+func withoutEmpty(paths []string) []string {
+	return slices.DeleteFunc(paths, func(path string) bool { return path == "" })
+}
+
+// packed returns what pack writes.
+func packed(pack func(io.Writer) error) io.ReadCloser {
+	reader, writer := io.Pipe()
+	go func() { writer.CloseWithError(pack(writer)) }()
+	return reader
 }
 
 func (f *files) copyIn(s *Sandbox) error {
@@ -76,18 +100,19 @@ func (f *files) copyIn(s *Sandbox) error {
 	for file := range f.base.Files() {
 		present = append(present, audit.File{Path: file.Path, Change: audit.Present, SHA256: file.SHA256, Size: file.Size})
 	}
-	if err := recordFiles(present, s.log.Write); err != nil {
+	if err := recordFiles(audit.Record{}, present, s.log.Write); err != nil {
 		return err
 	}
-	reader, writer := io.Pipe()
-	defer reader.Close()
-	go func() { writer.CloseWithError(f.base.Pack(writer)) }()
-	return s.Guest.Machine().CopyIn(s.Guest.life, s.Guest.Defaults().User, reader)
+	tar := packed(f.base.Pack)
+	defer tar.Close()
+	return s.Guest.Machine().CopyIn(s.Guest.life, s.Guest.Defaults().User, tar)
 }
 
-func recordFiles(all []audit.File, write func(*audit.Record) error) error {
+func recordFiles(like audit.Record, all []audit.File, write func(*audit.Record) error) error {
 	for some := range slices.Chunk(all, filesPerRecord) {
-		if err := write(&audit.Record{Kind: audit.KindFile, Files: some}); err != nil {
+		record := like
+		record.Kind, record.Files = audit.KindFile, some
+		if err := write(&record); err != nil {
 			return err
 		}
 	}
@@ -96,8 +121,8 @@ func recordFiles(all []audit.File, write func(*audit.Record) error) error {
 
 // copyOut records what the task changed, and brings it back. It may change the ending.
 func (f *files) copyOut(s *Sandbox, ending Ending) Ending {
-	if f == nil || ending.Outcome == audit.Failed && ending.Err == nil {
-		return ending // The operator wants it to stop now.
+	if f == nil || ending.isInterrupt() {
+		return ending
 	}
 	m := s.Guest.Machine()
 	kills := s.options.Alarm.OnAlert == config.Kill && len(s.options.Alarm.Protect) > 0
@@ -147,22 +172,26 @@ func (f *files) violates(change workspace.Change) bool {
 }
 
 func (f *files) account(s *Sandbox, report workspace.Report) error {
-	var changed []audit.File
 	alerts := 0
 	for _, change := range report.Changes {
-		changed = append(changed, audit.File{Path: s.Guest.credentials.Redact(change.Path), Change: audit.Change(change.Change), SHA256: change.SHA256})
 		if f.violates(change) && alerts < maxFileAlerts {
 			alerts++
 			s.Gateway.Alert("protected_file", "", "", fmt.Sprintf("the task %s the protected file %s", change.Change, change.Path))
 		}
 	}
-	for _, skipped := range report.Skipped {
-		s.notifier.Print(fmt.Sprintf("not brought back: %s: %s", skipped.Path, skipped.Reason))
+	for _, line := range report.Lines() {
+		s.notifier.Print(line)
 	}
-	for _, moved := range report.SetAside {
-		s.notifier.Print(fmt.Sprintf("the old %s is now %s", moved.Path, moved.As))
+	return s.recordChanges(audit.Record{}, report.Changes)
+}
+
+// recordChanges writes file records that have the other fields of like.
+func (s *Sandbox) recordChanges(like audit.Record, changes []workspace.Change) error {
+	var changed []audit.File
+	for _, change := range changes {
+		changed = append(changed, audit.File{Path: s.Guest.credentials.Redact(change.Path), Change: audit.Change(change.Change), SHA256: change.SHA256})
 	}
-	err := recordFiles(changed, s.log.writeIfRoom)
+	err := recordFiles(like, changed, s.log.writeIfRoom)
 	if errors.Is(err, ErrLogFull) {
 		s.notifier.Always(fmt.Sprintf("the log does not list all %d files that the task changed: raise limits.log_size", len(changed)))
 		return nil

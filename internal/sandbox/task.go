@@ -15,8 +15,9 @@ import (
 
 // A Task is one command in a sandbox of its own.
 type Task struct {
-	args  []string
-	files *files
+	args    []string
+	files   *files
+	history *history
 }
 
 // NewTask checks all that can be checked before a boot.
@@ -32,8 +33,12 @@ func (g *Guest) NewTask(args []string) (*Task, error) {
 	if name := g.SecretIn(strings.Join(args, "\n") + "\n" + g.options.Task.Setup); name != "" {
 		return nil, fmt.Errorf("the command holds the secret of credential %s: your shell expanded its variable. Put the command in single quotes, as in sh -c '...'", name)
 	}
+	history, err := g.prepareHistory()
+	if err != nil {
+		return nil, err
+	}
 	files, err := g.prepareFiles()
-	return &Task{args, files}, err
+	return &Task{args, files, history}, err
 }
 
 // Run boots the guest, runs the command with the input, output and signals of streams,
@@ -69,6 +74,7 @@ func (t *Task) Run(s *Sandbox, streams machine.Command, starting func()) Ending 
 		_ = m.Resume() // A failure shows below.
 	}
 	ending = t.files.copyOut(s, ending)
+	ending = t.history.copyOut(s, ending)
 	if name := s.options.Task.SaveImage; name != "" && (ending.Outcome != audit.Exited || ending.Exit != 0) {
 		s.notifier.Always("the image " + name + " is not saved, because the command did not succeed")
 	} else if name != "" {
@@ -87,6 +93,9 @@ func (t *Task) prepare(s *Sandbox) error {
 		return err
 	}
 	if err := t.files.copyIn(s); err != nil {
+		return err
+	}
+	if err := t.history.copyIn(s); err != nil {
 		return err
 	}
 	for _, port := range s.options.Task.Publish {

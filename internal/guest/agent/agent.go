@@ -144,10 +144,12 @@ func (a *Agent) perform(stream *agentproto.Stream, request agentproto.Request) e
 		return a.export(stream)
 	case agentproto.Prepare:
 		return a.prepare(request)
-	case agentproto.CopyIn:
-		return a.copyIn(stream, request.User)
+	case agentproto.CopyIn, agentproto.CopyHomeIn:
+		return a.copyIn(stream, request)
 	case agentproto.CopyOut:
 		return a.copyOut(stream)
+	case agentproto.CopyHomeOut:
+		return a.copyHomeOut(stream, request)
 	}
 	return fmt.Errorf("request %d is unknown", request.Op)
 }

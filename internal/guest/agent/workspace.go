@@ -17,12 +17,16 @@ import (
 	"postern/internal/guest/agentproto"
 )
 
-func (a *Agent) copyIn(stream *agentproto.Stream, user string) error {
-	owner, err := a.findAccount(user)
+func (a *Agent) copyIn(stream *agentproto.Stream, request agentproto.Request) error {
+	owner, err := a.findAccount(request.User)
 	if err != nil {
 		return err
 	}
-	root, err := os.OpenRoot(a.system.Workspace)
+	dir := a.system.Workspace
+	if request.Op == agentproto.CopyHomeIn {
+		dir = owner.home
+	}
+	root, err := os.OpenRoot(dir)
 	if err != nil {
 		return err
 	}
@@ -126,21 +130,46 @@ func restore(root *os.Root, header *tar.Header) error {
 }
 
 func (a *Agent) copyOut(stream *agentproto.Stream) error {
-	out := bufio.NewWriterSize(stream, agentproto.MaxData)
-	archive := tar.NewWriter(out)
 	// The slash makes a missing workspace, or a file in its place, an error.
-	top := a.system.Workspace + "/"
-	err := filepath.WalkDir(top, func(path string, entry fs.DirEntry, err error) error {
-		if err != nil || path == top {
-			return err
-		}
-		return pack(archive, path, path[len(top):], entry)
-	})
-	if err == nil {
-		err = archive.Close()
-	}
-	if err != nil {
+	if _, err := os.Stat(a.system.Workspace + "/"); err != nil {
 		return fmt.Errorf("copy out the workspace: %w", err)
+	}
+	return packAll(stream, a.system.Workspace+"/", ".")
+}
+
+func (a *Agent) copyHomeOut(stream *agentproto.Stream, request agentproto.Request) error {
+	owner, err := a.findAccount(request.User)
+	if err != nil {
+		return err
+	}
+	return packAll(stream, owner.home, request.Dirs...)
+}
+
+// packAll writes a tar of those of names that exist in dir. The name "." is dir itself, which may be a file.
+func packAll(w io.Writer, dir string, names ...string) error {
+	out := bufio.NewWriterSize(w, agentproto.MaxData)
+	archive := tar.NewWriter(out)
+	visit := func(path string, entry fs.DirEntry, err error) error {
+		if err == nil {
+			name, _ := filepath.Rel(dir, path) // The walk starts in dir.
+			err = pack(archive, path, name, entry)
+		}
+		if errors.Is(err, fs.ErrNotExist) {
+			return nil // A task that still runs may have deleted it.
+		}
+		return err
+	}
+	for _, name := range names {
+		top := dir
+		if name != "." {
+			top = filepath.Join(dir, name)
+		}
+		if err := filepath.WalkDir(top, visit); err != nil {
+			return fmt.Errorf("copy out %s: %w", top, err)
+		}
+	}
+	if err := archive.Close(); err != nil {
+		return err
 	}
 	return out.Flush()
 }
@@ -173,7 +202,10 @@ func pack(archive *tar.Writer, path, name string, entry fs.DirEntry) error {
 		if err := archive.WriteHeader(header); err != nil {
 			return err
 		}
-		if _, err := io.CopyN(archive, file, header.Size); err != nil {
+		_, err = io.CopyN(archive, file, header.Size)
+		if errors.Is(err, io.EOF) {
+			return fmt.Errorf("%s shrank while it was copied", name)
+		} else if err != nil {
 			return fmt.Errorf("%s: %w", name, err)
 		}
 	}

@@ -72,9 +72,11 @@ const (
 	CopyOut
 	Freeze // stop every process until the next Hello
 	Export
-	Dial   // after Done, the stream is a connection to Port
-	Serve  // after Done, the stream is a connection to the agent's HTTP server
-	WarmUp // do now what Prepare will need
+	Dial        // after Done, the stream is a connection to Port
+	Serve       // after Done, the stream is a connection to the agent's HTTP server
+	WarmUp      // do now what Prepare will need
+	CopyHomeIn  // CopyIn, to the home of User
+	CopyHomeOut // CopyOut, of the Dirs below the home of User
 )
 
 // Request opens a stream. Each Op uses some of the fields.

@@ -28,6 +28,8 @@ type merge struct {
 	folders  map[string]string // a folder of the result -> the real folder that takes its content
 	clashed  map[string]bool   // names whose guest version went beside the host's
 	setAside []SetAside
+	synced   map[string]*entry // what out.synced becomes if the merge succeeds
+	inUse    map[string]bool   // places that hold a part of this result
 }
 
 func newMerge(o *Out, r *result) *merge {
@@ -35,6 +37,7 @@ func newMerge(o *Out, r *result) *merge {
 		journal: journal{staging: r.stage, modes: map[string]fs.FileMode{}},
 		out:     o, result: r, guard: survey(o, r),
 		folders: map[string]string{".": "."}, clashed: map[string]bool{},
+		synced: maps.Clone(o.synced), inUse: map[string]bool{},
 	}
 }
 
@@ -66,15 +69,12 @@ func each(names []string, verb string, step func(string) error) error {
 // deletions lists, content before its folder, what must make way for a file or
 // folder of the same name, and what else the task deleted.
 func (m *merge) deletions() (inTheWay, gone []string) {
-	if !m.inPlace {
-		return nil, nil
-	}
-	for _, name := range slices.Backward(m.result.base.order) {
+	for _, name := range slices.Backward(slices.Sorted(maps.Keys(m.out.synced))) {
 		now, nearest := m.result.entries[name], name
 		for m.result.entries[nearest] == nil && nearest != "." {
 			nearest = path.Dir(nearest)
 		}
-		switch wasDir := m.result.base.entries[name].kind == kindDir; {
+		switch wasDir := m.out.synced[name].kind == kindDir; {
 		case m.result.refused(name) || now != nil && wasDir == (now.kind == kindDir):
 		case now != nil || nearest != "." && m.result.entries[nearest].kind != kindDir:
 			// Nothing makes way for what will not be written.
@@ -89,9 +89,13 @@ func (m *merge) deletions() (inTheWay, gone []string) {
 }
 
 func (m *merge) delete(name string) error {
-	before := m.result.base.entries[name]
+	if m.inUse[name] {
+		return nil
+	}
+	before := m.out.synced[name]
 	host, err := m.look(name)
 	if host == nil || err != nil {
+		delete(m.synced, name)
 		return err
 	}
 	if refusal, refused := m.guard.checkDelete(name, before.kind, m.clashed); refused {
@@ -102,8 +106,10 @@ func (m *merge) delete(name string) error {
 	}
 	switch {
 	case host.kind == kindDir && before.kind == kindDir:
+		delete(m.synced, name)
 		return m.rmdir(name)
 	case m.holds(name, host, before):
+		delete(m.synced, name)
 		return m.move(name, m.newName())
 	}
 	m.result.skip(name, "the task deleted it, but it changed on the host meanwhile")
@@ -111,7 +117,7 @@ func (m *merge) delete(name string) error {
 }
 
 func (m *merge) write(name string) error {
-	e, before := m.result.entries[name], m.result.base.entries[name]
+	e, before := m.result.entries[name], m.out.synced[name]
 	if e.kind == kindOther || m.inPlace && e.same(before) {
 		return nil
 	}
@@ -123,9 +129,10 @@ func (m *merge) write(name string) error {
 	}
 	if e.kind == kindDir {
 		dir, err := m.folder(name)
-		if err == nil && m.inPlace && before != nil && before.kind == kindDir && !m.guard.isModeSensitive(name) {
+		if err == nil && before != nil && before.kind == kindDir && !m.guard.isModeSensitive(name) {
 			if m.hadMode(dir, before.mode) {
 				m.modes[dir] = e.mode
+				m.settle(dir, e)
 			}
 		}
 		return err
@@ -148,10 +155,17 @@ func (m *merge) hadMode(dir string, mode fs.FileMode) bool {
 
 // writeFile puts the result's file or link name at place, or beside it.
 func (m *merge) writeFile(name, place string) error {
-	e, before := m.result.entries[name], m.result.base.entries[name]
+	e, before := m.result.entries[name], m.out.synced[place]
 	host, err := m.describe(place)
-	if err != nil || m.holds(place, host, e) {
+	if err != nil {
 		return err
+	}
+	if m.holds(place, host, e) {
+		// What a separate destination had by itself is not the task's to delete later.
+		if m.inPlace || before != nil {
+			m.settle(place, e)
+		}
+		return nil
 	}
 	if host != nil && m.guard.isGitObject(name) {
 		if host.size != e.size {
@@ -160,7 +174,7 @@ func (m *merge) writeFile(name, place string) error {
 		return nil
 	}
 	if e.kind == kindFile && m.guard.isModeSensitive(name) {
-		e = &entry{kind: kindFile, mode: e.mode &^ 0o002, modified: e.modified, staged: e.staged}
+		e = &entry{kind: kindFile, mode: e.mode &^ 0o002, size: e.size, sum: e.sum, modified: e.modified, staged: e.staged}
 	}
 	staged, err := m.finish(e)
 	if err != nil {
@@ -169,22 +183,44 @@ func (m *merge) writeFile(name, place string) error {
 	deletedMeanwhile := m.inPlace && place == name && before != nil && before.kind != kindDir
 	switch {
 	case host == nil && !deletedMeanwhile:
-		return m.move(staged, place)
-	case m.holds(place, host, before) && host.kind != kindDir && (m.inPlace || m.untouched(place)):
-		return m.replace(staged, place)
+		err = m.move(staged, place)
+	case m.holds(place, host, before) && host.kind != kindDir, m.untouched(place) && m.holds(place, host, m.result.base.entries[name]):
+		err = m.replace(staged, place)
 	case m.untouched(place):
-		return m.displace(name, staged, place)
+		err = m.displace(name, staged, place)
+	default:
+		return m.writeBeside(name, staged, place, e)
 	}
+	m.settle(place, e)
+	return err
+}
+
+// writeBeside leaves place to the host.
+func (m *merge) writeBeside(name, staged, place string, e *entry) error {
 	beside, err := m.clash(name, place)
 	if err != nil {
 		return err
 	}
+	earlier, err := m.describe(beside)
+	if err != nil {
+		return err
+	}
+	m.settle(beside, e)
+	if earlier != nil {
+		return m.replace(staged, beside)
+	}
 	return m.move(staged, beside)
+}
+
+// settle notes that place has the guest's e.
+func (m *merge) settle(place string, e *entry) {
+	m.synced[place] = e
+	m.inUse[place] = true
 }
 
 // displace replaces a file of a separate destination that exists nowhere else.
 func (m *merge) displace(name, staged, place string) error {
-	old, err := m.freeName(place, oldSuffix)
+	old, err := m.freeName(place, oldSuffix, nil)
 	if err == nil {
 		err = m.move(place, old)
 	}
@@ -197,7 +233,7 @@ func (m *merge) displace(name, staged, place string) error {
 
 // clash reports that the host keeps place, and names one for the guest's version.
 func (m *merge) clash(name, place string) (string, error) {
-	beside, err := m.freeName(place, guestSuffix)
+	beside, err := m.freeName(place, guestSuffix, m.result.entries[name])
 	why := "it changed on the host meanwhile"
 	if host, _ := m.describe(place); host != nil && (host.kind == kindDir) != (m.result.entries[name].kind == kindDir) {
 		why = "the host has something else of that name"
@@ -221,27 +257,43 @@ func (m *merge) folder(name string) (string, error) {
 	host, err := m.describe(dir)
 	if err == nil && host != nil && host.kind != kindDir {
 		dir, err = m.clash(name, dir)
+		host, _ = m.describe(dir) // An earlier merge may have made it.
 	}
-	if err == nil && (host == nil || host.kind != kindDir) {
+	if err == nil && host == nil {
 		mode := m.result.entries[name].mode
 		if m.guard.isModeSensitive(name) {
 			mode &^= 0o002
 		}
 		err = m.mkdir(dir, mode)
+		m.settle(dir, m.result.entries[name])
 	}
+	m.inUse[dir] = true
 	m.folders[name] = dir
 	return dir, err
 }
 
-func (m *merge) freeName(place, suffix string) (string, error) {
+// freeName names a place beside place. It may be that of an earlier version of successor.
+func (m *merge) freeName(place, suffix string, successor *entry) (string, error) {
 	dir, base := path.Split(place)
 	stem := dir + base[:min(len(base), maxName-len(suffix)-8)] + suffix
 	for n, name := 2, stem; ; n, name = n+1, stem+"-"+strconv.Itoa(n) {
 		host, err := m.describe(name)
-		if err != nil || host == nil && m.result.entries[name] == nil {
+		if err != nil || m.result.entries[name] == nil && (host == nil || m.isEarlierVersion(name, host, successor)) {
 			return name, err
 		}
 	}
+}
+
+// isEarlierVersion reports whether an earlier merge put host at place, and successor can follow it there.
+func (m *merge) isEarlierVersion(place string, host, successor *entry) bool {
+	earlier := m.out.synced[place]
+	if earlier == nil || successor == nil || m.inUse[place] || m.result.base.entries[place] != nil {
+		return false
+	}
+	if successor.kind == kindDir {
+		return earlier.kind == kindDir && host.kind == kindDir
+	}
+	return earlier.kind != kindDir && m.holds(place, host, earlier)
 }
 
 // describe returns what the host has at a place in a real folder, or nil.

@@ -20,6 +20,9 @@ type Out struct {
 	inPlace   bool             // dir is the workspace
 	stamps    map[string]stamp // what a separate destination held
 	protected []string
+	// synced is what the guest and dir last agreed on, by its place in dir: what went in
+	// from there, and what each Apply has brought since. A merge starts from it.
+	synced map[string]*entry
 }
 
 // stamp tells, without reading it, whether a file has been touched.
@@ -36,9 +39,12 @@ func stampOf(info fs.FileInfo) stamp {
 // what it holds. base may be nil. limit bounds the bytes of new and changed
 // files; 0 means DefaultLimit.
 func PrepareOut(dir string, base *Snapshot, limit int64) (*Out, error) {
-	o := &Out{base: cmp.Or(base, &Snapshot{}), limit: limit, stamps: map[string]stamp{}}
+	o := &Out{base: cmp.Or(base, &Snapshot{}), limit: limit, stamps: map[string]stamp{}, synced: map[string]*entry{}}
 	if err := o.prepare(dir); err != nil {
-		return nil, fmt.Errorf("cannot use %q for --out (%w): name another folder", dir, cause(err))
+		return nil, fmt.Errorf("cannot use %q for %s (%w): name another folder", dir, cmp.Or(o.base.role.flag, "--out"), cause(err))
+	}
+	if o.inPlace {
+		o.synced = o.base.entries
 	}
 	return o, nil
 }
@@ -95,28 +101,38 @@ func (o *Out) Protect(paths ...string) {
 }
 
 // Apply reads a guest's tar stream to its end, and only then changes the
-// folder. After an error the folder is as it was.
+// folder. After an error the folder is as it was. It can be repeated, one call at a time.
 func (o *Out) Apply(tar io.Reader) (Report, error) {
-	report, err := o.apply(tar)
+	return o.ApplyIf(tar, func([]Change) error { return nil })
+}
+
+// ApplyIf is Apply, if admit returns no error for the changes that have arrived.
+func (o *Out) ApplyIf(tar io.Reader, admit func([]Change) error) (Report, error) {
+	report, err := o.apply(tar, admit)
 	if stuck := (stuckError{}); err != nil && !errors.As(err, &stuck) {
 		err = fmt.Errorf("nothing was written to %s: %w", o.dir, err)
 	}
 	return report, err
 }
 
-func (o *Out) apply(tar io.Reader) (Report, error) {
+func (o *Out) apply(tar io.Reader, admit func([]Change) error) (Report, error) {
 	root, err := os.OpenRoot(o.dir)
 	if err != nil {
 		return Report{}, err
 	}
 	defer root.Close()
 	r := newResult(o.base, o.limit)
+	r.synced = o.synced
 	r.stage, err = newStaging(root, o.inPlace)
 	if err != nil {
 		return Report{}, err
 	}
 	if err := r.receive(tar); err != nil {
 		return Report{}, errors.Join(err, r.stage.remove())
+	}
+	changes := r.changes()
+	if err := admit(changes); err != nil {
+		return Report{Changes: changes}, errors.Join(err, r.stage.remove())
 	}
 	m := newMerge(o, r)
 	if err := m.run(); err != nil {
@@ -126,11 +142,12 @@ func (o *Out) apply(tar io.Reader) (Report, error) {
 		}
 		return Report{}, errors.Join(err, r.stage.remove())
 	}
+	o.synced = m.synced
 	if err := r.stage.remove(); err != nil {
 		r.skip(r.stage.dir, "this temporary folder could not be removed: "+cause(err).Error())
 	}
 	slices.SortStableFunc(r.skipped, func(a, b Skipped) int { return cmp.Compare(a.Path, b.Path) })
-	return Report{Changes: r.changes(), Skipped: slices.Compact(r.skipped), SetAside: m.setAside}, nil
+	return Report{Changes: changes, Skipped: slices.Compact(r.skipped), SetAside: m.setAside}, nil
 }
 
 // stuckError is a failure that could not be taken back.

@@ -39,7 +39,7 @@ func (s *Snapshot) Pack(w io.Writer) error {
 			err = e.copyChecked(archive, root, name)
 		}
 		if errors.Is(err, errChanged) {
-			return fmt.Errorf("cannot copy %q into the guest, as %w: try again, or leave it out with --exclude", name, err)
+			return fmt.Errorf("cannot copy %q into the guest, as %w: try again%s", name, err, s.role.orExclude())
 		} else if err != nil {
 			return fmt.Errorf("cannot copy %q into the guest: %w", name, err)
 		}

@@ -18,9 +18,11 @@ import (
 // result is the tree that a guest sent. Every name in it is clean and relative,
 // and has only folders for parents.
 type result struct {
-	base    *Snapshot
-	limit   int64
-	stage   *staging // nil to keep no content
+	base  *Snapshot
+	limit int64
+	stage *staging // nil to keep no content
+	// synced is what the destination is known to have. See Out.
+	synced  map[string]*entry
 	entries map[string]*entry
 	skipped []Skipped
 
@@ -81,10 +83,14 @@ func (r *result) add(header *tar.Header, content io.Reader) error {
 		r.skip(name, reason)
 		return nil
 	}
+	isDir := header.Typeflag == tar.TypeDir
+	if !r.base.role.covers(name, isDir) {
+		r.skip(name, "it was not asked for")
+		return nil
+	}
 	if ok, err := r.addParent(path.Dir(name), name); !ok {
 		return err
 	}
-	isDir := header.Typeflag == tar.TypeDir
 	if earlier := r.entries[name]; earlier != nil && (earlier.kind != kindDir || !isDir) {
 		if earlier.kind != kindOther {
 			r.skip(name, "the guest sent it twice")
@@ -95,7 +101,29 @@ func (r *result) add(header *tar.Header, content io.Reader) error {
 		r.refuse(name, reasonExcluded)
 		return nil
 	}
+	if r.base.role.private {
+		return r.addPrivate(name, header, content)
+	}
 	return r.addEntry(name, header, content)
+}
+
+// addPrivate admits only folders, and files that the next Scan would not refuse.
+func (r *result) addPrivate(name string, header *tar.Header, content io.Reader) error {
+	switch header.Typeflag {
+	case tar.TypeDir:
+		header.Mode = 0o700
+	case tar.TypeReg:
+		header.Mode = header.Mode&0o700 | 0o400
+	default:
+		r.refuse(name, "only files and folders are kept")
+		return nil
+	}
+	watch := &secretWatch{search: r.base.secrets.search()}
+	err := r.addEntry(name, header, io.TeeReader(content, watch))
+	if _, inName := r.base.secrets.find([]byte(name)); inName || watch.found {
+		r.refuse(name, "it holds the secret of a credential")
+	}
+	return err
 }
 
 const reasonExcluded = "it is excluded"
@@ -137,7 +165,7 @@ func (r *result) addContent(name string, e *entry, content io.Reader) error {
 	}
 	var err error
 	if r.stage != nil {
-		err = r.stage.keep(e, content, before)
+		err = r.stage.keep(e, content, r.synced[name])
 	} else {
 		e.sum, err = copyAndDigest(io.Discard, content)
 	}
@@ -166,7 +194,7 @@ func (r *result) addCopy(name, original string) error {
 		}
 	}
 	if r.stage != nil {
-		err := r.stage.keepCopy(e, cmp.Or(source.staged, original), before)
+		err := r.stage.keepCopy(e, cmp.Or(source.staged, original), r.synced[name])
 		if errors.Is(err, errChanged) {
 			r.refuse(name, "it is a hard link to a file that changed on the host meanwhile")
 			return nil

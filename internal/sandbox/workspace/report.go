@@ -13,6 +13,17 @@ type Report struct {
 	SetAside []SetAside // files of a separate destination that made way for the guest's
 }
 
+// Lines says what a user should know of the report.
+func (r Report) Lines() (lines []string) {
+	for _, skipped := range r.Skipped {
+		lines = append(lines, "not brought back: "+skipped.Path+": "+skipped.Reason)
+	}
+	for _, moved := range r.SetAside {
+		lines = append(lines, "the old "+moved.Path+" is now "+moved.As)
+	}
+	return lines
+}
+
 // Change is a file or link that differs from the workspace as it went in.
 type Change struct {
 	Path   string `json:"path"`

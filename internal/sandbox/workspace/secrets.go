@@ -55,6 +55,18 @@ func (s secrets) find(data []byte) (credential string, found bool) {
 	return "", false
 }
 
+// A secretWatch is a writer that notes whether a secret passes.
+type secretWatch struct {
+	search func(chunk []byte) (credential string, found bool)
+	found  bool
+}
+
+func (w *secretWatch) Write(chunk []byte) (int, error) {
+	_, found := w.search(chunk)
+	w.found = w.found || found
+	return len(chunk), nil
+}
+
 // search returns find for the successive chunks of one file.
 func (s secrets) search() func(chunk []byte) (credential string, found bool) {
 	longest := 0

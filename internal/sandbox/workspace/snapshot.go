@@ -27,11 +27,15 @@ type Options struct {
 	Exclude []string          // globs, read as .gitignore reads them; they apply in both directions
 	Secrets map[string][]byte // by credential name; a file that holds one stops Scan
 	Hide    []string          // folders of the host that are excluded if they lie in Dir
+
+	role role
 }
 
 // Snapshot is what a folder held when Scan checked it.
 type Snapshot struct {
 	dir     string // absolute, with no links
+	role    role
+	secrets secrets
 	exclude excludes
 	order   []string // parents before their content
 	entries map[string]*entry
@@ -92,19 +96,18 @@ func Scan(opts Options) (*Snapshot, error) {
 	}
 	dir, root, err := openFolder(opts.Dir)
 	if err != nil {
-		return nil, fmt.Errorf("cannot use %q as the workspace: %w", opts.Dir, err)
+		return nil, fmt.Errorf("cannot use %q as %s: %w", opts.Dir, opts.role, err)
 	}
 	defer root.Close()
-	s := &Snapshot{dir: dir, exclude: append(exclude, hiddenIn(dir, opts.Hide)...), entries: map[string]*entry{}}
-	secrets := newSecrets(opts.Secrets)
-	if err := s.list(root, ".", secrets, new(treeSize)); err != nil {
+	s := &Snapshot{dir: dir, role: opts.role, secrets: newSecrets(opts.Secrets), exclude: append(exclude, hiddenIn(dir, opts.Hide)...), entries: map[string]*entry{}}
+	if err := s.list(root, ".", new(treeSize)); err != nil {
 		return nil, err
 	}
 	var group errgroup.Group
 	group.SetLimit(runtime.GOMAXPROCS(0))
 	for _, name := range s.order {
 		if e := s.entries[name]; e.kind == kindFile {
-			group.Go(func() error { return e.read(root, name, secrets) })
+			group.Go(func() error { return s.read(e, root, name) })
 		}
 	}
 	if err := group.Wait(); err != nil {
@@ -131,35 +134,35 @@ func openFolder(name string) (string, *os.Root, error) {
 	return dir, root, err
 }
 
-func (s *Snapshot) list(root *os.Root, dir string, secrets secrets, count *treeSize) error {
+func (s *Snapshot) list(root *os.Root, dir string, count *treeSize) error {
 	children, err := readDir(root, dir)
 	if err != nil {
-		return unreadable(dir, err)
+		return s.unreadable(dir, err)
 	}
 	for _, child := range children {
 		name := path.Join(dir, child.Name())
-		if isStaging(child.Name()) || s.exclude.match(name, child.IsDir()) {
+		if isStaging(child.Name()) || s.exclude.match(name, child.IsDir()) || !s.role.covers(name, child.IsDir()) {
 			continue
 		}
-		if credential, found := secrets.find([]byte(name)); found {
-			return holdsSecret("a name in the folder", dir, credential)
+		if credential, found := s.secrets.find([]byte(name)); found {
+			return s.holdsSecret("a name in the folder", dir, credential)
 		}
 		e, err := describe(root, name, child)
 		if err != nil {
-			return unreadable(name, err)
+			return s.unreadable(name, err)
 		}
-		if credential, found := secrets.find([]byte(e.target)); found {
-			return holdsSecret("the link", name, credential)
+		if credential, found := s.secrets.find([]byte(e.target)); found {
+			return s.holdsSecret("the link", name, credential)
 		}
 		if err := count.add(name, e.target); err != nil {
-			return fmt.Errorf("the workspace has %w: leave some out with --exclude", err)
+			return fmt.Errorf("%s has %w: remove what is not needed%s", s.role, err, s.role.orExclude())
 		}
-		if e.kind == kindOther {
+		if e.kind == kindOther || e.kind == kindLink && s.role.private {
 			continue
 		}
 		s.order, s.entries[name] = append(s.order, name), e
 		if e.kind == kindDir {
-			if err := s.list(root, name, secrets, count); err != nil {
+			if err := s.list(root, name, count); err != nil {
 				return err
 			}
 		}
@@ -187,22 +190,22 @@ func describe(root *os.Root, name string, info fs.FileInfo) (*entry, error) {
 }
 
 // read digests a file and searches it for secrets.
-func (e *entry) read(root *os.Root, name string, secrets secrets) error {
+func (s *Snapshot) read(e *entry, root *os.Root, name string) error {
 	file, err := openRegular(root, name)
 	if err != nil {
-		return unreadable(name, err)
+		return s.unreadable(name, err)
 	}
 	defer file.Close()
 	buffer := chunks.Get().(*[chunkSize]byte)
 	defer chunks.Put(buffer)
-	hash, search, content := sha256.New(), secrets.search(), io.LimitReader(file, e.size)
+	hash, search, content := sha256.New(), s.secrets.search(), io.LimitReader(file, e.size)
 	for e.size = 0; ; {
 		n, err := io.ReadFull(content, buffer[:])
 		if err != nil && !errors.Is(err, io.EOF) && !errors.Is(err, io.ErrUnexpectedEOF) {
-			return unreadable(name, err)
+			return s.unreadable(name, err)
 		}
 		if credential, found := search(buffer[:n]); found {
-			return holdsSecret("the file", name, credential)
+			return s.holdsSecret("the file", name, credential)
 		}
 		hash.Write(buffer[:n])
 		hash.Sum(e.sum[:0])
@@ -226,13 +229,13 @@ func openRegular(root *os.Root, name string) (*os.File, error) {
 	return file, nil
 }
 
-func unreadable(name string, err error) error {
-	return fmt.Errorf("cannot read %q in the workspace (%w): mend that, or leave it out with --exclude", name, cause(err))
+func (s *Snapshot) unreadable(name string, err error) error {
+	return fmt.Errorf("cannot read %q in %s (%w): mend that%s", name, s.role, cause(err), s.role.orExclude())
 }
 
-func holdsSecret(what, name, credential string) error {
-	return fmt.Errorf("%s %q in the workspace holds the secret of credential %q, which the guest must never see: remove it, or leave it out with --exclude",
-		what, name, credential)
+func (s *Snapshot) holdsSecret(what, name, credential string) error {
+	return fmt.Errorf("%s %q in %s holds the secret of credential %q, which the guest must never see: remove it%s",
+		what, name, s.role, credential, s.role.orExclude())
 }
 
 // cause strips the paths from a system error: a guest may have chosen them.
