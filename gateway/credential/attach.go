@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"postern/gateway/credential/internal/carrier"
+	"postern/gateway/internal/leased"
 	"postern/gateway/internal/memory"
 )
 
@@ -29,6 +30,11 @@ func (p *Plan) Attach(ctx context.Context, out *http.Request) error {
 		return nil
 	}
 	p.removeForeign(out)
+	if p.target.isBatch() {
+		if err := p.holdBatch(leased.NewBytes(ctx, memory.Body), out); err != nil {
+			return err
+		}
+	}
 	if p.scrubsBodies() {
 		// Compressed frames would hide an echo, and clients do without them.
 		delete(out.Header, "Sec-Websocket-Extensions")
@@ -132,7 +138,7 @@ func (u use) set(out *http.Request, value string) {
 	if name := u.fixedParameter(); name != "" {
 		out.URL.RawQuery = carrier.SetParameter(out.URL.RawQuery, name, value)
 	}
-	if name := u.fixedHeader(); name != "" {
+	if name := u.fixedHeader(); name != "" && !u.yields {
 		out.Header.Set(name, u.headerValue(out, value))
 	}
 }

@@ -35,12 +35,12 @@ func (c *credential) advice() string {
 // foreignKey says where r holds a credential that is not the sandbox's, or "".
 func (p *Plan) foreignKey(r *http.Request) (place string) {
 	for name, values := range r.Header {
-		if p.isForeignHeader(name, values) {
+		if p.isForeignHeader(name, values) && !p.keepsIssued(r.Header, name) {
 			return fmt.Sprintf("the header %.64q", name)
 		}
 	}
 	for name, value := range carrier.Parameters(r.URL.RawQuery) {
-		if p.isForeignParameter(name, value) {
+		if p.isForeignParameter(name, value) && !p.wasIssued(inQuery, name, value) {
 			return fmt.Sprintf("the query parameter %.64q", name)
 		}
 	}

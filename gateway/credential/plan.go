@@ -5,6 +5,7 @@ import (
 	"crypto/tls"
 	"fmt"
 	"net/http"
+	"net/url"
 	"slices"
 	"strings"
 
@@ -30,6 +31,8 @@ type Target struct {
 type Plan struct {
 	set    *Set
 	target Target
+	// url is as the guest sent it.
+	url *url.URL
 	// bound are the credentials of the target's host and port.
 	bound   []*credential
 	uses    []use
@@ -38,6 +41,9 @@ type Plan struct {
 	// sent are the guest's headers that hold a placeholder to swap. They are
 	// kept here since naming one in Connection removes it from the request.
 	sent http.Header
+	// batch is the body of a request to Git LFS, if it was read whole.
+	batch        []byte
+	handsOutKeys bool
 }
 
 // A use is one credential that a request calls for.
@@ -46,11 +52,13 @@ type use struct {
 	headers  []string       // in which its placeholder is swapped
 	signed   *sigv4.Request // for AWS
 	withheld bool
+	// yields says that its fixed header holds a key which the host gave out, and keeps it.
+	yields bool
 }
 
 // Plan decides which credentials r gets. It does no I/O and leaves r as it is.
 func (s *Set) Plan(r *http.Request, t Target) *Plan {
-	p := &Plan{set: s, target: t}
+	p := &Plan{set: s, target: t, url: r.URL}
 	for _, c := range s.credentials {
 		if !c.binds(t.Host, t.Port) {
 			if c.isVisible(r, t) {
@@ -60,6 +68,7 @@ func (s *Set) Plan(r *http.Request, t Target) *Plan {
 		}
 		p.bound = append(p.bound, c)
 		if c.appliesTo(t) {
+			r = c.withEchoRestored(r)
 			p.consider(c, r)
 		} else if t.Scheme != "https" && !c.spec.AllowHTTP && c.isVisible(r, t) {
 			p.refuse(fmt.Errorf("credential %s is not sent over plain HTTP: use https://, or set `allow_http: true` on it in the config file", c.name))
@@ -100,7 +109,7 @@ func holdsPlaceholder(values []string, placeholder string) bool {
 
 // consider adds a use of c, which applies to r, if r calls for it.
 func (p *Plan) consider(c *credential, r *http.Request) {
-	u := use{credential: c}
+	u := use{credential: c, yields: p.keepsIssued(r.Header, c.fixedHeader())}
 	wanted := c.certificate != nil || c.fixedHeader() != "" || c.fixedParameter() != ""
 	switch {
 	case c.aws != nil:

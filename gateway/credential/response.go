@@ -9,7 +9,7 @@ import (
 
 // Scrub masks the secrets bound to the target in the headers, body and trailers
 // of resp, whether or not this request carried them. It may replace the body,
-// and wait for a small compressed one. After an error, the caller closes the
+// and wait for a small one that is compressed or hands out keys. After an error, the caller closes the
 // body and passes nothing on. For other hosts it does nothing.
 func (p *Plan) Scrub(resp *http.Response) (err error) {
 	if len(p.bound) == 0 {
@@ -24,7 +24,10 @@ func (p *Plan) Scrub(resp *http.Response) (err error) {
 		p.scrubber().Envelope(resp)
 	}
 	p.set.cookies.record(p.bound, resp.Header)
-	return err
+	if err != nil {
+		return err
+	}
+	return p.learnKeys(resp)
 }
 
 // ScrubHeader masks the header of an interim response.

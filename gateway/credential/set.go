@@ -38,6 +38,7 @@ type Set struct {
 	credentials []*credential // in order of name
 	known       scrub.Scrubber
 	cookies     issuedCookies
+	issued      issuedKeys
 }
 
 // Open checks the specs, reads every source and makes new placeholders. Its
@@ -53,7 +54,7 @@ func Open(ctx context.Context, specs map[string]Spec, opts Options) (*Set, error
 			return nil, fmt.Errorf("credential %s: %w", name, err)
 		}
 	}
-	s := &Set{cookies: newIssuedCookies()}
+	s := &Set{cookies: newIssuedCookies(), issued: newIssuedKeys()}
 	owners := map[string]string{}
 	for _, name := range names {
 		c, err := openCredential(ctx, name, specs[name], opts)

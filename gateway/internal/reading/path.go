@@ -148,13 +148,13 @@ func mergeSlashes(segments []string) []string {
 func decodeAgain(segments []string) []string {
 	decoded := make([]string, len(segments))
 	for i, segment := range segments {
-		decoded[i] = unescape(segment)
+		decoded[i] = Unescape(segment)
 	}
 	return decoded
 }
 
-// unescape keeps a malformed escape as it is, as lenient servers do.
-func unescape(text string) string {
+// Unescape undoes percent-encoding once. It keeps a malformed escape as it is, as lenient servers do.
+func Unescape(text string) string {
 	if !strings.Contains(text, "%") {
 		return text
 	}

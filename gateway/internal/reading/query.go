@@ -25,8 +25,8 @@ func parseQuery(raw string) map[string][]string {
 			continue
 		}
 		name, value, _ := strings.Cut(strings.ReplaceAll(pair, "+", " "), "=")
-		name = Text(unescape(name))
-		query[name] = append(query[name], Text(unescape(value)))
+		name = Text(Unescape(name))
+		query[name] = append(query[name], Text(Unescape(value)))
 	}
 	return query
 }

@@ -64,10 +64,15 @@ func (x *exchange) inspectRequest(header http.Header) *bodyInspector {
 }
 
 func (x *exchange) inspectResponse(header http.Header) *bodyInspector {
+	var counter io.Writer
 	if x.tokens != nil {
-		return x.newInspector(header, x.tokens, true)
+		counter = x.tokens
 	}
-	return x.newInspector(header, nil, false)
+	b := x.newInspector(header, counter, counter != nil)
+	if b != nil && b.captured != nil && x.request.Credentials().HandsOutKeys() {
+		b.captured.yielded = true
+	}
+	return b
 }
 
 // newInspector returns nil if there is nothing to learn from the body.

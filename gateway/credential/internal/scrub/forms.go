@@ -31,7 +31,7 @@ func forms(value string) []string {
 		strings.ReplaceAll(quoted, "+", `\u002B`), // .NET
 		html.EscapeString(value),
 	}
-	for _, core := range base64Cores(value) {
+	for _, core := range Base64Cores(value) {
 		all = append(all, core, url.QueryEscape(core), strings.ReplaceAll(core, "/", `\/`),
 			strings.NewReplacer("+", "-", "/", "_").Replace(core))
 	}
@@ -41,10 +41,10 @@ func forms(value string) []string {
 
 func unquote(quoted string) string { return quoted[1 : len(quoted)-1] }
 
-// base64Cores returns the characters that value alone determines, at each of
+// Base64Cores returns the characters that value alone determines, at each of
 // the three offsets that it can have in base64. So a Basic login is found
 // whatever user name the guest chose, with no state that the guest can flood.
-func base64Cores(value string) (cores []string) {
+func Base64Cores(value string) (cores []string) {
 	for offset := range 3 {
 		encoded := base64.RawStdEncoding.EncodeToString(append(make([]byte, offset), value...))
 		first := (8*offset + 5) / 6
