@@ -54,6 +54,8 @@ type Install struct {
 	NPM []string `yaml:"npm"`
 	// Packages are Debian's.
 	Packages []string `yaml:"packages"`
+	// Node is the oldest major version that the agent runs on.
+	Node int `yaml:"node"`
 }
 
 // A Login is one way to pay for the model.

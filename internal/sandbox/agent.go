@@ -24,8 +24,12 @@ func (p *Profile) loadAgent(context.Context) (err error) {
 		return err
 	}
 	p.options.Machine.Image = agent.Image()
-	if _, err := image.Find(agent.Image()); err != nil {
+	found, err := image.Find(agent.Image())
+	if err != nil {
 		return fmt.Errorf("the agent %s has no image yet: run `postern setup --agent %s`, or name your own with --image", agent.Name, agent.Argument())
+	}
+	if !found.Agent.Equal(new(image.Agent(agent.Install))) {
+		p.Notifier.Always(fmt.Sprintf("the image %s does not have the packages that the preset names now: run `postern setup --agent %s` to update it", agent.Image(), agent.Argument()))
 	}
 	return nil
 }

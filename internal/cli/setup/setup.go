@@ -3,6 +3,7 @@ package setup
 
 import (
 	"bufio"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -18,12 +19,14 @@ import (
 	"postern/internal/cli/exit"
 	"postern/internal/machine/host"
 	"postern/internal/machine/image"
+	"postern/internal/preset"
 )
 
 // Command returns `postern setup`.
 func Command() *cobra.Command {
 	var opts image.Options
 	var accepted bool
+	var agentName string
 	cmd := &cobra.Command{
 		Use:   "setup",
 		Short: "Build the kernel and image that guests boot",
@@ -31,11 +34,25 @@ func Command() *cobra.Command {
 this host's own package sources, and keep them in your cache. On a host with KVM,
 also offer the official Firecracker release.
 
+With --agent, build that coding agent's image, which adds Node, npm, gh, ripgrep
+and the agent itself.
+
 It is safe to interrupt, and does nothing if the image is there already.`,
 		Example: `  postern setup
+  postern setup --agent claude
   postern setup --name node --package nodejs --package npm`,
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
+			var agent *preset.Preset
+			if cmd.Flags().Changed("agent") {
+				var err error
+				agent, err = preset.Load(agentName)
+				if err != nil {
+					return err
+				}
+				opts.Name = cmp.Or(opts.Name, agent.Image())
+				opts.Agent = new(image.Agent(agent.Install))
+			}
 			if len(opts.Packages) > 0 && opts.Name == "" {
 				return errors.New("--package needs --name: name a new image, or pass --name default to change the default one")
 			}
@@ -50,10 +67,14 @@ It is safe to interrupt, and does nothing if the image is there already.`,
 			if err != nil && ctx.Err() != nil {
 				return exit.Error{Code: 130, Err: errors.New("interrupted: run `postern setup` again to finish")}
 			}
+			if err == nil {
+				fmt.Fprintf(opts.Progress, "postern: try `%s`\n", firstRun(opts.Name, agent))
+			}
 			return err
 		},
 	}
 	flags := cmd.Flags()
+	flags.StringVar(&agentName, "agent", "", "build the image of the coding agent `NAME`: "+strings.Join(preset.Names(), ", ")+", or a preset's folder")
 	flags.StringVar(&opts.Name, "name", "", "build the image `NAME`, for --image, and not the default one")
 	flags.StringSliceVar(&opts.Packages, "package", nil, "add the Debian package `NAME` to the image (repeatable)")
 	flags.BoolVar(&opts.Force, "force", false, "build again, with today's packages, even if the image is there")
@@ -75,12 +96,19 @@ func prepare(ctx context.Context, opts image.Options, o offer) error {
 		}
 		fmt.Fprintf(o.out, "postern: Firecracker %s is ready\n", o.release.Version)
 	}
-	flag := ""
-	if opts.Name != "" && opts.Name != image.DefaultName {
-		flag = " --image " + opts.Name
-	}
-	fmt.Fprintf(o.out, "postern: try `postern run%s -- uname -a`\n", flag)
 	return nil
+}
+
+// firstRun is a command that uses the image.
+func firstRun(name string, agent *preset.Preset) string {
+	usual, rest := image.DefaultName, " -- uname -a"
+	if agent != nil {
+		usual, rest = agent.Image(), " --agent "+agent.Argument()+" --workspace . --out . -t -- "+agent.Command
+	}
+	if name != "" && name != usual {
+		rest = " --image " + name + rest
+	}
+	return "postern run" + rest
 }
 
 // offer is the choice to download Firecracker.

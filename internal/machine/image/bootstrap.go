@@ -47,6 +47,8 @@ type bootstrap struct {
 	mode     string
 	host     hostApt
 	packages []string
+	// npmFiles go to npmFolder, for an agent's image.
+	npmFiles map[string]string
 	progress io.Writer
 }
 
@@ -80,6 +82,9 @@ func (b bootstrap) run(parent context.Context, consume func(io.Reader) error) er
 	runErr := cmd.Wait()
 	stderr.Close()
 	said := <-last
+	if runErr != nil && strings.Contains(said, npmFolder+"/npm.sh") {
+		return fmt.Errorf("the agent's packages were not installed. Check their names and versions, and the settings in ~/.npmrc. The build said:\n%s", said)
+	}
 	if runErr != nil && (consumeErr == nil || cutShort) {
 		return fmt.Errorf("mmdebstrap failed (%w). Check the package names, and that `apt-get update` works on this host. It said:\n%s", runErr, said)
 	}
@@ -97,6 +102,12 @@ func (b bootstrap) command(ctx context.Context) (cmd *exec.Cmd, cleanup func(), 
 		"--setup-hook=" + setupHook, "--customize-hook=" + customizeHook,
 	}
 	private := map[string]string{hostSettingsFile: b.host.settings, hostAuthFile: b.host.auth}
+	if b.npmFiles != nil {
+		args = append(args, `--setup-hook=mkdir -m 700 "$1/`+npmFolder+`"`, `--customize-hook=bash "$1/`+npmFolder+`/npm.sh" "$1"`)
+	}
+	for name, content := range b.npmFiles {
+		private[npmFolder+"/"+name] = content
+	}
 	target := []string{b.host.suite, "-"}
 	for _, s := range b.host.sources {
 		private[hostSourcesFile] += s.line()

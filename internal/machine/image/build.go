@@ -1,6 +1,7 @@
 package image
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"io"
@@ -16,6 +17,7 @@ import (
 type Options struct {
 	Name     string    // default DefaultName
 	Packages []string  // Debian packages beyond the default set; default: those that the image has now
+	Agent    *Agent    // default: the one that the image has now, if any
 	Force    bool      // build even if the image is there
 	Progress io.Writer // gets one line per step; default none
 }
@@ -43,10 +45,13 @@ func Build(ctx context.Context, opts Options) (Image, error) {
 	}
 
 	link := s.link(opts.Name)
-	if old, err := readManifest(link); err == nil && len(opts.Packages) == 0 {
-		opts.Packages = old.Packages
+	if old, err := readManifest(link); err == nil {
+		opts.Agent = cmp.Or(opts.Agent, old.Agent)
+		if len(opts.Packages) == 0 {
+			opts.Packages = old.Packages
+		}
 	}
-	if old, err := open(link); err == nil && !opts.Force && slices.Equal(old.Packages, opts.Packages) {
+	if old, err := open(link); err == nil && !opts.Force && slices.Equal(old.Packages, opts.Packages) && old.Agent.Equal(opts.Agent) {
 		return old, nil
 	}
 	dir, err := s.newBuild()
@@ -73,12 +78,21 @@ func (o *Options) check() error {
 	if err := CheckName(o.Name); err != nil {
 		return err
 	}
-	for _, name := range o.Packages {
+	if o.Agent != nil {
+		if err := o.Agent.check(); err != nil {
+			return err
+		}
+	}
+	o.Packages = sortedSet(o.Packages)
+	return checkPackages(o.Packages)
+}
+
+func checkPackages(names []string) error {
+	for _, name := range names {
 		if !validPackage.MatchString(name) {
 			return fmt.Errorf("%q is not a Debian package: write NAME or NAME=VERSION, with the name in lower case", name)
 		}
 	}
-	o.Packages = slices.Compact(slices.Sorted(slices.Values(o.Packages)))
 	return nil
 }
 
@@ -87,9 +101,17 @@ func buildIn(ctx context.Context, dir string, opts Options) error {
 	if err != nil {
 		return err
 	}
-	host := readHostApt(ctx)
+	job := bootstrap{mode: mode, host: readHostApt(ctx), packages: opts.Packages, progress: opts.Progress}
+	var config Config
+	if opts.Agent != nil {
+		config = agentConfig
+		job, err = job.withAgent(ctx, *opts.Agent)
+		if err != nil {
+			return err
+		}
+	}
+	host := job.host
 	printProgress(opts.Progress, "building image %q: Debian %s from %s", opts.Name, host.suite, host.describe())
-	job := bootstrap{mode: mode, host: host, packages: opts.Packages, progress: opts.Progress}
 	err = job.run(ctx, func(tree io.Reader) error {
 		return writeDisk(dir, func(w io.Writer) error { return editTree(w, tree, guestFiles(host), filepath.Join(dir, kernelPackage)) })
 	})
@@ -105,7 +127,7 @@ func buildIn(ctx context.Context, dir string, opts Options) error {
 	if err != nil {
 		return err
 	}
-	return manifest{Suite: host.suite, KernelRelease: k.release, Packages: opts.Packages}.seal(dir, modules)
+	return manifest{Suite: host.suite, KernelRelease: k.release, Packages: opts.Packages, Agent: opts.Agent, Config: config}.seal(dir, modules)
 }
 
 func printProgress(w io.Writer, format string, args ...any) {

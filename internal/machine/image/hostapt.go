@@ -16,6 +16,7 @@ const fallbackSuite = "bookworm"
 // hostApt is how this host reaches Debian's packages.
 type hostApt struct {
 	suite    string
+	codename string   // of the suite, which may be "stable"
 	sources  []source // none means mmdebstrap's default
 	settings string   // apt's download settings; may hold proxy passwords
 	auth     string   // auth.conf entries
@@ -34,10 +35,11 @@ func readHostApt(ctx context.Context) hostApt {
 	release, _ := os.ReadFile("/etc/os-release")
 	origins := parseOrigins(ask("apt-get", "indextargets", "--format", "$(REPO_URI) $(RELEASE) $(ORIGIN)"))
 	if codename := debianCodename(string(release)); codename != "" {
+		host.codename = codename
 		host.suite, host.sources = debianSources(readSources(etcApt), codename, origins)
 	}
 	if host.sources == nil {
-		host.suite = fallbackSuite
+		host.suite, host.codename = fallbackSuite, fallbackSuite
 	}
 	return host
 }

@@ -37,6 +37,7 @@ type Image struct {
 
 	KernelRelease string   // as uname -r prints it
 	Packages      []string // those asked for beyond the default set
+	Agent         *Agent   // nil unless it was built for one
 	Config        Config
 }
 
@@ -126,6 +127,7 @@ func open(dir string) (Image, error) {
 		RootFS:        filepath.Join(dir, rootFile),
 		KernelRelease: m.KernelRelease,
 		Packages:      m.Packages,
+		Agent:         m.Agent,
 		Config:        m.Config,
 	}, nil
 }

@@ -22,6 +22,7 @@ type manifest struct {
 	Suite         string            `json:"suite"`
 	KernelRelease string            `json:"kernel_release"`
 	Packages      []string          `json:"packages,omitempty"`
+	Agent         *Agent            `json:"agent,omitempty"`
 	Source        string            `json:"source,omitempty"`
 	Config        Config            `json:"config,omitzero"`
 	Files         map[string]digest `json:"files"`

@@ -3,6 +3,7 @@ name: gemini
 command: gemini
 install:
   npm: ["@google/gemini-cli@0.72.0"]
+  node: 20
 memory: 2G
 
 logins:
