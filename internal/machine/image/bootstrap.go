@@ -36,6 +36,14 @@ const setupHook = `set -e; mkdir -p "$1/etc/apt/auth.conf.d"; umask 077
 touch "$1/` + hostSettingsFile + `" "$1/` + hostAuthFile + `"; chmod 600 "$1/` + hostSourcesFile + `"
 if [ "$(readlink /proc/self/ns/uts)" != "$POSTERN_HOST_UTS" ] && [ "$MMDEBSTRAP_MODE" = unshare ]; then hostname ` + guestHostname + ` || true; fi`
 
+// Documents and translations are left out only from here on. Told so at the
+// start, mmdebstrap would run a Python filter for each package that it extracts.
+const extractHook = `set -e; cd "$1"
+printf 'path-%s\n' 'exclude=/usr/share/doc/*' 'include=/usr/share/doc/*/copyright' 'exclude=/usr/share/man/*' \
+	'include=/usr/share/man/man[1-9]' 'exclude=/usr/share/locale/*' >>etc/dpkg/dpkg.cfg.d/99mmdebstrap
+find usr/share/doc -type f ! -name copyright -delete
+rm -rf usr/share/locale/* usr/share/man/*/*`
+
 // The kernel is downloaded, not installed: the guest needs no initramfs.
 const customizeHook = `set -e; chroot "$1" useradd --uid 1000 --create-home --shell /bin/bash agent
 mkdir "$1/` + kernelDownload + `"; chown _apt "$1/` + kernelDownload + `" || true; cd "$1/` + kernelDownload + `"
@@ -96,10 +104,7 @@ func (b bootstrap) command(ctx context.Context) (cmd *exec.Cmd, cleanup func(), 
 		"--mode=" + b.mode, "--variant=apt", "--format=tar",
 		"--include=" + strings.Join(slices.Concat(defaultPackages, b.packages), ","),
 		"--dpkgopt=force-unsafe-io",
-		"--dpkgopt=path-exclude=/usr/share/doc/*", "--dpkgopt=path-include=/usr/share/doc/*/copyright",
-		"--dpkgopt=path-exclude=/usr/share/man/*", "--dpkgopt=path-include=/usr/share/man/man[1-9]",
-		"--dpkgopt=path-exclude=/usr/share/locale/*",
-		"--setup-hook=" + setupHook, "--customize-hook=" + customizeHook,
+		"--setup-hook=" + setupHook, "--extract-hook=" + extractHook, "--customize-hook=" + customizeHook,
 	}
 	private := map[string]string{hostSettingsFile: b.host.settings, hostAuthFile: b.host.auth}
 	if b.npmFiles != nil {
