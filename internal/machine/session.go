@@ -82,6 +82,9 @@ func (m *Machine) connect() error {
 	if err := conn.SetLinger(0); err != nil {
 		return err
 	}
+	if m.info.VMM != None {
+		go m.keepClock(time.Tick(clockCheck), time.Now)
+	}
 	return m.greet()
 }
 

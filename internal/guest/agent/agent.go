@@ -134,6 +134,8 @@ func (a *Agent) perform(stream *agentproto.Stream, request agentproto.Request) e
 	switch request.Op {
 	case agentproto.Hello:
 		return a.greet(request)
+	case agentproto.SetClock:
+		return a.correctClock(request.Time)
 	case agentproto.Freeze:
 		return a.freeze()
 	case agentproto.WarmUp:

@@ -40,7 +40,7 @@ func (a *Agent) greet(hello agentproto.Request) error {
 	if a.system.Shared {
 		return nil
 	}
-	return errors.Join(unix.Settimeofday(new(unix.NsecToTimeval(hello.Time.UnixNano()))), Seed(hello.Seed), a.setFrozen("0"))
+	return errors.Join(setClock(hello.Time), Seed(hello.Seed), a.setFrozen("0"))
 }
 
 func (a *Agent) setFrozen(state string) error {

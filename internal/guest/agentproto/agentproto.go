@@ -39,6 +39,8 @@ const (
 	// InputWindow is how many Data frames a command's input may be ahead of
 	// their Taken frames. Input that nobody reads thus never blocks a Signal.
 	InputWindow = 16
+	// ClockTolerance is how wrong a clock may be and not be set.
+	ClockTolerance = 2 * time.Second
 
 	headerSize = 5
 )
@@ -77,6 +79,7 @@ const (
 	WarmUp      // do now what Prepare will need
 	CopyHomeIn  // CopyIn, to the home of User
 	CopyHomeOut // CopyOut, of the Dirs below the home of User
+	SetClock    // to Time
 )
 
 // Request opens a stream. Each Op uses some of the fields.

@@ -14,7 +14,8 @@ func TestTheProtocolIsTheOneThatSnapshotsSpeak(t *testing.T) {
 	want.Equal(t, []agentproto.Op{
 		agentproto.Hello, agentproto.Prepare, agentproto.Run, agentproto.CopyIn, agentproto.CopyOut,
 		agentproto.Freeze, agentproto.Export, agentproto.Dial, agentproto.Serve, agentproto.WarmUp,
-	}, []agentproto.Op{1, 2, 3, 4, 5, 6, 7, 8, 9, 10})
+		agentproto.CopyHomeIn, agentproto.CopyHomeOut, agentproto.SetClock,
+	}, []agentproto.Op{1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13})
 	want.Equal(t, []agentproto.Kind{
 		agentproto.Begin, agentproto.Data, agentproto.Stderr, agentproto.End, agentproto.Taken,
 		agentproto.Signal, agentproto.Resize, agentproto.CloseOutput, agentproto.Done, agentproto.Failed,
