@@ -83,7 +83,7 @@ lint: sdks
 	$(SDK)/.venv/bin/ruff check -q --config $(SDK)/ruff.toml $(PYTHON)
 	$(SDK)/.venv/bin/ruff format -q --diff --config $(SDK)/ruff.toml $(PYTHON)
 	$(SDK)/.venv/bin/mypy --strict --cache-dir $(SDK)/.venv/mypy $(PYTHON)
-	shellcheck .ci/run scripts/* test/tools/*/install
+	shellcheck .ci/run scripts/* internal/machine/image/npm.sh test/tools/*/install
 	opa fmt --fail --diff rego
 	opa check --strict rego/lib
 	opa test --threshold 100 rego/lib >/dev/null
