@@ -34,10 +34,11 @@ func (p *Profile) loadAgent(context.Context) (err error) {
 	return nil
 }
 
-// userOfImage keeps an agent from running as root unless --user says so.
+// userOfImage keeps an agent from running as root unless --user says so. With no
+// machine, another user would be a real one of the host.
 func (g *Guest) userOfImage(user string) string {
 	name, _, _ := strings.Cut(user, ":")
-	if g.options.Agent != nil && slices.Contains([]string{"", "root", "0"}, name) {
+	if g.options.Agent != nil && g.options.Machine.VMM != machine.None && slices.Contains([]string{"", "root", "0"}, name) {
 		return preset.User
 	}
 	return user

@@ -41,6 +41,12 @@ allow if {
 	http.read_only
 }
 
+# An interactive start asks for a tip to show, and does without it.
+quiet if {
+	input.origin == "https://raw.githubusercontent.com"
+	input.path == "/openai/codex/main/announcement_tip.toml"
+}
+
 # This only explains a refusal. Another rule can still allow the call.
 deny contains reason if {
 	input.origin in {"https://api.openai.com", "https://chatgpt.com"}
