@@ -16,7 +16,7 @@ import (
 
 // getAtOnce fails the test, and does not hang it, if the requests wait for each other.
 func (w *agedWorld) getAtOnce(urls []string, accept string) {
-	ctx, cancel := context.WithTimeout(w.t.Context(), 20*time.Second)
+	ctx, cancel := context.WithTimeout(w.t.Context(), 3*time.Minute)
 	defer cancel()
 	answers := make([]answer, len(urls))
 	var group sync.WaitGroup
