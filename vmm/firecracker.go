@@ -86,6 +86,12 @@ func (Firecracker) Boot(ctx context.Context, folder string, spec Spec) (Machine,
 		drive(RootFile, true),
 		drive(ScratchFile, false),
 		func() error {
+			if !spec.Modules {
+				return nil
+			}
+			return drive(ModulesFile, true)()
+		},
+		func() error {
 			body := &models.NetworkInterface{IfaceID: new("eth0"), HostDevName: &spec.Tap, GuestMac: spec.MAC}
 			return failure(m.api.PutGuestNetworkInterfaceByID(ops.NewPutGuestNetworkInterfaceByIDParamsWithContext(ctx).WithIfaceID("eth0").WithBody(body)))
 		},

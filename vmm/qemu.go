@@ -44,6 +44,11 @@ func (q QEMU) Command(spec Spec) (Command, error) {
 		"-netdev", "tap,id=net,script=no,downscript=no,ifname=" + spec.Tap,
 		"-device", "virtio-net-device,netdev=net,mac=" + spec.MAC,
 	}
+	if spec.Modules {
+		command.Args = append(command.Args,
+			"-drive", "id=modules,if=none,format=raw,readonly=on,file.locking=off,file="+ModulesFile,
+			"-device", "virtio-blk-device,drive=modules")
+	}
 	if spec.Snapshot == "" {
 		command.Args = append(command.Args, "-kernel", KernelFile, "-initrd", InitrdFile, "-append", bootArgs)
 	} else {

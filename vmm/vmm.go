@@ -22,6 +22,7 @@ const (
 	InitrdFile  = "initrd"
 	RootFile    = "root"    // a read-only disk
 	ScratchFile = "scratch" // a writable disk
+	ModulesFile = "modules" // a second read-only disk, if the Spec has Modules
 
 	stateFile  = "state"
 	memoryFile = "memory"
@@ -45,6 +46,8 @@ type Spec struct {
 	// Snapshot is a folder that [Machine.Save] filled, from which to go on in place of a
 	// kernel. Its files must never change. The disks must be as they were then.
 	Snapshot string
+	// Modules attaches ModulesFile.
+	Modules bool
 }
 
 // Command is how to start a monitor's process.

@@ -1,6 +1,6 @@
 //go:build linux
 
-// Command postern-guest is a guest's init and agent, and on the host the
+// Command postern-guest is a guest's init, agent and modprobe, and on the host the
 // process that holds a sandbox's namespaces. Only postern runs it.
 package main
 
@@ -8,9 +8,11 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"path/filepath"
 
 	"postern/internal/guest/agentproto"
 	"postern/internal/guest/boot"
+	"postern/internal/guest/modprobe"
 	"postern/internal/machine/keeper"
 )
 
@@ -25,6 +27,8 @@ func run(args []string) error {
 	switch {
 	case args[0] == "/init":
 		return boot.Main()
+	case filepath.Base(args[0]) == "modprobe":
+		return modprobe.Main(args[1:])
 	case len(args) < 3 || args[1] != keeper.Subcommand:
 		return errors.New("this program is run by postern: try `postern run -- COMMAND`")
 	case args[2] != agentproto.Version:

@@ -90,6 +90,7 @@ func bootVirtual(ctx context.Context, config Config, program string) (*Machine, 
 	if len(usable) == 0 {
 		return nil, fmt.Errorf("cannot use %s: %w (`postern doctor` checks each need)", all[len(all)-1], all[len(all)-1].lack)
 	}
+	v := newVirtual(ctx, config, program, found)
 	var failed []candidate
 	for i, c := range usable {
 		last, timeout := i == len(usable)-1, probeTimeout
@@ -99,7 +100,7 @@ func bootVirtual(ctx context.Context, config Config, program string) (*Machine, 
 			continue
 		}
 		var m *Machine
-		m, err = (virtual{config, program, found}).start(ctx, c, timeout)
+		m, err = v.start(ctx, c, timeout)
 		if err == nil {
 			// Only now is it known that the fault was theirs, and not the image's.
 			for _, other := range failed {

@@ -39,8 +39,8 @@ type pauser interface {
 type Machine struct {
 	info      Info
 	workspace string
-	// root is the host's path of the read-only disk.
-	root   string
+	// disks maps the VMM's name of each read-only disk to the host's path.
+	disks  map[string]string
 	cgroup *os.File
 
 	keeper  *keeper.Keeper

@@ -8,9 +8,12 @@ import (
 	"postern/test/want"
 )
 
-func TestFormatOneIsReadWhole(t *testing.T) {
-	const sample = "../../test/samples/snapshot-v1"
-	read, err := readSnapshot(sample)
-	want.NoError(t, err)
-	want.ReadsWhole(t, sample+"/"+snapshotFile, read)
+func TestEachFormatIsReadWhole(t *testing.T) {
+	for version, hasModules := range map[string]bool{"v1": false, "v2": true} {
+		sample := "../../test/samples/snapshot-" + version
+		read, err := readSnapshot(sample)
+		want.NoError(t, err)
+		want.ReadsWhole(t, sample+"/"+snapshotFile, read)
+		want.Equal(t, read.Modules, hasModules)
+	}
 }

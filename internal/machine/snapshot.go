@@ -17,7 +17,8 @@ import (
 )
 
 const (
-	snapshotVersion = 1
+	// Version 2 added the disk of kernel modules.
+	snapshotVersion = 2
 	snapshotFile    = "machine.json"
 	snapshotTimeout = 10 * time.Minute
 )
@@ -37,6 +38,8 @@ type snapshot struct {
 	DiskBytes   int64        `json:"disk_bytes"`
 	Image       string       `json:"image"`
 	Defaults    image.Config `json:"defaults"`
+	// Modules says that the machine has a disk of kernel modules.
+	Modules bool `json:"modules"`
 }
 
 func readSnapshot(dir string) (s snapshot, err error) {
@@ -44,7 +47,7 @@ func readSnapshot(dir string) (s snapshot, err error) {
 	if err == nil {
 		err = json.Unmarshal(content, &s)
 	}
-	if err == nil && (s.Version != snapshotVersion || s.Agent != agentproto.Version) {
+	if err == nil && (s.Version < 1 || s.Version > snapshotVersion || s.Agent != agentproto.Version) {
 		err = fmt.Errorf("it has format %d and agent %s, which a newer Postern wrote: upgrade this one", s.Version, s.Agent)
 	}
 	if err != nil {
@@ -60,11 +63,15 @@ func (m *Machine) Save(dir string, still func()) error {
 		return err
 	}
 	// A snapshot must outlive its image's name.
-	root := filepath.Join(dir, vmm.RootFile)
-	if os.Link(m.root, root) == nil {
-		return nil
+	for name, source := range m.disks {
+		if os.Link(source, filepath.Join(dir, name)) == nil {
+			continue
+		}
+		if err := vmm.Clone(filepath.Join(dir, name), filepath.Join(m.keeper.Folder(), name)); err != nil {
+			return err
+		}
 	}
-	return vmm.Clone(root, filepath.Join(m.keeper.Folder(), vmm.RootFile))
+	return nil
 }
 
 func (m *Machine) save(dir string, still func()) error {
@@ -85,8 +92,8 @@ func (m *Machine) save(dir string, still func()) error {
 	if err := errors.Join(virtual.Save(ctx, dir), vmm.Clone(filepath.Join(dir, vmm.ScratchFile), filepath.Join(m.keeper.Folder(), vmm.ScratchFile))); err != nil {
 		return fmt.Errorf("store the snapshot: %w", err)
 	}
-	i := m.info
-	content, err := json.MarshalIndent(snapshot{snapshotVersion, agentproto.Version, i.VMM, i.Accel, i.CPUs, i.MemoryBytes, i.DiskBytes, i.Image, i.Defaults}, "", "  ")
+	i, modules := m.info, m.disks[vmm.ModulesFile] != ""
+	content, err := json.MarshalIndent(snapshot{snapshotVersion, agentproto.Version, i.VMM, i.Accel, i.CPUs, i.MemoryBytes, i.DiskBytes, i.Image, i.Defaults, modules}, "", "  ")
 	if err != nil {
 		return err
 	}
@@ -118,5 +125,9 @@ func restore(ctx context.Context, config Config, program string) (*Machine, erro
 		return nil, fmt.Errorf("the snapshot needs %s: %w", c, c.lack)
 	}
 	found := image.Image{ID: stored.Image, Config: stored.Defaults, RootFS: filepath.Join(config.Snapshot, vmm.RootFile)}
-	return virtual{config, program, found}.boot(ctx, c, config.Snapshot, bootTimeout)
+	v := virtual{config: config, program: program, image: found}
+	if stored.Modules {
+		v.modules = filepath.Join(config.Snapshot, vmm.ModulesFile)
+	}
+	return v.boot(ctx, c, config.Snapshot, bootTimeout)
 }

@@ -49,7 +49,7 @@ type launch struct {
 	plan      keeper.Plan
 	info      Info
 	workspace string
-	root      string
+	disks     map[string]string
 	restored  bool
 	cgroups   host.Cgroups
 	timeout   time.Duration
@@ -61,7 +61,7 @@ func (l launch) boot(ctx context.Context) (*Machine, error) {
 	if err := context.Cause(ctx); err != nil {
 		return nil, err
 	}
-	m := &Machine{info: l.info, workspace: l.workspace, root: l.root}
+	m := &Machine{info: l.info, workspace: l.workspace, disks: l.disks}
 	m.life, m.stop = context.WithCancelCause(context.Background())
 	m.console = &console{halted: func() { m.stop(ErrStopped) }}
 	var err error

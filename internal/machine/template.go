@@ -52,7 +52,7 @@ func (v virtual) start(ctx context.Context, c candidate, timeout time.Duration) 
 // is tuned to the processor, which may be another after the host restarts.
 func (v virtual) templateName(c candidate) string {
 	name := sha256.New()
-	fmt.Fprintln(name, c, v.image.ID, v.config.CPUs, v.config.MemoryBytes, v.config.DiskBytes, hostBoot())
+	fmt.Fprintln(name, c, v.image.ID, v.modules != "", v.config.CPUs, v.config.MemoryBytes, v.config.DiskBytes, hostBoot())
 	for _, program := range []string{v.program, c.program, "/proc/self/exe"} {
 		if info, err := os.Stat(program); err == nil {
 			fmt.Fprintln(name, info.Size(), info.ModTime().UnixNano())

@@ -23,12 +23,24 @@ type virtual struct {
 	config  Config
 	program string
 	image   image.Image
+	// modules is the disk of kernel modules, or "" for a guest without one.
+	modules string
+}
+
+// newVirtual lets an image boot even if its modules cannot be had, as it did before there was a disk of them.
+func newVirtual(ctx context.Context, config Config, program string, found image.Image) virtual {
+	modules, err := found.ModuleDisk(ctx, func() { config.Notice("unpacking this image's kernel modules, once") })
+	if err != nil {
+		config.Notice("this image cannot load kernel modules: " + err.Error())
+		modules = ""
+	}
+	return virtual{config, program, found, modules}
 }
 
 // boot restores the folder snapshot, or for "" starts the kernel.
 func (v virtual) boot(ctx context.Context, c candidate, snapshot string, timeout time.Duration) (*Machine, error) {
 	spec := vmm.Spec{
-		ID: cmp.Or(v.config.ID, "sandbox"), Tap: tap.Device, MAC: tap.GuestMAC, Base: keeper.Base, Snapshot: snapshot,
+		ID: cmp.Or(v.config.ID, "sandbox"), Tap: tap.Device, MAC: tap.GuestMAC, Base: keeper.Base, Snapshot: snapshot, Modules: v.modules != "",
 		CPUs: cmp.Or(v.config.CPUs, DefaultCPUs), MemoryBytes: cmp.Or(v.config.MemoryBytes, DefaultMemoryBytes),
 	}
 	if keeper.Privileged() {
@@ -41,7 +53,11 @@ func (v virtual) boot(ctx context.Context, c candidate, snapshot string, timeout
 	if err := os.MkdirAll(v.config.Folder, 0o700); err != nil {
 		return nil, err
 	}
-	files := map[string]string{vmm.RootFile: v.image.RootFS}
+	disks := map[string]string{vmm.RootFile: v.image.RootFS}
+	if spec.Modules {
+		disks[vmm.ModulesFile] = v.modules
+	}
+	files := maps.Clone(disks)
 	maps.Copy(files, command.Files)
 	if snapshot == "" {
 		files[vmm.KernelFile] = v.image.Kernel
@@ -52,7 +68,7 @@ func (v virtual) boot(ctx context.Context, c candidate, snapshot string, timeout
 	}
 	return launch{
 		program: v.program, id: spec.ID, timeout: timeout, workspace: boot.Workspace, info: info,
-		root: v.image.RootFS, restored: snapshot != "", cgroups: v.config.Cgroups,
+		disks: disks, restored: snapshot != "", cgroups: v.config.Cgroups,
 		plan: keeper.Plan{VM: &keeper.VM{
 			Args: command.Args, Folder: command.Folder, Files: files, Devices: command.Devices,
 			Scratch: command.Writable, ScratchDir: v.config.Folder, Owner: spec.Owner, Jailer: command.Jailed,

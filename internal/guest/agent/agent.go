@@ -50,6 +50,7 @@ type System struct {
 type Agent struct {
 	system   System
 	children *children
+	freezer  freezer
 	server   func() *envd.Server
 
 	mu      sync.Mutex // guards env and changes, and keeps calls of system.Put apart

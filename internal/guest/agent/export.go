@@ -12,6 +12,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"strings"
 	"syscall"
 
 	"golang.org/x/sys/unix"
@@ -47,22 +48,29 @@ func (a *Agent) export(stream *agentproto.Stream) error {
 			_ = os.WriteFile(c.path, c.before, 0o644) // The host takes the CA out too.
 		}
 	}
+	// A copy of the root's mount has none of those below it, such as a FUSE mount whose server is frozen.
+	tree, err := unix.OpenTree(unix.AT_FDCWD, "/", unix.OPEN_TREE_CLONE|unix.OPEN_TREE_CLOEXEC)
+	if err != nil {
+		return fmt.Errorf("export the disk: %w", err)
+	}
+	defer unix.Close(tree)
 	out := bufio.NewWriterSize(stream, agentproto.MaxData)
-	e := exporter{archive: tar.NewWriter(out), links: map[[2]uint64]string{}}
-	if err := errors.Join(a.freeze(), filepath.WalkDir("/", e.add), e.archive.Close()); err != nil {
+	e := exporter{root: fmt.Sprintf("/proc/self/fd/%d/", tree), archive: tar.NewWriter(out), links: map[[2]uint64]string{}}
+	if err := errors.Join(a.freeze(), filepath.WalkDir(e.root, e.add), e.archive.Close()); err != nil {
 		return fmt.Errorf("export the disk: %w", err)
 	}
 	return out.Flush()
 }
 
 type exporter struct {
+	root    string
 	archive *tar.Writer
 	// links maps each file that has several names to the first.
 	links map[[2]uint64]string
 }
 
 func (e exporter) add(path string, entry fs.DirEntry, err error) error {
-	if err != nil || path == "/" || entry.Type()&(fs.ModeSocket|fs.ModeDevice) != 0 {
+	if err != nil || path == e.root || entry.Type()&(fs.ModeSocket|fs.ModeDevice) != 0 {
 		return err
 	}
 	info, err := entry.Info()
@@ -70,11 +78,14 @@ func (e exporter) add(path string, entry fs.DirEntry, err error) error {
 		return err
 	}
 	target, _ := os.Readlink(path) // Most files are no link.
+	if strings.HasPrefix(target, agentproto.MachineDir+"/") {
+		return nil
+	}
 	header, err := tar.FileInfoHeader(withoutOwnerNames{info}, target)
 	if err != nil {
 		return err
 	}
-	header.Name, header.Format = path[1:], tar.FormatPAX
+	header.Name, header.Format = strings.TrimPrefix(path, e.root), tar.FormatPAX
 	const capabilities = "security.capability"
 	var value [64]byte
 	if n, err := unix.Lgetxattr(path, capabilities, value[:]); err == nil {
@@ -87,10 +98,7 @@ func (e exporter) add(path string, entry fs.DirEntry, err error) error {
 			e.links[[2]uint64{stat.Dev, stat.Ino}] = header.Name
 		}
 	}
-	switch err := e.archive.WriteHeader(header); {
-	case err == nil && entry.IsDir() && isMounted(path):
-		return fs.SkipDir
-	case err != nil || header.Size == 0:
+	if err := e.archive.WriteHeader(header); err != nil || header.Size == 0 {
 		return err
 	}
 	file, err := os.Open(path)
@@ -100,11 +108,6 @@ func (e exporter) add(path string, entry fs.DirEntry, err error) error {
 	defer file.Close()
 	_, err = io.CopyN(e.archive, file, header.Size)
 	return err
-}
-
-func isMounted(dir string) bool {
-	var system unix.Statfs_t
-	return unix.Statfs(dir, &system) != nil || system.Type != unix.OVERLAYFS_SUPER_MAGIC
 }
 
 // withoutOwnerNames spares a look-up of each file's owner.

@@ -3,15 +3,12 @@
 package agent
 
 import (
-	"bytes"
 	"encoding/binary"
 	"errors"
 	"fmt"
 	"net"
 	"net/netip"
 	"os"
-	"path/filepath"
-	"time"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
@@ -40,23 +37,10 @@ func (a *Agent) greet(hello agentproto.Request) error {
 	if a.system.Shared {
 		return nil
 	}
-	return errors.Join(setClock(hello.Time), Seed(hello.Seed), a.setFrozen("0"))
+	return errors.Join(setClock(hello.Time), Seed(hello.Seed), a.freezer.thaw())
 }
 
-func (a *Agent) setFrozen(state string) error {
-	return os.WriteFile(filepath.Join(a.system.Tasks.Name(), "cgroup.freeze"), []byte(state), 0)
-}
-
-// freeze waits a while for the last process to stop. One that is stuck in the kernel stops on its way out.
-func (a *Agent) freeze() error {
-	err := a.setFrozen("1")
-	for deadline := time.Now().Add(5 * time.Second); err == nil && time.Now().Before(deadline); time.Sleep(time.Millisecond) {
-		if events, _ := os.ReadFile(filepath.Join(a.system.Tasks.Name(), "cgroup.events")); bytes.Contains(events, []byte("frozen 1")) {
-			break
-		}
-	}
-	return err
-}
+func (a *Agent) freeze() error { return a.freezer.freeze(a.system.Tasks.Name()) }
 
 // wakeCalls reports each new host. A restored guest learns in no other way that its connection is dead.
 func wakeCalls() (<-chan struct{}, error) {

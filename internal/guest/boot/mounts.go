@@ -10,6 +10,9 @@ import (
 	"strings"
 
 	"golang.org/x/sys/unix"
+
+	"postern/internal/guest/agentproto"
+	"postern/internal/guest/modprobe"
 )
 
 type mount struct {
@@ -42,19 +45,19 @@ func mountEarly() error { return mountAll(kernelMounts) }
 
 // switchRoot puts the scratch disk over the image and makes that the root.
 func switchRoot() error {
-	image, scratch, err := findDisks()
+	disks, err := findDisks()
 	if err != nil {
 		return err
 	}
 	// The scratch disk dies with the machine, so nothing is gained by syncing it.
 	err = mountAll([]mount{
-		{image, "/image", "ext4", unix.MS_RDONLY, ""},
-		{scratch, "/scratch", "ext4", unix.MS_NOATIME, "nobarrier,noinit_itable"},
+		{disks.image, "/image", "ext4", unix.MS_RDONLY, ""},
+		{disks.scratch, "/scratch", "ext4", unix.MS_NOATIME, "nobarrier,noinit_itable"},
 	})
 	if err != nil {
 		return err
 	}
-	if err := errors.Join(os.Mkdir("/scratch/upper", 0o755), os.Mkdir("/scratch/work", 0o755)); err != nil {
+	if err := errors.Join(os.Mkdir("/scratch/upper", 0o755), os.Mkdir("/scratch/work", 0o755), os.Mkdir("/scratch/store", 0o755)); err != nil {
 		return err
 	}
 	// Without redirect_dir, renaming a folder of the image fails.
@@ -65,24 +68,65 @@ func switchRoot() error {
 	if err := os.Chdir("/new"); err != nil {
 		return err
 	}
-	return errors.Join(unix.Mount(".", "/", "", unix.MS_MOVE, ""), unix.Chroot("."), os.Chdir("/"))
+	// The old root stays within reach through this, for what /run takes from it.
+	old, err := os.Open("/")
+	if err != nil {
+		return err
+	}
+	defer old.Close()
+	if err := errors.Join(unix.Mount(".", "/", "", unix.MS_MOVE, ""), unix.Chroot("."), old.Chdir()); err != nil {
+		return err
+	}
+	return errors.Join(mountRun(disks.modules), os.Chdir("/"))
 }
 
-// findDisks tells them apart by which is read-only: VMMs number them differently.
-func findDisks() (image, scratch string, err error) {
+// mountRun fills /run. Its relative paths are in the initrd's root.
+func mountRun(modules string) error {
+	mounts := []mount{
+		{"tmpfs", "/run", "tmpfs", plain, "mode=755"},
+		{"scratch/store", storeDir, "", unix.MS_BIND, ""},
+	}
+	if modules != "" {
+		mounts = append(mounts, mount{"." + modules, modprobe.Dir, "ext4", unix.MS_RDONLY | plain, ""})
+	}
+	if err := mountAll(mounts); err != nil {
+		return err
+	}
+	return errors.Join(os.WriteFile(program, nil, 0o755), unix.Mount("init", program, "", unix.MS_BIND, ""))
+}
+
+// devices are the paths of the disks. There may be none of modules.
+type devices struct{ image, scratch, modules string }
+
+// findDisks tells them apart by their label and by which is read-only: VMMs number them differently.
+func findDisks() (found devices, err error) {
 	disks, err := filepath.Glob("/sys/block/vd*")
 	for _, disk := range disks {
 		device := "/dev/" + filepath.Base(disk)
-		if readOnly, _ := os.ReadFile(disk + "/ro"); strings.HasPrefix(string(readOnly), "1") {
-			image = device
-		} else {
-			scratch = device
+		switch readOnly, _ := os.ReadFile(disk + "/ro"); {
+		case !strings.HasPrefix(string(readOnly), "1"):
+			found.scratch = device
+		case holdsModules(device):
+			found.modules = device
+		default:
+			found.image = device
 		}
 	}
-	if image == "" || scratch == "" {
-		err = fmt.Errorf("found %d of the 2 disks: the kernel needs virtio_mmio and virtio_blk", len(disks))
+	if found.image == "" || found.scratch == "" {
+		err = fmt.Errorf("found only %d disks: the kernel needs virtio_mmio and virtio_blk", len(disks))
 	}
-	return image, scratch, err
+	return found, err
+}
+
+func holdsModules(device string) bool {
+	disk, err := os.Open(device)
+	if err != nil {
+		return false
+	}
+	defer disk.Close()
+	label := make([]byte, len(agentproto.ModuleDiskLabel))
+	_, err = disk.ReadAt(label, agentproto.LabelOffset)
+	return err == nil && string(label) == agentproto.ModuleDiskLabel
 }
 
 func mountLate() error {
@@ -90,7 +134,8 @@ func mountLate() error {
 		{"cgroup2", "/sys/fs/cgroup", "cgroup2", plain, ""},
 		{"devpts", "/dev/pts", "devpts", unix.MS_NOSUID, "gid=5,mode=620,ptmxmode=666"},
 		{"tmpfs", "/dev/shm", "tmpfs", plain, "mode=1777"},
-		{"tmpfs", "/run", "tmpfs", plain, "mode=755"},
+		// As under systemd. Container engines need it for volumes that pass mounts on.
+		{"", "/", "", unix.MS_SHARED | unix.MS_REC, ""},
 	}))
 	for name, target := range map[string]string{"fd": "", "stdin": "/0", "stdout": "/1", "stderr": "/2"} {
 		err = errors.Join(err, os.Symlink("/proc/self/fd"+target, "/dev/"+name))

@@ -25,6 +25,8 @@ const (
 	modulesDir    = "modules"
 	orderFile     = "order"
 	rootFile      = "rootfs.ext4"
+	// moduleDiskFile is made from kernelPackage. The manifest leaves it out, since an older image gets it later.
+	moduleDiskFile = "modules.ext4"
 )
 
 // Image is a finished image. Its files never change.

@@ -78,6 +78,12 @@ func (t Tree) write(dir string) error {
 	for _, module := range modules {
 		shared = append(shared, modulesDir+"/"+module)
 	}
+	for _, name := range []string{moduleDiskFile, kernelPackage} {
+		if exists(filepath.Join(t.Kernel.Dir, name)) {
+			shared = append(shared, name)
+			break // The disk can be made from the package.
+		}
+	}
 	for _, name := range shared {
 		if err := linkOrCopy(filepath.Join(t.Kernel.Dir, name), filepath.Join(dir, name)); err != nil {
 			return err
@@ -103,7 +109,14 @@ func linkOrCopy(source, target string) error {
 
 // writeDisk turns the tar that fill writes into dir's root disk.
 func writeDisk(dir string, fill func(io.Writer) error) error {
-	disk, err := os.Create(filepath.Join(dir, rootFile))
+	if err := writeExt4(filepath.Join(dir, rootFile), fill); err != nil {
+		return fmt.Errorf("write the root disk: %w", err)
+	}
+	return nil
+}
+
+func writeExt4(path string, fill func(io.Writer) error) error {
+	disk, err := os.Create(path)
 	if err != nil {
 		return err
 	}
@@ -125,7 +138,7 @@ func writeDisk(dir string, fill func(io.Writer) error) error {
 		err = convertErr
 	}
 	if err != nil {
-		return fmt.Errorf("write the root disk: %w", err)
+		return err
 	}
 	return disk.Close()
 }

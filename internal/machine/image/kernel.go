@@ -84,13 +84,16 @@ func readKernel(files io.Reader) (*kernel, error) {
 	return k, nil
 }
 
-// write puts vmlinux and the guest's modules in dir, and returns the modules' file names.
+// write puts vmlinux and the modules in dir, and returns the file names of those that a boot needs.
 func (k *kernel) write(dir string) ([]string, error) {
 	vmlinux, err := extractELF(k.bzImage)
 	if err != nil {
 		return nil, fmt.Errorf("kernel %s: %w", k.release, err)
 	}
 	if err := os.WriteFile(filepath.Join(dir, kernelFile), vmlinux, 0o644); err != nil {
+		return nil, err
+	}
+	if err := k.writeModuleDisk(filepath.Join(dir, moduleDiskFile)); err != nil {
 		return nil, err
 	}
 	return k.writeModules(filepath.Join(dir, modulesDir))

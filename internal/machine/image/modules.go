@@ -31,14 +31,14 @@ func (k *kernel) writeModules(dir string) ([]string, error) {
 				continue
 			}
 			seen[name] = true
-			content, needs, err := k.module(name)
+			m, err := k.module(name)
 			if err != nil {
 				return fmt.Errorf("kernel %s, module %s: %w", k.release, name, err)
 			}
-			if err := add(needs); err != nil {
+			if err := add(m.needs); err != nil {
 				return err
 			}
-			if err := os.WriteFile(filepath.Join(dir, name+".ko"), content, 0o644); err != nil {
+			if err := os.WriteFile(filepath.Join(dir, name+".ko"), m.content, 0o644); err != nil {
 				return err
 			}
 			order = append(order, name+".ko")
@@ -51,30 +51,39 @@ func (k *kernel) writeModules(dir string) ([]string, error) {
 	return order, os.WriteFile(filepath.Join(dir, orderFile), []byte(strings.Join(append(order, ""), "\n")), 0o644)
 }
 
-func (k *kernel) module(name string) (content []byte, needs []string, err error) {
+type module struct {
+	content        []byte
+	needs, aliases []string
+}
+
+func (k *kernel) module(name string) (module, error) {
 	packed, found := k.modules[name]
 	if !found {
-		return nil, nil, errors.New("neither built in nor in the package")
+		return module{}, errors.New("neither built in nor in the package")
 	}
-	content, err = unpackELF(packed)
+	content, err := unpackELF(packed)
 	if err != nil {
-		return nil, nil, err
+		return module{}, err
 	}
 	object, err := elf.NewFile(bytes.NewReader(content))
 	if err != nil {
-		return nil, nil, err
+		return module{}, err
 	}
 	section := object.Section(".modinfo")
 	if section == nil {
-		return nil, nil, errors.New("no .modinfo section")
+		return module{}, errors.New("no .modinfo section")
 	}
 	info, err := section.Data()
+	m := module{content: content}
 	for field := range strings.SplitSeq(string(info), "\x00") {
-		if list, ok := strings.CutPrefix(field, "depends="); ok && list != "" {
-			for need := range strings.SplitSeq(list, ",") {
-				needs = append(needs, moduleName(need))
+		switch key, value, _ := strings.Cut(field, "="); {
+		case key == "alias":
+			m.aliases = append(m.aliases, value)
+		case key == "depends" && value != "":
+			for need := range strings.SplitSeq(value, ",") {
+				m.needs = append(m.needs, moduleName(need))
 			}
 		}
 	}
-	return content, needs, err
+	return m, err
 }
