@@ -1,6 +1,6 @@
 //go:build linux
 
-// Command postern-guest is a guest's init, agent and modprobe, and on the host the
+// Command postern-guest is a guest's init, agent, modprobe and wrapper of runc, and on the host the
 // process that holds a sandbox's namespaces. Only postern runs it.
 package main
 
@@ -13,6 +13,7 @@ import (
 	"postern/internal/guest/agentproto"
 	"postern/internal/guest/boot"
 	"postern/internal/guest/modprobe"
+	"postern/internal/guest/runc"
 	"postern/internal/machine/keeper"
 )
 
@@ -29,6 +30,10 @@ func run(args []string) error {
 		return boot.Main()
 	case filepath.Base(args[0]) == "modprobe":
 		return modprobe.Main(args[1:])
+	case filepath.Base(args[0]) == "runc":
+		return runc.Main(args[1:])
+	case args[0] == runc.HookName:
+		return runc.Poststop(args[1:])
 	case len(args) < 3 || args[1] != keeper.Subcommand:
 		return errors.New("this program is run by postern: try `postern run -- COMMAND`")
 	case args[2] != agentproto.Version:

@@ -8,4 +8,6 @@ const (
 
 	// MachineDir holds the programs and disks that a boot brings. A saved image has neither it nor any link into it.
 	MachineDir = "/run/postern/machine"
+	// Program is postern-guest there, which acts as the tool that it is called by.
+	Program = MachineDir + "/postern-guest"
 )

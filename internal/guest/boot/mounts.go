@@ -92,7 +92,7 @@ func mountRun(modules string) error {
 	if err := mountAll(mounts); err != nil {
 		return err
 	}
-	return errors.Join(os.WriteFile(program, nil, 0o755), unix.Mount("init", program, "", unix.MS_BIND, ""))
+	return errors.Join(os.WriteFile(agentproto.Program, nil, 0o755), unix.Mount("init", agentproto.Program, "", unix.MS_BIND, ""))
 }
 
 // devices are the paths of the disks. There may be none of modules.

@@ -15,8 +15,6 @@ import (
 )
 
 const (
-	// program is this one, which acts as the tool that it is called by.
-	program = agentproto.MachineDir + "/postern-guest"
 	toolDir = agentproto.MachineDir + "/bin"
 	// storeDir is a plain folder of the scratch disk. An overlay's upper layer cannot be on the root, which is one itself.
 	storeDir = agentproto.MachineDir + "/store"
@@ -50,7 +48,7 @@ func enableModules() error {
 		}
 	}
 	return errors.Join(
-		link(program, toolDir+"/modprobe"),
+		link(agentproto.Program, toolDir+"/modprobe"),
 		os.WriteFile("/proc/sys/kernel/modprobe", []byte(toolDir+"/modprobe"), 0),
 	)
 }
@@ -62,7 +60,8 @@ func linkIntoImage() error {
 		return err
 	}
 	_ = link(modprobe.Dir, "/lib/modules/"+unix.ByteSliceToString(system.Release[:]))
-	_ = link(program, "/usr/local/sbin/modprobe")
+	_ = link(agentproto.Program, "/usr/local/sbin/modprobe")
+	_ = link(agentproto.Program, "/usr/local/sbin/runc")
 	for _, engine := range []string{"docker", "containerd", "containers"} {
 		if err := os.Mkdir(storeDir+"/"+engine, 0o711); err != nil {
 			return err

@@ -18,7 +18,8 @@ import (
 )
 
 const (
-	caFile    = "/run/postern/ca.pem"
+	// CAFile holds the added authority alone.
+	CAFile    = "/run/postern/ca.pem"
 	javaStore = "/run/postern/cacerts"
 )
 
@@ -74,8 +75,8 @@ func Plan(root fs.FS, ca []byte, future bool) (files []agentproto.File, env []st
 	for _, name := range bundleVariables {
 		env = append(env, name+"="+bundle.Path)
 	}
-	env = append(env, "NODE_EXTRA_CA_CERTS="+caFile, "DENO_CERT="+caFile, "JAVA_TOOL_OPTIONS=-Djavax.net.ssl.trustStore="+javaStore)
-	files = append(files, agentproto.File{Path: caFile, Data: ca}, agentproto.File{Path: javaStore, Data: javaKeyStore(slices.Concat(trusted, added))})
+	env = append(env, "NODE_EXTRA_CA_CERTS="+CAFile, "DENO_CERT="+CAFile, "JAVA_TOOL_OPTIONS=-Djavax.net.ssl.trustStore="+javaStore)
+	files = append(files, agentproto.File{Path: CAFile, Data: ca}, agentproto.File{Path: javaStore, Data: javaKeyStore(slices.Concat(trusted, added))})
 
 	policy := fmt.Appendf(nil, "{\"CACertificates\": [%s]}\n", strings.Join(quoted, ", "))
 	for _, browser := range browsers {
