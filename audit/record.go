@@ -273,8 +273,11 @@ type Record struct {
 	Expires time.Time `json:"expires,omitzero"`
 	Who     string    `json:"who,omitempty"`
 
-	// A lifecycle record, such as "paused" or "resumed".
+	// A lifecycle record, such as "paused" or "resumed". Path is the guest's side of a copy.
+	// A file record has an Event unless it is about the workspace at the start or the end.
+	// These two kinds and a command record have Who if an operator reached into a run.
 	Event string `json:"event,omitempty"`
+	Path  string `json:"path,omitempty"`
 
 	// An end record.
 	Outcome Outcome `json:"outcome,omitempty"`

@@ -178,7 +178,9 @@ func describeOther(r *audit.Record) string {
 		}
 		return string(r.Outcome) + detail
 	case audit.KindCommand:
-		return strings.Join(r.Command, " ") + " (" + r.Phase + ")"
+		return strings.Join(r.Command, " ") + " (" + r.Phase + ")" + byWhom(r)
+	case audit.KindLifecycle:
+		return strings.TrimSpace(r.Event+" "+r.Path) + byWhom(r) + detail
 	case audit.KindPolicy:
 		if r.Error != "" {
 			return fmt.Sprintf("%.19s stays in force%s", r.Policy, detail)
@@ -197,6 +199,13 @@ func describeOther(r *audit.Record) string {
 		return describeFiles(r.Files)
 	}
 	return r.Phase + r.Event + detail
+}
+
+func byWhom(r *audit.Record) string {
+	if r.Who == "" {
+		return ""
+	}
+	return ", by " + r.Who
 }
 
 func describeFiles(files []audit.File) string {

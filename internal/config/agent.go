@@ -27,7 +27,7 @@ func (o *Options) AgentRego() map[string]string {
 // ApplyAgent adds the agent's credential and memory, where o has none of its own, and returns the login that it chose.
 func (o *Options) ApplyAgent() (preset.Login, error) {
 	if o.Agent.Memory != "" && o.Machine.VMM != "none" {
-		memory, err := parseSize(o.Agent.Memory)
+		memory, err := ParseSize(o.Agent.Memory)
 		if err != nil {
 			return preset.Login{}, fmt.Errorf("the memory of the agent %s: %w", o.Agent.Name, err)
 		}

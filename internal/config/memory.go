@@ -42,7 +42,7 @@ func defaultTotal(bounds ...memlimit.Provider) int64 {
 }
 
 func parseMemory(text string) (int64, error) {
-	size, err := parseSize(text)
+	size, err := ParseSize(text)
 	if err == nil && size < leastMemory {
 		return 0, fmt.Errorf("%q is too little memory for a gateway to serve requests: use %dM or more", text, leastMemory>>20)
 	}

@@ -74,9 +74,9 @@ func parseCount(text string) (int, error) {
 
 var sizeForm = regexp.MustCompile(`^(\d+(?:\.\d+)?) ?(?:([kmgt])(?:i?b)?|b)$`)
 
-// parseSize reads K, M, G and T as powers of 1024. It wants a unit, since
+// ParseSize reads K, M, G and T as powers of 1024. It wants a unit, since
 // other tools read a bare number as bytes or as megabytes.
-func parseSize(text string) (int64, error) {
+func ParseSize(text string) (int64, error) {
 	match := sizeForm.FindStringSubmatch(strings.ToLower(strings.TrimSpace(text)))
 	if match == nil {
 		return 0, fmt.Errorf("%q is not a size: write a number and a unit, such as 512M or 2G", text)

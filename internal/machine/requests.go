@@ -51,6 +51,14 @@ func (m *Machine) CopyHomeIn(ctx context.Context, user string, tar io.Reader) er
 	return m.upload(ctx, agentproto.Request{Op: agentproto.CopyHomeIn, User: user}, tar)
 }
 
+// A Place is a path of the guest, as User reaches it from the folder Dir.
+type Place struct{ User, Dir, Path string }
+
+// CopyPathIn unpacks one file or folder. See [agentproto.Copy].
+func (m *Machine) CopyPathIn(ctx context.Context, to Place, name string, isFile bool, tar io.Reader) error {
+	return m.upload(ctx, agentproto.Request{Op: agentproto.CopyPathIn, User: to.User, Dir: to.Dir, Copy: agentproto.Copy{Path: to.Path, Name: name, IsFile: isFile}}, tar)
+}
+
 func (m *Machine) upload(ctx context.Context, request agentproto.Request, tar io.Reader) error {
 	ctx, fail := context.WithCancelCause(ctx)
 	defer fail(nil)
@@ -73,6 +81,11 @@ func (m *Machine) CopyOut(ctx context.Context) (io.ReadCloser, error) {
 // CopyHomeOut is CopyOut for some paths below the home folder of user.
 func (m *Machine) CopyHomeOut(ctx context.Context, user string, paths []string) (io.ReadCloser, error) {
 	return m.download(ctx, agentproto.Request{Op: agentproto.CopyHomeOut, User: user, Dirs: paths})
+}
+
+// CopyPathOut is CopyOut for one file or folder, which has the name "." in the tar.
+func (m *Machine) CopyPathOut(ctx context.Context, from Place) (io.ReadCloser, error) {
+	return m.download(ctx, agentproto.Request{Op: agentproto.CopyPathOut, User: from.User, Dir: from.Dir, Copy: agentproto.Copy{Path: from.Path}})
 }
 
 // Export is CopyOut for the whole disk. No process of the guest runs after it.

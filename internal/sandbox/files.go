@@ -3,11 +3,13 @@
 package sandbox
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io"
 	"slices"
+	"sync"
 	"time"
 
 	"postern/audit"
@@ -28,6 +30,9 @@ type files struct {
 	base        *workspace.Snapshot
 	out         *workspace.Out
 	isProtected func(path string) bool
+
+	mu      sync.Mutex // keeps pulls apart, and guards alerted
+	alerted map[workspace.Change]bool
 }
 
 func (g *Guest) prepareFiles() (f *files, err error) {
@@ -38,7 +43,7 @@ func (g *Guest) prepareFiles() (f *files, err error) {
 	if o.Task.Workspace == "" && o.Task.Out == "" {
 		return nil, nil
 	}
-	f = &files{}
+	f = &files{alerted: map[workspace.Change]bool{}}
 	f.isProtected, err = workspace.Matcher("--protect", o.Alarm.Protect)
 	if err != nil {
 		return nil, err
@@ -85,27 +90,23 @@ func withoutEmpty(paths []string) []string {
 	return slices.DeleteFunc(paths, func(path string) bool { return path == "" })
 }
 
-// packed returns what pack writes.
-func packed(pack func(io.Writer) error) io.ReadCloser {
-	reader, writer := io.Pipe()
-	go func() { writer.CloseWithError(pack(writer)) }()
-	return reader
-}
-
 func (f *files) copyIn(s *Sandbox) error {
 	if f == nil || f.base == nil {
 		return nil
 	}
-	var present []audit.File
-	for file := range f.base.Files() {
-		present = append(present, audit.File{Path: file.Path, Change: audit.Present, SHA256: file.SHA256, Size: file.Size})
-	}
-	if err := recordFiles(audit.Record{}, present, s.log.Write); err != nil {
+	if err := recordFiles(audit.Record{}, filesOf(f.base, audit.Present), s.log.Write); err != nil {
 		return err
 	}
-	tar := packed(f.base.Pack)
+	tar := f.base.Open()
 	defer tar.Close()
 	return s.Guest.Machine().CopyIn(s.Guest.life, s.Guest.Defaults().User, tar)
+}
+
+func filesOf(snapshot *workspace.Snapshot, change audit.Change) (all []audit.File) {
+	for file := range snapshot.Files() {
+		all = append(all, audit.File{Path: file.Path, Change: change, SHA256: file.SHA256, Size: file.Size})
+	}
+	return all
 }
 
 func recordFiles(like audit.Record, all []audit.File, write func(*audit.Record) error) error {
@@ -124,40 +125,52 @@ func (f *files) copyOut(s *Sandbox, ending Ending) Ending {
 	if f == nil || ending.isInterrupt() {
 		return ending
 	}
-	m := s.Guest.Machine()
-	kills := s.options.Alarm.OnAlert == config.Kill && len(s.options.Alarm.Protect) > 0
-	var report workspace.Report
-	var err error
-	if f.out == nil || kills {
-		err = withTar(m.CopyOut, func(tar io.Reader) (err error) {
-			report.Changes, err = workspace.Compare(f.base, tar, s.options.Task.OutLimit)
-			return err
-		})
-	}
-	if err == nil && f.out != nil && (!kills || !slices.ContainsFunc(report.Changes, f.violates)) {
-		err = withTar(m.CopyOut, func(tar io.Reader) (err error) {
-			report, err = f.out.Apply(tar)
-			return err
-		})
+	report, err := f.bringBack(context.Background(), s, audit.Record{})
+	for _, line := range report.Lines() {
+		s.notifier.Print(line)
 	}
 	switch {
-	case err != nil && f.out == nil && len(s.options.Alarm.Protect) == 0:
+	case err == nil:
+		return ending
+	case errors.Is(err, errProtected):
+		return Ending{Outcome: audit.Alerted, Exit: ExitAlert, Reason: errProtected.Error()}
+	case f.out == nil && len(s.options.Alarm.Protect) == 0:
 		s.notifier.Always("the log does not list the files that the task changed: " + err.Error())
 		return ending
-	case err == nil:
-		err = f.account(s, report)
 	}
-	if err != nil {
-		return Failure(errors.Join(ending.Err, fmt.Errorf("the task's files did not come back (its status was %d): %w", ending.Exit, err)))
-	}
-	if kills && slices.ContainsFunc(report.Changes, f.violates) {
-		return Ending{Outcome: audit.Alerted, Exit: ExitAlert, Reason: "the task changed a protected file"}
-	}
-	return ending
+	return Failure(errors.Join(ending.Err, fmt.Errorf("the task's files did not come back (its status was %d): %w", ending.Exit, err)))
 }
 
-func withTar(open func(context.Context) (io.ReadCloser, error), read func(io.Reader) error) error {
-	ctx, cancel := context.WithTimeoutCause(context.Background(), copyOutTimeout, fmt.Errorf("the guest took more than %s to send them", copyOutTimeout))
+var errProtected = errors.New("the task changed a protected file")
+
+// bringBack judges the guest's workspace, writes it to --out if there is one, and records it in records like like.
+func (f *files) bringBack(ctx context.Context, s *Sandbox, like audit.Record) (report workspace.Report, err error) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	// What is judged is what is written: a guest that was asked twice could answer in two ways.
+	admit := func(changes []workspace.Change) error {
+		if s.options.Alarm.OnAlert == config.Kill && slices.ContainsFunc(changes, f.violates) {
+			return errProtected
+		}
+		return context.Cause(ctx)
+	}
+	err = withTar(ctx, s.Guest.Machine().CopyOut, func(tar io.Reader) (err error) {
+		if f.out != nil {
+			report, err = f.out.ApplyIf(tar, admit)
+			return err
+		}
+		report.Changes, err = workspace.Compare(f.base, tar, s.options.Task.OutLimit)
+		return cmp.Or(err, admit(report.Changes))
+	})
+	if err != nil && !errors.Is(err, errProtected) {
+		return report, err
+	}
+	f.raiseAlerts(s, report.Changes)
+	return report, cmp.Or(s.recordChanges(like, report.Changes), err)
+}
+
+func withTar(ctx context.Context, open func(context.Context) (io.ReadCloser, error), read func(io.Reader) error) error {
+	ctx, cancel := context.WithTimeoutCause(ctx, copyOutTimeout, fmt.Errorf("the guest took more than %s to send them", copyOutTimeout))
 	defer cancel()
 	tar, err := open(ctx)
 	if err != nil {
@@ -171,18 +184,16 @@ func (f *files) violates(change workspace.Change) bool {
 	return audit.Change(change.Change) != audit.Added && f.isProtected(change.Path)
 }
 
-func (f *files) account(s *Sandbox, report workspace.Report) error {
+// raiseAlerts raises one for each new violation. An earlier pull may have seen some.
+func (f *files) raiseAlerts(s *Sandbox, changes []workspace.Change) {
 	alerts := 0
-	for _, change := range report.Changes {
-		if f.violates(change) && alerts < maxFileAlerts {
+	for _, change := range changes {
+		if f.violates(change) && !f.alerted[change] && alerts < maxFileAlerts {
 			alerts++
+			f.alerted[change] = true
 			s.Gateway.Alert("protected_file", "", "", fmt.Sprintf("the task %s the protected file %s", change.Change, change.Path))
 		}
 	}
-	for _, line := range report.Lines() {
-		s.notifier.Print(line)
-	}
-	return s.recordChanges(audit.Record{}, report.Changes)
 }
 
 // recordChanges writes file records that have the other fields of like.

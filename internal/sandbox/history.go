@@ -47,7 +47,7 @@ func (h *history) copyIn(s *Sandbox) error {
 	if h == nil {
 		return nil
 	}
-	tar := packed(h.folder.Pack)
+	tar := h.folder.Open()
 	defer tar.Close()
 	return s.Guest.Machine().CopyHomeIn(s.Guest.life, s.Guest.Defaults().User, tar)
 }
@@ -61,7 +61,7 @@ func (h *history) copyOut(s *Sandbox, ending Ending) Ending {
 		return s.Guest.Machine().CopyHomeOut(ctx, s.Guest.Defaults().User, s.options.Agent.History)
 	}
 	var report workspace.Report
-	err := withTar(open, func(tar io.Reader) (err error) {
+	err := withTar(context.Background(), open, func(tar io.Reader) (err error) {
 		report, err = h.folder.Apply(tar, h.protected)
 		return err
 	})

@@ -65,6 +65,8 @@ type Sandbox struct {
 	// thawOnResume is set if it was held during a snapshot, which froze its processes.
 	thawOnResume atomic.Bool
 	ports        *ports
+	// access is nil unless the sandbox runs a Task.
+	access control.Task
 }
 
 // An Order says for whom a sandbox is opened. Its zero value is the user's own.
@@ -198,7 +200,7 @@ func (s *Sandbox) begin() error {
 	if err := s.log.Write(&s.start); err != nil {
 		return err
 	}
-	stopControl, err := control.Serve(s.Guest.ID, s.Gateway, s.SetPaused)
+	stopControl, err := control.Serve(s.Guest.ID, s.Gateway, s.SetPaused, s.access)
 	if err != nil {
 		return err
 	}

@@ -71,7 +71,7 @@ func (s *Sandbox) saveImage(name string) error {
 		return err
 	}
 	s.notifier.Always("saving the disk as the image " + name)
-	return withTar(s.Guest.Machine().Export, func(tar io.Reader) error {
+	return withTar(context.Background(), s.Guest.Machine().Export, func(tar io.Reader) error {
 		ca := s.Guest.inherited.Gateway.Certificate
 		saved, err := image.Add(context.Background(), name, image.Tree{
 			Tar: tar, Config: base.Config, Kernel: base, Source: "sandbox " + s.Guest.ID,

@@ -44,18 +44,18 @@ func (g *Guest) NewTask(args []string) (*Task, error) {
 // Run boots the guest, runs the command with the input, output and signals of streams,
 // and brings the workspace back. It calls starting just before the command starts.
 func (t *Task) Run(s *Sandbox, streams machine.Command, starting func()) Ending {
+	operator := &access{sandbox: s, task: t, started: time.Now(), ready: make(chan struct{})}
+	s.access = operator
 	if err := t.prepare(s); err != nil {
 		return Failure(err)
 	}
-	m, defaults := s.Guest.Machine(), s.Guest.Defaults()
+	close(operator.ready)
+	m, defaults := s.Guest.Machine(), t.defaults(s)
 	if limit := s.options.Task.Timeout; limit > 0 {
 		timeout := Ending{Outcome: audit.Timeout, Exit: ExitTimeout, Reason: "--timeout is " + limit.String()}
 		defer time.AfterFunc(limit, func() { s.Guest.Stop(timeout) }).Stop()
 	}
 	streams.Args, streams.Env, streams.User, streams.Dir = t.args, defaults.Env, defaults.User, defaults.Dir
-	if t.files != nil {
-		streams.Dir = m.WorkspaceDir()
-	}
 	ending := s.runCommands(streams, starting)
 	if gaveUp := s.gaveUp.Load(); gaveUp != nil && ending.Outcome != audit.Alerted {
 		ending = *gaveUp
@@ -63,6 +63,7 @@ func (t *Task) Run(s *Sandbox, streams machine.Command, starting func()) Ending 
 	// An alert may have come in the command's last moment.
 	s.Gateway.Close()
 	s.Guest.Stop(ending)
+	operator.wait()
 	if first := s.Guest.Wait(); first.Outcome == audit.Alerted {
 		return first
 	}
@@ -83,6 +84,15 @@ func (t *Task) Run(s *Sandbox, streams machine.Command, starting func()) Ending 
 		}
 	}
 	return ending
+}
+
+// defaults returns the variables, user and folder that the task's commands start with.
+func (t *Task) defaults(s *Sandbox) machine.Command {
+	command := s.Guest.Defaults()
+	if t.files != nil {
+		command.Dir = s.Guest.Machine().WorkspaceDir()
+	}
+	return command
 }
 
 func (t *Task) prepare(s *Sandbox) error {

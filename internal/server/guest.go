@@ -32,7 +32,7 @@ const (
 
 // guestRoutes go to the agent in the sandbox that a header names.
 func (s *Server) guestRoutes() map[string]http.HandlerFunc {
-	routes := map[string]http.HandlerFunc{"GET /health": s.toGuest, "GET /files": s.toGuest, "POST /files": s.toGuest}
+	routes := map[string]http.HandlerFunc{"GET /health": s.toGuest, "GET /files": s.toGuest, "POST /files": s.toGuest, "GET /folders": s.toGuest, "POST /folders": s.toGuest}
 	for service, methods := range map[string]string{
 		"process.Process":       "Start Connect StreamInput List SendInput CloseStdin SendSignal Update",
 		"filesystem.Filesystem": "Stat MakeDir Move ListDir Remove",

@@ -13,9 +13,11 @@ import (
 	"syscall"
 
 	"github.com/spf13/cobra"
+	"golang.org/x/term"
 
 	"postern/audit"
 	"postern/internal/cli/exit"
+	"postern/internal/cli/terminal"
 	"postern/internal/config"
 	"postern/internal/machine"
 	"postern/internal/notice"
@@ -87,17 +89,25 @@ func runTask(cmd *cobra.Command, options config.Options, args []string) error {
 	}
 
 	streams := machine.Command{Stdin: cmd.InOrStdin(), Stdout: cmd.OutOrStdout(), Stderr: cmd.ErrOrStderr(), Signals: forwarded}
-	tty := &terminal{notifier: notifier}
 	if options.Task.Terminal {
-		streams.Terminal = tty.describe()
+		resizes, size := terminal.Resizes(), terminal.Size()
+		streams.Terminal = &machine.Terminal{Rows: size.Rows, Cols: size.Cols, Resize: resizes}
 	}
+	restore := func() {}
 	ending := task.Run(s, streams, func() {
 		running.Store(true)
+		// A script has `postern sandbox ls`, and keeps stderr for its command.
+		if term.IsTerminal(int(os.Stderr.Fd())) {
+			fmt.Fprintf(cmd.ErrOrStderr(), "postern: this is sandbox %s: `postern sandbox exec|cp|pull` reach it while it runs\n", guest.ID)
+		}
 		if options.Task.Terminal {
-			tty.makeRaw()
+			var isRaw bool
+			restore, isRaw = terminal.MakeRaw()
+			notifier.Raw.Store(isRaw)
 		}
 	})
-	tty.restore()
+	restore()
+	notifier.Raw.Store(false)
 	return finish(s, ending, notifier)
 }
 

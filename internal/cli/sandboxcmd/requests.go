@@ -25,9 +25,10 @@ func Command() *cobra.Command {
 	cmd := output.Group("sandbox", "Operate running sandboxes, and answer their requests")
 	cmd.Long = cmd.Short + `.
 
-Most of these call a server, at POSTERN_URL with POSTERN_API_KEY. requests, approve
-and deny are the operator's: they reach every sandbox that this user runs on this host.`
-	cmd.AddCommand(list(), create(), execute(), copyFile(), pause(), resume(), fork(), remove(), requests(), approve(), deny())
+ls, exec, cp, pause and resume reach a running "postern run" of this user, or a server at
+POSTERN_URL with POSTERN_API_KEY. pull is for a run, and create, fork and rm are for a server.
+requests, approve and deny reach every sandbox that this user runs on this host.`
+	cmd.AddCommand(list(), create(), execute(), copyFiles(), pull(), pause(), resume(), fork(), remove(), requests(), approve(), deny())
 	return cmd
 }
 

@@ -7,13 +7,10 @@ import (
 	"net/url"
 	"os"
 	"strings"
-	"text/tabwriter"
 	"time"
 
 	"github.com/spf13/cobra"
 
-	"postern/internal/auditlog"
-	"postern/internal/cli/output"
 	"postern/internal/sandbox/control"
 	"postern/internal/server/client"
 	"postern/internal/text"
@@ -25,29 +22,19 @@ func call[Out, In any](cmd *cobra.Command, method, path string, in In) (Out, err
 
 func pathOf(id string) string { return "/sandboxes/" + url.PathEscape(id) }
 
-func list() *cobra.Command {
-	cmd := &cobra.Command{Use: "ls", Short: "List this key's sandboxes", Args: cobra.NoArgs}
-	format := output.Format(cmd)
-	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		all, err := call[[]client.Sandbox](cmd, http.MethodGet, "/v2/sandboxes?limit=1000000", client.None{})
-		if err != nil {
-			return err
-		}
-		for i := range all {
-			all[i].Token = ""
-		}
-		if format.IsJSON() {
-			output.JSON(cmd, all)
-			return nil
-		}
-		table := tabwriter.NewWriter(cmd.OutOrStdout(), 0, 0, 2, ' ', 0)
-		fmt.Fprintln(table, "SANDBOX\tPROFILE\tSTATE\tTIMEOUT\tMETADATA")
-		for _, s := range all {
-			fmt.Fprintf(table, "%s\t%s\t%s\t%s\t%s\n", s.ID, s.Profile, s.State, s.EndAt.Format(time.RFC3339), text.Line(auditlog.LabelText(s.Metadata)))
-		}
-		return table.Flush()
+func guestOf(cmd *cobra.Command, id, user string) (client.Guest, error) {
+	found, err := call[client.Sandbox](cmd, http.MethodGet, pathOf(id), client.None{})
+	return client.Guest{Client: client.FromEnvironment(), Sandbox: found, User: user}, err
+}
+
+// explain makes an error fit to print: a guest may have chosen some of its text.
+func explain(id string, err error) error {
+	if errors.Is(err, control.ErrNotRunning) {
+		return fmt.Errorf("the sandbox %.40q was not found: `postern sandbox ls` lists those that run", id)
+	} else if err != nil {
+		return errors.New(text.Line(err.Error()))
 	}
-	return cmd
+	return nil
 }
 
 func create() *cobra.Command {
@@ -127,8 +114,10 @@ func remove() *cobra.Command {
 	}
 }
 
-// isServed tells a server's ids, which start with its name, from those of `postern run`.
-func isServed(id string) bool { return strings.Contains(id, "-") && client.FromEnvironment().Key != "" }
+// isServersID tells a server's ids, which start with its name, from those of `postern run`.
+func isServersID(id string) bool { return strings.Contains(id, "-") }
+
+func isServed(id string) bool { return isServersID(id) && client.FromEnvironment().Key != "" }
 
 func pause() *cobra.Command {
 	return &cobra.Command{

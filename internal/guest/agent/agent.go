@@ -151,6 +151,10 @@ func (a *Agent) perform(stream *agentproto.Stream, request agentproto.Request) e
 		return a.copyIn(stream, request)
 	case agentproto.CopyOut:
 		return a.copyOut(stream)
+	case agentproto.CopyPathIn:
+		return guest{a}.Unpack(request, &upload{stream: stream})
+	case agentproto.CopyPathOut:
+		return guest{a}.Pack(request, stream)
 	case agentproto.CopyHomeOut:
 		return a.copyHomeOut(stream, request)
 	}

@@ -32,7 +32,7 @@ func (a *Agent) copyIn(stream *agentproto.Stream, request agentproto.Request) er
 	}
 	defer root.Close()
 	source := &upload{stream: stream}
-	if err := errors.Join(root.Chown(owner.owner(".")), unpack(root, owner, tar.NewReader(source))); err != nil {
+	if err := errors.Join(root.Chown(owner.owner(".")), unpack(root, ".", owner, tar.NewReader(source))); err != nil {
 		return err
 	}
 	// Reading to the end lets the host's writer finish, or report that it failed.
@@ -63,7 +63,8 @@ func (u *upload) Read(p []byte) (int, error) {
 	return n, nil
 }
 
-func unpack(root *os.Root, owner account, archive *tar.Reader) error {
+// unpack gives the archive's "." the name top.
+func unpack(root *os.Root, top string, owner account, archive *tar.Reader) error {
 	var folders []*tar.Header
 	buffer := make([]byte, agentproto.MaxData)
 	for {
@@ -74,7 +75,7 @@ func unpack(root *os.Root, owner account, archive *tar.Reader) error {
 		if err != nil {
 			return fmt.Errorf("read the workspace: %w", err)
 		}
-		header.Name = filepath.Clean(header.Name)
+		header.Name = filepath.Join(top, header.Name)
 		err = unpackEntry(root, owner, header, func(file io.Writer) error {
 			_, err := io.CopyBuffer(struct{ io.Writer }{file}, archive, buffer)
 			return err

@@ -80,6 +80,8 @@ const (
 	CopyHomeIn  // CopyIn, to the home of User
 	CopyHomeOut // CopyOut, of the Dirs below the home of User
 	SetClock    // to Time
+	CopyPathIn  // as Copy says
+	CopyPathOut // as Copy says
 )
 
 // Request opens a stream. Each Op uses some of the fields.
@@ -99,6 +101,17 @@ type Request struct {
 	Dir       string
 	Terminal  bool
 	Size      Size
+
+	Copy Copy
+}
+
+// Copy is about one file or folder, which has the name "." in its tar.
+type Copy struct {
+	// Path is absolute, or starts at "~/" or at the request's Dir.
+	Path string
+	// Name is what the copy is called if Path is a folder. If it is empty, the content goes there.
+	Name   string
+	IsFile bool
 }
 
 // File is a file to put in the guest.

@@ -16,10 +16,12 @@ import (
 	"postern/internal/server/e2b"
 )
 
-// A Guest finds users and starts processes.
+// A Guest finds users, starts processes and copies folders.
 type Guest interface {
 	User(name string) (User, error)
 	Start(request agentproto.Request, output func(agentproto.Kind, []byte) error) (*Process, error)
+	Pack(request agentproto.Request, tar io.Writer) error
+	Unpack(request agentproto.Request, tar io.Reader) error
 }
 
 // A User is who a call acts as.
@@ -54,6 +56,8 @@ func Start(guest Guest) *Server {
 	mux.HandleFunc("GET /health", func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusNoContent) })
 	mux.HandleFunc("GET /files", s.download)
 	mux.HandleFunc("POST /files", s.upload)
+	mux.HandleFunc("GET /folders", s.downloadFolder)
+	mux.HandleFunc("POST /folders", s.uploadFolder)
 	for method, handler := range map[string]http.HandlerFunc{
 		"process.Process/Start": streaming(s.start), "process.Process/Connect": streaming(s.connect), "process.Process/StreamInput": s.streamInput,
 		"process.Process/List": unary(s.list), "process.Process/SendInput": s.about((*task).write), "process.Process/CloseStdin": s.about((*task).closeInput),

@@ -3,6 +3,7 @@
 package envd
 
 import (
+	"cmp"
 	"errors"
 	"io/fs"
 	"net/http"
@@ -29,18 +30,24 @@ func (s *Server) asUser(r *http.Request, work func(resolve func(string) string) 
 	if err != nil {
 		return &e2b.Error{Code: e2b.InvalidArgument, Message: err.Error()}
 	}
-	resolve := func(path string) string {
-		if rest, atHome := strings.CutPrefix(path+"/", "~/"); atHome {
-			return filepath.Join(u.Home, rest)
-		} else if filepath.IsAbs(path) {
-			return filepath.Clean(path)
-		} else if dir := r.Header.Get(agentproto.DirHeader); dir != "" {
-			return filepath.Join(dir, path)
-		}
-		return filepath.Join(u.Home, path)
+	resolve := func(path string) string { return u.Resolve(r.Header.Get(agentproto.DirHeader), path) }
+	return u.Do(func() error { return work(resolve) })
+}
+
+// Resolve makes a whole path of one that starts at "~/" or at dir, which defaults to the user's home.
+func (u User) Resolve(dir, path string) string {
+	if rest, atHome := strings.CutPrefix(path+"/", "~/"); atHome {
+		return filepath.Join(u.Home, rest)
+	} else if filepath.IsAbs(path) {
+		return filepath.Clean(path)
 	}
+	return filepath.Join(cmp.Or(dir, u.Home), path)
+}
+
+// Do runs work with the user's own rights to files.
+func (u User) Do(work func() error) error {
 	if u.UID == 0 {
-		return work(resolve)
+		return work()
 	}
 	done := make(chan error)
 	go func() {
@@ -54,7 +61,7 @@ func (s *Server) asUser(r *http.Request, work func(resolve func(string) string) 
 			done <- err
 			return
 		}
-		done <- work(resolve)
+		done <- work()
 	}()
 	return <-done
 }

@@ -24,6 +24,8 @@ import (
 // ErrNotRunning means that no such sandbox runs on this host for this user.
 var ErrNotRunning = errors.New("no such sandbox is running for this user")
 
+var errNoTask = errors.New("that sandbox has no way in: it is a proxy's, or an older Postern runs it")
+
 // Operator names the user, for records.
 func Operator() string {
 	name := fmt.Sprint("uid ", os.Getuid())
@@ -51,14 +53,18 @@ type listing struct {
 	err      error
 }
 
-// listAll asks the running sandboxes side by side. Each of count listings arrives as soon as it is known.
-func listAll(ctx context.Context) (listings <-chan listing, count int, err error) {
+func running() (sandboxes []string, err error) {
 	dir, err := openFolder()
 	if err != nil {
-		return nil, 0, err
+		return nil, err
 	}
 	defer dir.Close()
-	sandboxes, err := dir.Readdirnames(0)
+	return dir.Readdirnames(0)
+}
+
+// listAll asks the running sandboxes side by side. Each of count listings arrives as soon as it is known.
+func listAll(ctx context.Context) (listings <-chan listing, count int, err error) {
+	sandboxes, err := running()
 	answers := make(chan listing, len(sandboxes))
 	for _, sandbox := range sandboxes {
 		go func() { answers <- list(ctx, sandbox) }()
@@ -151,11 +157,34 @@ func dial(ctx context.Context, sandbox string) (net.Conn, error) {
 	return conn, err
 }
 
-func call(ctx context.Context, sandbox, method, path string, grant gateway.Grant) ([]byte, error) {
+// call is for what a sandbox answers at once.
+func call[Order any](ctx context.Context, sandbox, method, path string, order Order) ([]byte, error) {
+	ctx, cancel := context.WithTimeout(ctx, 30*time.Second)
+	defer cancel()
+	return await(ctx, sandbox, method, path, order)
+}
+
+func await[Order any](ctx context.Context, sandbox, method, path string, order Order) ([]byte, error) {
+	response, err := send(ctx, sandbox, method, path, order)
+	if err != nil {
+		return nil, err
+	}
+	defer response.Body.Close()
+	if response.StatusCode == http.StatusNotFound && strings.HasPrefix(path, "/task") {
+		return nil, errNoTask
+	}
+	answer, err := io.ReadAll(io.LimitReader(response.Body, maxListing))
+	if err == nil && response.StatusCode != http.StatusOK {
+		err = errors.New(strings.TrimSpace(string(answer)))
+	}
+	return answer, err
+}
+
+func send[Order any](ctx context.Context, sandbox, method, path string, order Order) (*http.Response, error) {
 	if sandbox == "" || strings.ContainsAny(sandbox, "./") {
 		return nil, ErrNotRunning
 	}
-	body, err := json.Marshal(grant)
+	body, err := json.Marshal(order)
 	if err != nil {
 		return nil, err
 	}
@@ -163,22 +192,15 @@ func call(ctx context.Context, sandbox, method, path string, grant gateway.Grant
 	if err != nil {
 		return nil, err
 	}
-	client := http.Client{Timeout: 30 * time.Second, Transport: &http.Transport{
+	transport := &http.Transport{
 		DisableKeepAlives: true,
 		DialContext: func(ctx context.Context, _, _ string) (net.Conn, error) {
 			return dial(ctx, sandbox)
 		},
-	}}
-	response, err := client.Do(request)
-	if errors.Is(err, ErrNotRunning) {
-		return nil, ErrNotRunning
-	} else if err != nil {
-		return nil, err
 	}
-	defer response.Body.Close()
-	answer, err := io.ReadAll(io.LimitReader(response.Body, maxListing))
-	if err == nil && response.StatusCode != http.StatusOK {
-		err = errors.New(strings.TrimSpace(string(answer)))
+	response, err := transport.RoundTrip(request)
+	if errors.Is(err, io.EOF) {
+		err = errors.New("the sandbox ended before it answered")
 	}
-	return answer, err
+	return response, err
 }

@@ -23,7 +23,7 @@ type desk struct {
 
 func serve(t *testing.T, id string) *desk {
 	d := &desk{id: id, ready: make(chan struct{}), answers: make(chan string, 8)}
-	t.Cleanup(fixture.Must(control.Serve(id, d, func(bool) error { return errors.New("it has no machine") })))
+	t.Cleanup(fixture.Must(control.Serve(id, d, func(bool) error { return errors.New("it has no machine") }, nil)))
 	return d
 }
 

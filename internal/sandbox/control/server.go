@@ -54,8 +54,8 @@ func (f folder) socket(sandbox string) string {
 	return fmt.Sprintf("/proc/self/fd/%d/%s", f.Fd(), sandbox)
 }
 
-// Serve answers for one sandbox until stop is called.
-func Serve(id string, grants Grants, setPaused func(bool) error) (stop func(), err error) {
+// Serve answers for one sandbox until stop is called. task is nil unless it is that of `postern run`.
+func Serve(id string, grants Grants, setPaused func(bool) error, task Task) (stop func(), err error) {
 	dir, err := openFolder()
 	if err != nil {
 		return nil, err
@@ -72,7 +72,7 @@ func Serve(id string, grants Grants, setPaused func(bool) error) (stop func(), e
 		dir.Close()
 		return nil, fmt.Errorf("open the sandbox's control socket in %s: %w", dir.Name(), err)
 	}
-	server := &http.Server{Handler: routes(grants, setPaused), ReadHeaderTimeout: time.Minute}
+	server := &http.Server{Handler: routes(grants, setPaused, task), ReadHeaderTimeout: time.Minute}
 	go server.Serve(listener) //nolint:errcheck // It fails only when it is closed.
 	return func() {
 		server.Close()
@@ -82,8 +82,11 @@ func Serve(id string, grants Grants, setPaused func(bool) error) (stop func(), e
 	}, nil
 }
 
-func routes(grants Grants, setPaused func(bool) error) http.Handler {
+func routes(grants Grants, setPaused func(bool) error, task Task) http.Handler {
 	mux := http.NewServeMux()
+	if task != nil {
+		addTaskRoutes(mux, task)
+	}
 	mux.HandleFunc("GET /requests", func(w http.ResponseWriter, _ *http.Request) {
 		_ = json.NewEncoder(w).Encode(grants.Requests()) // The client may be gone.
 	})

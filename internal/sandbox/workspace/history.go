@@ -14,7 +14,7 @@ import (
 type History struct {
 	options Options
 	limit   int64
-	out     *Out // nil until Pack
+	out     *Out // nil until scan
 }
 
 // OpenHistory makes opts.Dir if need be, and checks what it holds at paths.
@@ -49,8 +49,10 @@ func (h *History) scan() error {
 	return err
 }
 
-// Pack writes the history as it is now, since another run may have ended meanwhile.
-func (h *History) Pack(w io.Writer) error {
+// Open returns a tar of the history as it is now, since another run may have ended meanwhile.
+func (h *History) Open() io.ReadCloser { return piped(h.pack) }
+
+func (h *History) pack(w io.Writer) error {
 	unlock, err := h.lock()
 	if err != nil {
 		return err
@@ -62,7 +64,7 @@ func (h *History) Pack(w io.Writer) error {
 	return h.out.base.Pack(w)
 }
 
-// Apply is [Out.Apply] for what Pack sent. It leaves the paths in protected alone.
+// Apply is [Out.Apply] for what Open sent. It leaves the paths in protected alone.
 func (h *History) Apply(tar io.Reader, protected []string) (Report, error) {
 	h.out.Protect(protected...)
 	unlock := func() {}

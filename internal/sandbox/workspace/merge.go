@@ -186,6 +186,8 @@ func (m *merge) writeFile(name, place string) error {
 		err = m.move(staged, place)
 	case m.holds(place, host, before) && host.kind != kindDir, m.untouched(place) && m.holds(place, host, m.result.base.entries[name]):
 		err = m.replace(staged, place)
+	case m.untouched(place) && place == m.result.base.single:
+		err = m.replace(staged, place) // The user named this very file.
 	case m.untouched(place):
 		err = m.displace(name, staged, place)
 	default:

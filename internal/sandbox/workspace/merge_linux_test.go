@@ -156,3 +156,22 @@ func (r notifyingReader) Read(p []byte) (int, error) {
 	}
 	return r.rest.Read(p)
 }
+
+func TestEarlierPullsLeaveNoTraceInTheResult(t *testing.T) {
+	dir := newFolder(t)
+	want.Always(t, 60, func(r *rapid.T) {
+		drawTree(r, "before").replace(t, dir)
+		out := prepareInPlace(dir)
+		if rapid.Bool().Draw(r, "separate") {
+			tree{}.replace(t, dir)
+			out = fixture.Must(PrepareOut(dir, nil, 0))
+		}
+		for range 3 {
+			guest := drawTree(r, "guest")
+			report, err := out.Apply(guest.tar())
+			if after := readTree(t, dir); err != nil || len(report.Lines()) > 0 || !maps.Equal(after, guest) {
+				r.Fatalf("the folder holds %v; %+v, %v", after, report, err)
+			}
+		}
+	})
+}

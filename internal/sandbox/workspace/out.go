@@ -78,6 +78,9 @@ func (o *Out) remember(root *os.Root, dir string, count *treeSize) error {
 	children, _ := readDir(root, dir) // Apply writes nothing in a folder that it cannot list
 	for _, child := range children {
 		name := path.Join(dir, child.Name())
+		if !o.base.role.covers(name, child.IsDir()) {
+			continue
+		}
 		if err := count.add(name, ""); err != nil {
 			return fmt.Errorf("it holds %w", err)
 		}

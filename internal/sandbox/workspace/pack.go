@@ -13,6 +13,15 @@ import (
 
 var errChanged = errors.New("it changed after it was checked")
 
+// Open returns what Pack writes.
+func (s *Snapshot) Open() io.ReadCloser { return piped(s.Pack) }
+
+func piped(pack func(io.Writer) error) io.ReadCloser {
+	reader, writer := io.Pipe()
+	go func() { writer.CloseWithError(pack(writer)) }()
+	return reader
+}
+
 // Pack writes the snapshot as a tar stream with relative names and no owners.
 // If a file has changed since Scan, it fails before writing any of the new bytes.
 func (s *Snapshot) Pack(w io.Writer) error {
@@ -26,6 +35,9 @@ func (s *Snapshot) Pack(w io.Writer) error {
 	for _, name := range s.order {
 		e := s.entries[name]
 		header := &tar.Header{Name: name, Mode: int64(e.mode), ModTime: e.modified.Truncate(time.Second)}
+		if name == s.single {
+			header.Name = "."
+		}
 		switch e.kind {
 		case kindDir:
 			header.Typeflag, header.Name = tar.TypeDir, name+"/"

@@ -72,7 +72,7 @@ func (r *result) receive(stream io.Reader) error {
 
 func (r *result) add(header *tar.Header, content io.Reader) error {
 	// A copy, since the name may share its memory with a whole header.
-	name := strings.Clone(path.Clean(header.Name))
+	name := strings.Clone(path.Clean(path.Join(r.base.single, header.Name)))
 	if err := r.counted(name, header.Linkname); err != nil {
 		return err
 	}
@@ -84,6 +84,10 @@ func (r *result) add(header *tar.Header, content io.Reader) error {
 		return nil
 	}
 	isDir := header.Typeflag == tar.TypeDir
+	if name == r.base.single && !isDir && header.Typeflag != tar.TypeReg {
+		r.refuse(name, "it is no regular file or folder")
+		return nil
+	}
 	if !r.base.role.covers(name, isDir) {
 		r.skip(name, "it was not asked for")
 		return nil
@@ -145,7 +149,7 @@ func (r *result) addEntry(name string, header *tar.Header, content io.Reader) er
 			return err
 		}
 	case tar.TypeLink:
-		return r.addCopy(name, path.Clean(header.Linkname))
+		return r.addCopy(name, path.Join(r.base.single, header.Linkname))
 	default:
 		r.refuse(name, "it is a device, pipe or other special file")
 		return nil
@@ -257,8 +261,8 @@ func (r *result) counted(name, target string) error {
 
 func (r *result) charge(name string, size int64) error {
 	if size > r.limit-r.used {
-		return fmt.Errorf("new and changed files pass the size limit of %s at %q: raise --out-limit, or leave files out with --exclude",
-			humanize.IBytes(uint64(r.limit)), name)
+		return fmt.Errorf("new and changed files pass the size limit of %s at %q: raise %s%s",
+			humanize.IBytes(uint64(r.limit)), name, cmp.Or(r.base.role.limitFlag, "--out-limit"), r.base.role.orExclude())
 	}
 	r.used += size
 	return nil

@@ -4,7 +4,7 @@ import "strings"
 
 // A role is what a folder is copied for. Its zero value is the workspace's.
 type role struct {
-	name, flag string // for messages
+	name, flag, limitFlag string // for messages
 	// only lists the paths that are copied, with all below them. Nil stands for everything.
 	only []string
 	// private admits no link and no secret, and gives other users no rights.

@@ -39,6 +39,8 @@ type Snapshot struct {
 	exclude excludes
 	order   []string // parents before their content
 	entries map[string]*entry
+	// single is the file or folder that has the name "." in a tar, if only that is copied.
+	single string
 }
 
 // File is a regular file of a Snapshot.

@@ -75,7 +75,7 @@ func survey(o *Out, r *result) *guard {
 		s.seal(o.base.dir, reasonWorkspace)
 	}
 	onHost := map[string]marks{}
-	s.walk(o.dir, onHost)
+	s.walk(o.dir, onHost, func(dir string) bool { return o.base.role.covers(strings.TrimPrefix(dir[len(o.dir):], "/"), true) })
 
 	inResult, spelling := map[string]marks{}, map[string]string{}
 	for name, e := range r.entries {
@@ -99,8 +99,8 @@ func survey(o *Out, r *result) *guard {
 }
 
 // walk finds the host's repositories, excluded ones too: their settings may
-// point at files that are not.
-func (s *surveyor) walk(dir string, onHost map[string]marks) {
+// point at files that are not. It enters only the folders that are wanted.
+func (s *surveyor) walk(dir string, onHost map[string]marks, isWanted func(dir string) bool) {
 	children, err := os.ReadDir(dir)
 	if err != nil {
 		s.sealed[foldPath(dir)] = reasonUnlisted
@@ -112,8 +112,8 @@ func (s *surveyor) walk(dir string, onHost map[string]marks) {
 		if name == ".git" {
 			s.dotGit(path.Join(dir, child.Name()))
 		}
-		if child.IsDir() && !isStaging(name) {
-			s.walk(path.Join(dir, child.Name()), onHost)
+		if child.IsDir() && !isStaging(name) && isWanted(path.Join(dir, child.Name())) {
+			s.walk(path.Join(dir, child.Name()), onHost, isWanted)
 		}
 	}
 	if found != 0 {

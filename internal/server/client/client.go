@@ -120,6 +120,29 @@ func (g Guest) Upload(ctx context.Context, path string, content io.Reader) error
 	return closed(g.send(ctx, http.MethodPost, "/files?path="+url.QueryEscape(path), "application/octet-stream", content))
 }
 
+// IsFolder reports whether path is a folder, or a link to one.
+func (g Guest) IsFolder(ctx context.Context, path string) (bool, error) {
+	body, _ := json.Marshal(map[string]string{"path": path}) // It holds only text.
+	answer, err := g.send(ctx, http.MethodPost, "/filesystem.Filesystem/Stat", "application/json", bytes.NewReader(body))
+	if err != nil {
+		return false, err
+	}
+	defer answer.Close()
+	var found struct{ Entry struct{ Type string } }
+	err = json.NewDecoder(io.LimitReader(answer, 1<<20)).Decode(&found)
+	return found.Entry.Type == "FILE_TYPE_DIRECTORY", err
+}
+
+// DownloadFolder returns a tar of a folder. The guest wrote it, so it may hold anything.
+func (g Guest) DownloadFolder(ctx context.Context, path string) (io.ReadCloser, error) {
+	return g.send(ctx, http.MethodGet, "/folders?path="+url.QueryEscape(path), "", nil)
+}
+
+// UploadFolder unpacks a tar as path, or as name inside path if that is a folder already.
+func (g Guest) UploadFolder(ctx context.Context, path, name string, tar io.Reader) error {
+	return closed(g.send(ctx, http.MethodPost, "/folders?"+url.Values{"path": {path}, "name": {name}}.Encode(), "application/x-tar", tar))
+}
+
 func closed(answer io.ReadCloser, err error) error {
 	if err != nil {
 		return err
@@ -150,7 +173,7 @@ func (g Guest) Run(ctx context.Context, start e2b.Start, stdout, stderr io.Write
 		case event.Start != nil && started != nil:
 			started(event.Start.PID)
 		case event.Data != nil:
-			_, outErr := stdout.Write(event.Data.Stdout)
+			_, outErr := stdout.Write(append(event.Data.Stdout, event.Data.PTY...))
 			_, errErr := stderr.Write(event.Data.Stderr)
 			err = cmp.Or(outErr, errErr)
 		case event.End != nil:

@@ -16,6 +16,13 @@ type PTY struct {
 	} `json:"size"`
 }
 
+// NewPTY asks for a terminal of a size.
+func NewPTY(rows, cols uint16) *PTY {
+	var pty PTY
+	pty.Size.Rows, pty.Size.Cols = rows, cols
+	return &pty
+}
+
 // Start is the request of process.Process/Start.
 type Start struct {
 	Process Config `json:"process"`
