@@ -137,6 +137,9 @@ func upload(ctx context.Context, guest client.Guest, order control.Copy, hidden 
 		defer archive.Close()
 		return guest.UploadFolder(ctx, order.Remote, source.Name, archive)
 	}
+	if err := workspace.RefuseLink(order.Local); err != nil {
+		return err
+	}
 	file, err := os.Open(order.Local)
 	if err != nil {
 		return err

@@ -20,8 +20,11 @@ type Source struct {
 	IsFile bool
 }
 
-// ScanSource is Scan for opts.Dir, which may also be a file, or a link to either.
+// ScanSource is Scan for opts.Dir, which may also be a file.
 func ScanSource(opts Options) (Source, error) {
+	if err := RefuseLink(opts.Dir); err != nil {
+		return Source{}, err
+	}
 	info, err := os.Stat(opts.Dir)
 	if err != nil {
 		return Source{}, err
@@ -49,6 +52,14 @@ func ScanSource(opts Options) (Source, error) {
 	return source, nil
 }
 
+// RefuseLink fails if a path of the host ends in a link. A guest's earlier result may have put it there.
+func RefuseLink(name string) error {
+	if target, err := os.Readlink(name); err == nil {
+		return fmt.Errorf("%s is a link to %q: name that path if you mean it", name, target)
+	}
+	return nil
+}
+
 // nameOf returns the last part of a path, or "" for one like "src/." that stands for a folder's content.
 func nameOf(name string) string {
 	switch base := path.Base(name); base {
@@ -67,6 +78,9 @@ func isWithin(name, dir string) bool {
 // PrepareTarget is PrepareOut for a copy of the guest's path remote. It goes to local, or into it if that is a folder.
 // The guest has no say in that name, and can write nothing beside it.
 func PrepareTarget(local, remote string, limit int64) (*Out, error) {
+	if err := RefuseLink(local); err != nil {
+		return nil, err
+	}
 	dir, name := filepath.Split(resolve(local))
 	info, err := os.Stat(local)
 	switch {
