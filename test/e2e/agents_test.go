@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"path/filepath"
 	"regexp"
 	"slices"
 	"strings"
@@ -144,6 +145,26 @@ func TestPinnedAgentsReachTheirPromptOnATerminal(t *testing.T) {
 			s.enter("/exit")
 			want.NoError(t, cmd.Wait())
 			w.expectCleanEdit(model, c.variable)
+		})
+	}
+}
+
+func TestPinnedAgentsContinueFromTheirHistory(t *testing.T) {
+	for _, c := range []struct{ variable, first, next string }{
+		{"ANTHROPIC_API_KEY", "claude --dangerously-skip-permissions -p", "claude --dangerously-skip-permissions --continue -p"},
+		{"OPENAI_API_KEY", "codex exec", "codex exec resume --last"},
+	} {
+		agent := strings.Fields(c.first)[0]
+		t.Run(agent, func(t *testing.T) {
+			needProgram(t, agent)
+			w := hostWorld(t)
+			model := w.withModel(c.variable)
+			flags := append(agentFlags(agent), "--history", "past")
+			w.expect(w.postern(w.runArgs(flags, append(strings.Fields(c.first), "remember the walrus")...)...), 0, fixture.FinalAnswer)
+			earlier := len(model.Calls())
+			w.expect(w.postern(w.runArgs(flags, append(strings.Fields(c.next), "which animal")...)...), 0, fixture.FinalAnswer)
+			want.Has(t, strings.Join(model.Calls()[earlier:], "\n"), "remember the walrus", "which animal")
+			want.Lacks(t, fmt.Sprint(fixture.ReadTree(t, filepath.Join(w.dir, "past"))), secret)
 		})
 	}
 }
