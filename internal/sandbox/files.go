@@ -94,6 +94,9 @@ func (f *files) copyIn(s *Sandbox) error {
 	if f == nil || f.base == nil {
 		return nil
 	}
+	for _, note := range f.base.Notes {
+		s.notifier.Print(note)
+	}
 	if err := recordFiles(audit.Record{}, filesOf(f.base, audit.Present), s.log.Write); err != nil {
 		return err
 	}

@@ -73,6 +73,21 @@ func TestCpCopiesFilesAndFoldersUnderTheGuards(t *testing.T) {
 	})
 }
 
+func TestCpFollowsNoLinkThatTheGuestBrought(t *testing.T) {
+	eachWayIn(t, func(w *world, id string) {
+		w.write("mine/key", "private")
+		w.expect(w.typed(`id=`+id+`
+			postern sandbox exec $id -- sh -c 'cd; mkdir made; ln -s ../mine/key made/file; ln -s ../mine made/folder; echo theirs >key'
+			postern sandbox cp $id:~/made .`), 0)
+		for _, link := range []string{"made/file", "made/folder"} {
+			w.expect(w.postern("sandbox", "cp", id+":~/key", link), 2, "is a link to")
+			w.expect(w.postern("sandbox", "cp", link, id+":~/"), 2, "is a link to")
+		}
+		w.expect(w.postern("sandbox", "cp", id+":~/key", "made/folder/other"), 0)
+		want.Equal(w.t, fixture.ReadTree(w.t, filepath.Join(w.dir, "mine")), fixture.Files{"key": "private", "other": "theirs\n"})
+	})
+}
+
 func TestTheOperatorReachesIntoARunAndIsRecorded(t *testing.T) {
 	w := hostWorld(t)
 	fixture.Files{"work/here": "in the workspace\n", "leak/token": secret, "rules.rego": allowAll, "note": "note"}.Write(t, w.dir)
@@ -83,11 +98,11 @@ func TestTheOperatorReachesIntoARunAndIsRecorded(t *testing.T) {
 	w.expect(w.postern("sandbox", "exec", id, "--", "absent"), 127, "command not found")
 	w.expect(w.postern("sandbox", "exec", id, "--", "echo", secret), 125, "holds the secret")
 	w.expect(w.postern("sandbox", "exec", "other", "--", "true"), 125, "postern sandbox ls")
-	w.expect(w.postern("sandbox", "cp", "leak", id+":"), 1, "holds the secret")
-	w.expect(w.postern("sandbox", "cp", w.audit, id+":"), 1, "Postern's own")
+	w.expect(w.postern("sandbox", "cp", "leak", id+":"), 2, "holds the secret")
+	w.expect(w.postern("sandbox", "cp", w.audit, id+":"), 2, "Postern's own")
 	w.expect(w.postern("sandbox", "cp", "note", id+":"), 0)
-	w.expect(w.postern("sandbox", "cp", id+":note", "rules.rego"), 1, "Postern's own")
-	w.expect(w.postern("sandbox", "pull", id), 1, "no --out")
+	w.expect(w.postern("sandbox", "cp", id+":note", "rules.rego"), 2, "Postern's own")
+	w.expect(w.postern("sandbox", "pull", id), 2, "no --out")
 	want.Equal(t, task.do("cat note"), "note")
 
 	waiting := func(script string) *process {
@@ -132,7 +147,23 @@ func TestAPullThatFindsAProtectedFileChangedStopsTheTask(t *testing.T) {
 	w.write("work/tests", "strict")
 	task := w.shell("--workspace work --out out --protect tests --on-alert kill")
 	task.do("printf lax >tests; touch new")
-	w.expect(w.postern("sandbox", "pull", w.sandboxID()), 1)
+	w.expect(w.postern("sandbox", "pull", w.sandboxID()), 2)
 	want.Equal(t, task.wait(), 122)
 	want.Equal(t, len(fixture.Must(os.ReadDir(filepath.Join(w.dir, "out")))), 0)
+}
+
+func TestAWorktreeAndTheWayInWorkInARealGuest(t *testing.T) {
+	w := guestWorld(t)
+	w.expect(w.sh(`git init -q -b main main; cd main; git config user.name a; git config user.email a@a.test
+		git commit -q --allow-empty -m first; git worktree add -q -b topic ../work; mkdir ../notes; echo note >../notes/a`), 0)
+	task := w.shell("--workspace work --out work --user agent")
+	w.expect(w.typed(`id=`+w.sandboxID()+`
+		postern sandbox cp notes $id:
+		postern sandbox exec -t $id -- sh -ec 'test -t 0; echo more >>notes/a; git add notes; git commit -qm second' </dev/null
+		postern sandbox cp $id:notes back; cat back/a
+		postern sandbox pull $id; git -C work log --format=%s`), 0, "note\nmore\n", "second\nfirst\n")
+	want.Equal(t, task.do("git rm -qr notes; git commit -qm third; git branch -f main"), "")
+	want.Equal(t, task.end(), 0)
+	want.Has(t, task.stderr.String(), ".git/refs/heads/main: only the worktree's own branch")
+	want.Equal(t, w.sh("cd work; git status --short; git log --format=%s; git log --format=%s main").stdout, "third\nsecond\nfirst\nfirst\n")
 }

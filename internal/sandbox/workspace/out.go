@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
+	"maps"
 	"os"
 	"path"
 	"path/filepath"
@@ -23,6 +24,8 @@ type Out struct {
 	// synced is what the guest and dir last agreed on, by its place in dir: what went in
 	// from there, and what each Apply has brought since. A merge starts from it.
 	synced map[string]*entry
+	// commits has one for each worktree, if dir is the workspace. Another folder gets a repository of its own.
+	commits []*commits
 }
 
 // stamp tells, without reading it, whether a file has been touched.
@@ -44,7 +47,11 @@ func PrepareOut(dir string, base *Snapshot, limit int64) (*Out, error) {
 		return nil, fmt.Errorf("cannot use %q for %s (%w): name another folder", dir, cmp.Or(o.base.role.flag, "--out"), cause(err))
 	}
 	if o.inPlace {
-		o.synced = o.base.entries
+		o.synced = maps.Clone(o.base.entries)
+		for _, w := range o.base.worktrees {
+			o.commits = append(o.commits, newCommits(w))
+			maps.DeleteFunc(o.synced, func(name string, _ *entry) bool { return w.mustArrive(name) })
+		}
 	}
 	return o, nil
 }
@@ -137,6 +144,10 @@ func (o *Out) apply(tar io.Reader, admit func([]Change) error) (Report, error) {
 	if err := admit(changes); err != nil {
 		return Report{Changes: changes}, errors.Join(err, r.stage.remove())
 	}
+	gitDirs := make([]map[string]*entry, len(o.commits))
+	for i, c := range o.commits {
+		gitDirs[i] = c.take(r)
+	}
 	m := newMerge(o, r)
 	if err := m.run(); err != nil {
 		if undoErr := m.rollBack(); undoErr != nil {
@@ -146,6 +157,11 @@ func (o *Out) apply(tar io.Reader, admit func([]Change) error) (Report, error) {
 		return Report{}, errors.Join(err, r.stage.remove())
 	}
 	o.synced = m.synced
+	for i, c := range o.commits {
+		if err := c.bringBack(r, gitDirs[i]); err != nil {
+			r.skip(c.name, "the task's commits are not all there: "+err.Error())
+		}
+	}
 	if err := r.stage.remove(); err != nil {
 		r.skip(r.stage.dir, "this temporary folder could not be removed: "+cause(err).Error())
 	}

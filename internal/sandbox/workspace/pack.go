@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"path"
 	"time"
 )
 
@@ -64,7 +65,11 @@ func (s *Snapshot) Pack(w io.Writer) error {
 
 // copyChecked writes each chunk only once it has proved to be what Scan saw.
 func (e *entry) copyChecked(w io.Writer, root *os.Root, name string) error {
-	file, err := openRegular(root, name)
+	if e.made != "" {
+		_, err := io.WriteString(w, e.made)
+		return err
+	}
+	file, err := e.open(root, name)
 	if err != nil {
 		return fmt.Errorf("%w (%w)", errChanged, cause(err))
 	}
@@ -87,4 +92,16 @@ func (e *entry) copyChecked(w io.Writer, root *os.Root, name string) error {
 		left -= int64(len(chunk))
 	}
 	return nil
+}
+
+func (e *entry) open(root *os.Root, name string) (*os.File, error) {
+	if e.source == "" {
+		return openRegular(root, name)
+	}
+	outside, err := os.OpenRoot(path.Dir(e.source))
+	if err != nil {
+		return nil, err
+	}
+	defer outside.Close()
+	return openRegular(outside, path.Base(e.source))
 }

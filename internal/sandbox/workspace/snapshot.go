@@ -33,6 +33,9 @@ type Options struct {
 
 // Snapshot is what a folder held when Scan checked it.
 type Snapshot struct {
+	// Notes say what the user may expect to work in the guest, and will not.
+	Notes []string
+
 	dir     string // absolute, with no links
 	role    role
 	secrets secrets
@@ -40,7 +43,8 @@ type Snapshot struct {
 	order   []string // parents before their content
 	entries map[string]*entry
 	// single is the file or folder that has the name "." in a tar, if only that is copied.
-	single string
+	single    string
+	worktrees []*worktree
 }
 
 // File is a regular file of a Snapshot.
@@ -73,6 +77,8 @@ type entry struct {
 	modified time.Time
 
 	prefixes []digest // Scan: the running digest after each chunk
+	source   string   // Scan: the file, if it lies outside the folder
+	made     string   // Scan: the content, if no file has it
 	staged   string   // Apply: where the content waits
 }
 
@@ -112,7 +118,11 @@ func Scan(opts Options) (*Snapshot, error) {
 			group.Go(func() error { return s.read(e, root, name) })
 		}
 	}
-	if err := group.Wait(); err != nil {
+	err = group.Wait()
+	if err == nil && opts.role.name == "" {
+		err = s.addWorktrees(opts)
+	}
+	if err != nil {
 		return nil, err
 	}
 	return s, nil
