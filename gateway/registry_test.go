@@ -32,9 +32,10 @@ func TestARegistryTakesOnlyItsProtocolsOwnReads(t *testing.T) {
 		"pypi":  {"greet/ Greet_Ing", "greet/note ../admin"},
 		"go":    {"a.example/!big/@v/list a.example/m/@v/v1.0.0.zip a.example/m/@latest", "a.example/m/@v/ a.example/m/@v/note.zip sumdb/evil.example/latest"},
 		"cargo": {"config.json gr/ee/greet 3/l/log", "gr/ee/ gr/ee/other api/v1/crates"},
-		"maven": {"org/a/b/1.0/b-1.0.jar org/a/b/1.0/b-1.0.pom.sha1 org/a/b/maven-metadata.xml", "org/a/b/ org/a/b/1.0/note.txt"},
-		"apt":   {"dists/stable/InRelease dists/stable/main/binary-amd64/Packages.xz pool/main/g/g++/g%2b%2b_1.0-1_amd64.deb", "pool/main/ dists/stable/note"},
-		"oci":   {"v2/ v2/a/b/manifests/latest v2/a/blobs/" + digest, "v2/_catalog v2/a/tags/list v2/a/blobs/uploads/"},
+		"maven": {"org/a/b/1.0/b-1.0.jar org/a/b/1.0/b-1.0.pom.sha1 org/a/b/maven-metadata.xml " +
+			"org/a/b/1.0/b-1.0.properties org/a/b/1.0/b-1.0-linux.tar.xz.asc.sha1 org/a/b/1.0/b-1.0.so .meta/prefixes.txt", "org/a/b/ org/a/b/1.0/b-1.0.1.jar .meta/note org/a/b/1.0/note.txt"},
+		"apt": {"dists/stable/InRelease dists/stable/main/binary-amd64/Packages.xz pool/main/g/g++/g%2b%2b_1.0-1_amd64.deb", "pool/main/ dists/stable/note"},
+		"oci": {"v2/ v2/a/b/manifests/latest v2/a/blobs/" + digest, "v2/_catalog v2/a/tags/list v2/a/blobs/uploads/"},
 	} {
 		t.Run(kind, func(t *testing.T) {
 			const base = repo + "/artifactory/api/x/remote/"
@@ -119,4 +120,15 @@ func TestALockNarrowsNamesVersionsAndBytes(t *testing.T) {
 	want.Error(t, got.err)
 	want.Equal(t, len(got.body) < 1<<20, true)
 	want.Equal(t, w.alerts(), []string{"lock"})
+}
+
+func TestContainerdsNamespaceIsTakenAndDoesNotTravelOn(t *testing.T) {
+	w := newWorld(t)
+	origin := w.https("repo.example", fixture.OK)
+	w.withRegistries(nil, "oci="+repo, "npm="+repo+"/npm")
+	for _, refused := range []string{"/v2/a/manifests/1?ns=a.example&note", "/v2/a/manifests/1?ns=a.example/b", "/v2/_catalog?ns=a.example", "/npm/greet?ns=a.example"} {
+		w.expect(w.get(repo+refused), 403)
+	}
+	w.expect(w.get(repo+"/v2/a/manifests/1?ns=a.example%3A5000"), 200)
+	want.Equal(t, origin.Lines(), []string{"GET /v2/a/manifests/1"})
 }

@@ -39,7 +39,7 @@ type Pass struct {
 }
 
 // Check passes or refuses a request to a covered host. The error is for the guest to read.
-// It may wait for a version's date, which it asks for through the [Link] in the request's context.
+// It removes containerd's query from r. It may wait for a version's date, which it asks for through the [Link] in the request's context.
 func (g *Gate) Check(r *http.Request, origin string) (*Pass, error) {
 	switch {
 	case r.Method != http.MethodGet && r.Method != http.MethodHead:
@@ -56,10 +56,17 @@ func (g *Gate) Check(r *http.Request, origin string) (*Pass, error) {
 	address.Path = r.URL.Path
 	address.RawPath = r.URL.RawPath
 	address.RawQuery = r.URL.RawQuery
+	hasNamespace := g.isNamespaced(address)
+	if hasNamespace {
+		address.RawQuery = ""
+	}
 	own := lookupFrom(r.Context())
 	pass := cmp.Or(own.pass(address), g.find(address))
 	if pass == nil || own == nil && pass.document == pypiProject {
 		return nil, g.explain(address)
+	}
+	if hasNamespace {
+		r.URL.RawQuery = ""
 	}
 	pass.gate = g
 	pass.url = address
@@ -74,6 +81,19 @@ func (g *Gate) Check(r *http.Request, origin string) (*Pass, error) {
 		return pass, err
 	}
 	return pass, pass.checkAge(r.Context())
+}
+
+var namespaceQuery = regexp.MustCompile(`^ns=[A-Za-z0-9.-]{1,253}(?:(?::|%3[Aa])\d{1,5})?$`)
+
+// isNamespaced reports whether address is an OCI read with the query by which containerd tells a mirror
+// whose image it wants. That must not travel on, since a mirror may fetch from the host that it names.
+func (g *Gate) isNamespaced(address *url.URL) bool {
+	if !namespaceQuery.MatchString(address.RawQuery) {
+		return false
+	}
+	bare := *address
+	bare.RawQuery = ""
+	return slices.ContainsFunc(g.ofKind("oci"), func(r *registry) bool { return r.read(&bare) != nil })
 }
 
 func (g *Gate) find(address *url.URL) *Pass {

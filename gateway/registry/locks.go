@@ -25,6 +25,7 @@ type pinKey struct{ ecosystem, name, version string }
 type pin struct {
 	hashes       []string
 	downloadable bool
+	anyBuild     bool
 }
 
 func newPinKey(ecosystem, name, version string) pinKey {
@@ -64,6 +65,7 @@ func (l *locks) add(lock lockfile.Lock) {
 		pinned := cmp.Or(l.pins[at], &pin{})
 		pinned.hashes = append(pinned.hashes, p.Hashes...)
 		pinned.downloadable = pinned.downloadable || !p.MetadataOnly
+		pinned.anyBuild = pinned.anyBuild || p.AnyBuild
 		l.pins[pinKey{lock.Ecosystem, p.Name, ""}] = &pin{}
 		l.pins[at] = pinned
 	}
@@ -99,7 +101,10 @@ func (l locks) check(fact *policy.Registry) ([]string, error) {
 	if l.pins[pinKey{ecosystem: fact.Ecosystem}] == nil {
 		return nil, nil
 	}
-	pinned := l.pins[newPinKey(fact.Ecosystem, fact.Name, fact.Version)]
+	if fact.Ecosystem == "go" && protocol.IsGoToolchain(fact.Name, fact.Version) {
+		return nil, nil
+	}
+	pinned := l.find(fact)
 	isDownload := fact.Operation == protocol.Download
 	if pinned == nil || isDownload && !pinned.downloadable {
 		return nil, fmt.Errorf("the lockfile does not list %s", strings.TrimSpace(fact.Name+" "+fact.Version))
@@ -108,4 +113,16 @@ func (l locks) check(fact *policy.Registry) ([]string, error) {
 		return pinned.hashes, nil
 	}
 	return nil, nil
+}
+
+// find returns the pin that a version meets, or nil.
+func (l locks) find(fact *policy.Registry) *pin {
+	if exact := l.pins[newPinKey(fact.Ecosystem, fact.Name, fact.Version)]; exact != nil {
+		return exact
+	}
+	public, _, _ := strings.Cut(fact.Version, "+")
+	if pinned := l.pins[newPinKey(fact.Ecosystem, fact.Name, public)]; pinned != nil && pinned.anyBuild {
+		return pinned
+	}
+	return nil
 }

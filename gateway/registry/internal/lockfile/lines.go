@@ -26,7 +26,7 @@ func parseGoSum(content []byte) (string, []Package, error) {
 }
 
 var (
-	pinnedRequirement = regexp.MustCompile(`^([A-Za-z0-9][\w.-]*)\s*(?:\[[^\]]*\])?\s*===?\s*([\w.!+-]+)\s*(?:$|;|--)`)
+	pinnedRequirement = regexp.MustCompile(`^([A-Za-z0-9][\w.-]*)\s*(?:\[[^\]]*\])?\s*(===?)\s*([\w.!+-]+)\s*(?:$|;|--)`)
 	requirementHash   = regexp.MustCompile(`--hash[= ]\s*(\w+:[0-9A-Fa-f]+)`)
 	otherFile         = regexp.MustCompile(`^(?:-[rc]|--requirement|--constraint)`)
 	// These name no package of a registry: options, folders and direct URLs.
@@ -46,7 +46,7 @@ func parseRequirements(content []byte) (string, []Package, error) {
 		}
 		switch match := pinnedRequirement.FindStringSubmatch(line); {
 		case match != nil:
-			p := Package{Name: protocol.PyPIName(match[1]), Version: match[2]}
+			p := Package{Name: protocol.PyPIName(match[1]), Version: match[3], AnyBuild: match[2] == "==" && !strings.Contains(match[3], "+")}
 			for _, hash := range requirementHash.FindAllStringSubmatch(line, -1) {
 				p.Hashes = append(p.Hashes, strings.ToLower(hash[1]))
 			}

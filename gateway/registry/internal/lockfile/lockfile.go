@@ -2,6 +2,7 @@
 package lockfile
 
 import (
+	"bytes"
 	"crypto/sha256"
 	"encoding/base64"
 	"encoding/hex"
@@ -33,21 +34,29 @@ type Package struct {
 	URLs   []string
 	// MetadataOnly marks a Go module of which only the go.mod is needed.
 	MetadataOnly bool
+	// AnyBuild marks a Python requirement such as ==2.5.0, which 2.5.0+cpu meets too (PEP 440).
+	AnyBuild bool
+	// Index is the URL of the index that uv took the package from.
+	Index string
 }
 
 // Formats are told by content, since people rename these files.
 var formats = []struct {
+	name  string
 	mark  *regexp.Regexp
 	parse func([]byte) (ecosystem string, packages []Package, err error)
 }{
-	{regexp.MustCompile(`^\s*\{`), parseNPM},
-	{regexp.MustCompile(`(?m)^lockfileVersion:`), parsePNPM},
-	{regexp.MustCompile(`(?m)^__metadata:`), parseBerry},
-	{regexp.MustCompile(`(?m)^# yarn lockfile v1|^  resolved "`), parseYarn},
-	{regexp.MustCompile(`(?m)^\[\[packages?\]\]`), parseTOML},
-	{regexp.MustCompile(`(?m)^\S+ v\S+ h1:`), parseGoSum},
-	{regexp.MustCompile(`(?m)^[A-Za-z0-9][\w.\[\], -]*==`), parseRequirements},
+	{"bun.lock", regexp.MustCompile(`(?s)^\s*\{.{0,200}"workspaces"\s*:\s*\{\s*""`), parseBun},
+	{"package-lock.json", regexp.MustCompile(`^\s*\{`), parseNPM},
+	{"pnpm-lock.yaml", regexp.MustCompile(`(?m)^lockfileVersion:`), parsePNPM},
+	{"yarn.lock", regexp.MustCompile(`(?m)^__metadata:`), parseBerry},
+	{"yarn.lock", regexp.MustCompile(`(?m)^# yarn lockfile v1|^  resolved "`), parseYarn},
+	{"lockfile in TOML", regexp.MustCompile(`(?m)^\[\[packages?\]\]`), parseTOML},
+	{"go.sum", regexp.MustCompile(`(?m)^\S+ v\S+ h1:`), parseGoSum},
+	{"requirements.txt", regexp.MustCompile(`(?m)^[A-Za-z0-9][\w.\[\], -]*==`), parseRequirements},
 }
+
+var conflictMarker = regexp.MustCompile(`(?m)^<<<<<<< `)
 
 // Read reads the lockfile at path.
 func Read(path string) (Lock, error) {
@@ -72,16 +81,31 @@ func Read(path string) (Lock, error) {
 
 // Parse reads a lockfile's content.
 func Parse(content []byte) (lock Lock, err error) {
-	content = text.Clean(content)
-	for _, format := range formats {
-		if format.mark.Match(content) {
-			lock.Digest = fmt.Sprintf("sha256:%x", sha256.Sum256(content))
-			lock.Ecosystem, lock.Packages, err = format.parse(content)
-			return lock, err
-		}
+	if bytes.HasPrefix(content, []byte("#!/usr/bin/env bun\nbun-lockfile-format")) {
+		return lock, errors.New("it is Bun's binary lockfile: make a bun.lock with `bun install --save-text-lockfile --lockfile-only`")
 	}
-	return lock, errors.New("it pins no package in a known format: name a package-lock.json, pnpm-lock.yaml, yarn.lock, " +
+	content = text.Clean(content)
+	if conflictMarker.Match(content) {
+		return lock, errors.New("it has a merge conflict: resolve that first")
+	}
+	for _, format := range formats {
+		if !format.mark.Match(content) {
+			continue
+		}
+		lock.Digest = fmt.Sprintf("sha256:%x", sha256.Sum256(content))
+		lock.Ecosystem, lock.Packages, err = format.parse(content)
+		if err != nil {
+			return Lock{}, fmt.Errorf("it cannot be read as a %s: %w", format.name, err)
+		}
+		return lock, nil
+	}
+	return lock, errors.New("it pins no package in a known format: name a package-lock.json, pnpm-lock.yaml, yarn.lock, bun.lock, " +
 		"requirements.txt with NAME==VERSION, pylock.toml, uv.lock, poetry.lock, go.sum or Cargo.lock")
+}
+
+// damaged adds the next step to a parser's error.
+func damaged(err error) error {
+	return fmt.Errorf("%w: have its package manager write it again", err)
 }
 
 // fromIntegrity reads Subresource Integrity, and keeps the strongest algorithm.

@@ -24,6 +24,9 @@ var samples = map[string]string{
 	"[[package]]\nname = 'A'\nversion = '1.0'\npython-versions = '*'\nfiles = [{file = 'a.whl', hash = 'sha256:ab'}]\n":                                                            "pypi a 1.0 [sha256:ab]",
 	"lock-version = '1.0'\n[[packages]]\nname = 'a'\nversion = '1.0'\nwheels = [{hashes = {sha256 = 'ab'}}]\n":                                                                     "pypi a 1.0 [sha256:ab]",
 	"version = 4\n[[package]]\nname = 'me'\nversion = '0.1.0'\n[[package]]\nname = 'A'\nversion = '1.0.0'\nsource = 'registry+https://a.example'\nchecksum = 'ab'\n":               "cargo a 1.0.0 [sha256:ab]",
+	"---\nlockfileVersion: '9.0'\npackages:\n  pnpm@11.0.0:\n    resolution: {}\n\n---\nlockfileVersion: '9.0'\npackages:\n  a@1.0.0:\n    resolution: {}\n":                       "npm a 1.0.0 [], pnpm 11.0.0 []",
+	`{"lockfileVersion": 1, "workspaces": {"": {"name": "me",},}, "packages": {"alias": ["@a/b@1.0.0", "", {"bin": {"b": "b.js"}}, "sha512-qw=="],
+		"git": ["git@github:a/b#abc", {}, "a-b-abc"], "own": ["own@workspace:own"], "a/c": ["c@2.0.0", "https://a.example/c/-/c-2.0.0.tgz", {}, ""],},}`: "npm @a/b 1.0.0 [sha512:ab], c 2.0.0 []",
 	"a.example/m v1.0.0 h1:AA=\n": "go a.example/m v1.0.0 []",
 }
 
@@ -45,6 +48,9 @@ func TestEachFormatAsPeopleSaveIt(t *testing.T) {
 func TestWhatPinsNothingIsRefused(t *testing.T) {
 	for sample, message := range map[string]string{
 		"": "known format", `{"name": "me"}`: "not package.json", "a==1\nb>=2\n": "line 2", "a==1.*\n": "line 1", "a==1\n-r more.txt\n": "another file",
+		"#!/usr/bin/env bun\nbun-lockfile-format-v0\n\x02": "--save-text-lockfile", "{\n<<<<<<< HEAD\n": "merge conflict",
+		`{"lockfileVersion": 3, "pack`: "write it again", "lockfileVersion: 9\n---\n[": "as a pnpm-lock.yaml",
+		`{"workspaces": {"": ` + strings.Repeat("[", 20_000): "as a bun.lock",
 	} {
 		_, err := lockfile.Parse([]byte(sample))
 		want.Error(t, err, message)

@@ -1,9 +1,11 @@
 package lockfile
 
 import (
+	"bytes"
 	"cmp"
 	"encoding/json"
 	"errors"
+	"io"
 	"regexp"
 	"strings"
 
@@ -51,10 +53,10 @@ func parseNPM(content []byte) (string, []Package, error) {
 		Dependencies    json.RawMessage
 	}
 	if err := json.Unmarshal(content, &lock); err != nil {
-		return "", nil, err
+		return "", nil, damaged(err)
 	}
 	if lock.LockfileVersion == 0 {
-		return "", nil, errors.New("it has no lockfileVersion: name package-lock.json, not package.json")
+		return "", nil, errors.New("it has no lockfileVersion: name the lockfile, not package.json")
 	}
 	var found nodePackages
 	for path, entry := range lock.Packages {
@@ -66,7 +68,7 @@ func parseNPM(content []byte) (string, []Package, error) {
 	if lock.Packages == nil && lock.Dependencies != nil {
 		var tree npmTree
 		if err := json.Unmarshal(lock.Dependencies, &tree.Dependencies); err != nil {
-			return "", nil, err
+			return "", nil, damaged(err)
 		}
 		found.addTree(tree)
 	}
@@ -86,17 +88,43 @@ func (n *nodePackages) addTree(tree npmTree) {
 // pnpmKey matches /NAME/VERSION_PEERS, /NAME@VERSION(PEERS) and NAME@VERSION, from three versions of the format.
 var pnpmKey = regexp.MustCompile(`^/?((?:@[^/]+/)?[^/@]+)[/@](\d[^_(]*)`)
 
+// parsePNPM reads every document, since pnpm locks itself and its plugins in one before the project's.
 func parsePNPM(content []byte) (string, []Package, error) {
-	var lock struct {
-		Packages map[string]struct {
-			Resolution struct{ Integrity, Tarball string }
+	var found nodePackages
+	documents := yaml.NewDecoder(bytes.NewReader(content))
+	for {
+		var lock struct {
+			Packages map[string]struct {
+				Resolution struct{ Integrity, Tarball string }
+			}
+		}
+		err := documents.Decode(&lock)
+		if errors.Is(err, io.EOF) {
+			return "npm", found.all, found.err
+		}
+		if err != nil {
+			return "", nil, damaged(err)
+		}
+		for key, entry := range lock.Packages {
+			if match := pnpmKey.FindStringSubmatch(key); match != nil {
+				found.add(match[1], match[2], entry.Resolution.Tarball, entry.Resolution.Integrity)
+			}
 		}
 	}
-	err := yaml.Unmarshal(content, &lock)
-	found := nodePackages{err: err}
-	for key, entry := range lock.Packages {
-		if match := pnpmKey.FindStringSubmatch(key); match != nil {
-			found.add(match[1], match[2], entry.Resolution.Tarball, entry.Resolution.Integrity)
+}
+
+// parseBun reads JSON with trailing commas. That is valid YAML, whose parser also limits nesting.
+func parseBun(content []byte) (string, []Package, error) {
+	var lock struct{ Packages map[string][]yaml.Node }
+	if err := yaml.Unmarshal(content, &lock); err != nil {
+		return "", nil, damaged(err)
+	}
+	var found nodePackages
+	for _, entry := range lock.Packages {
+		// A registry's package is [NAME@VERSION, URL or "", dependencies, integrity].
+		if len(entry) == 4 {
+			name, version := splitName(entry[0].Value)
+			found.add(name, version, entry[1].Value, entry[3].Value)
 		}
 	}
 	return "npm", found.all, found.err
@@ -105,8 +133,10 @@ func parsePNPM(content []byte) (string, []Package, error) {
 // parseBerry reads Yarn 2 and later, whose checksums are of its own repacked archives.
 func parseBerry(content []byte) (string, []Package, error) {
 	var lock map[string]struct{ Resolution string }
-	err := yaml.Unmarshal(content, &lock)
-	found := nodePackages{err: err}
+	if err := yaml.Unmarshal(content, &lock); err != nil {
+		return "", nil, damaged(err)
+	}
+	var found nodePackages
 	for _, entry := range lock {
 		name, rest := splitName(entry.Resolution)
 		if version, ok := strings.CutPrefix(rest, "npm:"); ok {

@@ -3,7 +3,6 @@ package lockfile
 import (
 	"bytes"
 	"cmp"
-	"fmt"
 	"slices"
 	"strings"
 
@@ -24,6 +23,7 @@ func parseTOML(content []byte) (string, []Package, error) {
 	}
 	type entry struct {
 		Name, Version string
+		Source        struct{ Registry string }
 		Sdist         pythonFile
 		Wheels, Files []pythonFile
 	}
@@ -33,11 +33,11 @@ func parseTOML(content []byte) (string, []Package, error) {
 		Metadata struct{ Files map[string][]pythonFile }
 	}
 	if err := toml.Unmarshal(content, &lock); err != nil {
-		return "", nil, fmt.Errorf("it is not a valid lockfile: %w", err)
+		return "", nil, damaged(err)
 	}
 	var packages []Package
 	for _, e := range slices.Concat(lock.Package, lock.Packages) {
-		p := Package{Name: protocol.PyPIName(e.Name), Version: e.Version}
+		p := Package{Name: protocol.PyPIName(e.Name), Version: e.Version, Index: e.Source.Registry}
 		files := slices.Concat(e.Wheels, e.Files, lock.Metadata.Files[e.Name])
 		if e.Sdist != (pythonFile{}) {
 			files = append(files, e.Sdist)
@@ -61,7 +61,7 @@ func parseCargo(content []byte) (string, []Package, error) {
 		Package []struct{ Name, Version, Source, Checksum string }
 	}
 	if err := toml.Unmarshal(content, &lock); err != nil {
-		return "", nil, fmt.Errorf("it is not a valid Cargo.lock: %w", err)
+		return "", nil, damaged(err)
 	}
 	var packages []Package
 	for _, e := range lock.Package {

@@ -19,6 +19,14 @@ var (
 	goSums = regexp.MustCompile(`^sumdb/sum\.golang\.org/(?:supported|latest|tile/\d+/(?:\d+|data)(?:/x\d{3})*/\d{3}(?:\.p/\d+)?|lookup/([^@]+)@([^/]+))$`)
 )
 
+var toolchainVersion = regexp.MustCompile(`^v0\.0\.1-go1\.\d{1,3}(?:(?:\.|rc|beta)\d{1,2})?\.[a-z0-9]{2,9}-[a-z0-9]{3,8}$`)
+
+// IsGoToolchain reports whether a module is a release of Go itself. No go.sum lists one:
+// go checks it against the checksum database.
+func IsGoToolchain(name, version string) bool {
+	return name == "golang.org/toolchain" && (version == "" || toolchainVersion.MatchString(version))
+}
+
 func parseGo(path string) (operation, name, version string) {
 	match := goSums.FindStringSubmatch(path)
 	if match != nil && match[1] == "" {

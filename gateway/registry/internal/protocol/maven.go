@@ -13,11 +13,17 @@ var maven = &Protocol{
 
 var (
 	mavenPath     = regexp.MustCompile(`^(?:\w[\w.+-]*/)+\w[\w.+-]*$`)
-	mavenChecksum = regexp.MustCompile(`\.(?:md5|sha1|sha256|sha512|asc)$`)
-	mavenSuffix   = regexp.MustCompile(`^(?:-[\w.-]+)?\.(pom|module|jar|war|ear|aar|zip|tar\.gz|xml|json|klib|exe)$`)
+	mavenChecksum = regexp.MustCompile(`(?:\.asc|\.sigstore(?:\.json)?)?(?:\.(?:md5|sha1|sha256|sha512))?$`)
+	// A classifier and an extension, both of which the publisher chooses.
+	mavenSuffix = regexp.MustCompile(`^(?:-[\w.-]+)?\.((?:[a-z][a-z0-9-]{0,19}|7z)(?:\.(?:gz|bz2|xz|zst|zip))?)$`)
+	// These list a repository's archetypes, and the groups that it has.
+	mavenCatalog = regexp.MustCompile(`^(?:archetype-catalog\.xml|\.meta/prefixes\.txt)(?:\.(?:md5|sha1|sha256|sha512))?$`)
 )
 
 func parseMaven(path string) (operation, name, version string) {
+	if mavenCatalog.MatchString(path) {
+		return Metadata, "", ""
+	}
 	if !mavenPath.MatchString(path) {
 		return "", "", ""
 	}

@@ -56,3 +56,15 @@ func FuzzNoReadHoldsAURL(f *testing.F) {
 		}
 	})
 }
+
+func TestSpellingsOfAPythonVersion(t *testing.T) {
+	for normal, spellings := range map[string]string{
+		"1": "1.0 v1.0.0 0!01", "10": "10.0", "2024.1.2": "2024.01.02", "1rc1": "1.0-RC1 1.0.0c1 1.pre.1", "1a0": "1.0alpha",
+		"1.post2": "1.0-2 1.0.rev2 1_post_02", "1.dev0": "1.0-dev", "2!1b2.post0.dev30": "2!1.0beta2.post.dev30",
+		"2.5+cpu.cxx11": "2.5.0+CPU-cxx11 2.5+cpu_cxx11", "2013b-x": "2013B-x",
+	} {
+		for spelling := range strings.FieldsSeq(spellings) {
+			want.Equal(t, protocol.PyPIVersion(spelling), normal)
+		}
+	}
+}

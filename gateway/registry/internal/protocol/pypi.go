@@ -22,13 +22,6 @@ var (
 // PyPIName returns the normal form of a project's name (PEP 503).
 func PyPIName(name string) string { return separators.ReplaceAllString(strings.ToLower(name), "-") }
 
-var trailingZeros = regexp.MustCompile(`^([\d.]*?\d)(?:\.0)+($|[^\d.])`)
-
-// PyPIVersion is the same for 1.0 and 1.0.0, which are one version to pip.
-func PyPIVersion(version string) string {
-	return trailingZeros.ReplaceAllString(strings.ToLower(version), "$1$2")
-}
-
 // parsePyPI takes the index to be at simple/. Files have no fixed place.
 func parsePyPI(path string) (operation, name, version string) {
 	if match := pypiProject.FindStringSubmatch(path); match != nil {
