@@ -14,6 +14,12 @@ import (
 
 const repo = "https://repo.example"
 
+// withGate sets up registries, and a policy that allows only them.
+func (w *world) withGate(spec string) {
+	w.config.Registries = fixture.Must(registry.Open([]registry.Spec{fixture.Must(registry.ParseSpec(spec))}, nil))
+	w.config.Policy = load(w.t, policy.Sources{Registries: w.config.Registries.Origins()})
+}
+
 // withRegistries also allows the registry's host outright, which must widen nothing.
 func (w *world) withRegistries(locks []string, specs ...string) *world {
 	var parsed []registry.Spec

@@ -29,11 +29,16 @@ func (g *Gateway) serveRequest(flow *decide.Flow, client relay.Client, r *http.R
 	)
 	defer request.ReleaseBody()
 
-	verdict := flow.AskPolicy(&request, refusal) // The policy and the guardrails, about every reading.
-	verdict = g.grants.Hold(verdict, nil)        // If a rule asks, wait for someone to approve.
-	verdict = g.shadow.Compare(verdict)          // A second policy, which changes nothing.
-	verdict = decide.CheckCredentials(verdict)   // Refuse foreign keys, and settle what is attached.
-	verdict = g.judge.CheckAddress(verdict)      // Look the name up, and refuse internal addresses.
+	verdict := flow.AskPolicy(&request, refusal)        // The policy and the guardrails, about every reading.
+	standIn, verdict := g.findStandIn(verdict, refusal) // A request to another mirror is pointed to the registry.
+	if standIn != nil {
+		g.serveStandIn(client, &request, standIn)
+		return
+	}
+	verdict = g.grants.Hold(verdict, nil)      // If a rule asks, wait for someone to approve.
+	verdict = g.shadow.Compare(verdict)        // A second policy, which changes nothing.
+	verdict = decide.CheckCredentials(verdict) // Refuse foreign keys, and settle what is attached.
+	verdict = g.judge.CheckAddress(verdict)    // Look the name up, and refuse internal addresses.
 
 	permit, recorded := g.recorder.Commit(verdict) // No record, no permit.
 	g.judge.Mark(recorded)                         // Its marks bind all other traffic from now on.

@@ -1,6 +1,7 @@
 package policy
 
 import (
+	"cmp"
 	"fmt"
 	"strings"
 
@@ -50,7 +51,7 @@ func (f flags) matchRegistry(origin, operation string) bool {
 
 func (f flags) allow(kind Kind, in *Input) bool {
 	_, ok := f.matchHost(kind, in.Host, in.Port)
-	return ok || kind == HTTP && in.Registry != nil && f.matchRegistry(in.Origin, in.Registry.Operation)
+	return ok || kind == HTTP && in.Registry != nil && f.matchRegistry(cmp.Or(in.Registry.NamedBy, in.Origin), in.Registry.Operation)
 }
 
 func (f flags) reads(kind Kind, field string) bool {
@@ -71,6 +72,7 @@ func (f flags) rego(kind Kind) string {
 	}
 	if kind == HTTP && len(f.registries) > 0 {
 		rules += fmt.Sprintf("allow if %s(input.origin, input.registry.operation)\n", registryFlag.Name)
+		rules += fmt.Sprintf("allow if %s(input.registry.named_by, input.registry.operation)\n", registryFlag.Name)
 	}
 	return rules
 }

@@ -95,6 +95,8 @@ type Registry struct {
 	Version   string `json:"version"`
 	// Published is when that version was, in RFC 3339. It is empty unless the registry has said so.
 	Published string `json:"published,omitempty"`
+	// NamedBy is the registry's origin, if this is a file that it keeps on a host that no flag lists.
+	NamedBy string `json:"named_by,omitempty"`
 }
 
 // GraphQL describes every operation in one GraphQL document.

@@ -93,6 +93,9 @@ func registryTerm(in *Input) (*ast.Term, error) {
 	if r.Published != "" {
 		items = append(items, item("published", text(r.Published)))
 	}
+	if r.NamedBy != "" {
+		items = append(items, item("named_by", text(r.NamedBy)))
+	}
 	return ast.ObjectTerm(items...), nil
 }
 

@@ -49,13 +49,10 @@ func (g *Gate) Check(r *http.Request, origin string) (*Pass, error) {
 	case !IsLookup(r) && slices.ContainsFunc(r.Header.Values("User-Agent"), namesLookupAgent):
 		return nil, fmt.Errorf("the user agent %s is for Postern's own requests: send another", lookupAgent)
 	}
-	address, err := url.Parse(origin)
+	address, err := addressOf(r, origin)
 	if err != nil {
 		return nil, err
 	}
-	address.Path = r.URL.Path
-	address.RawPath = r.URL.RawPath
-	address.RawQuery = r.URL.RawQuery
 	hasNamespace := g.isNamespaced(address)
 	if hasNamespace {
 		address.RawQuery = ""
@@ -63,10 +60,14 @@ func (g *Gate) Check(r *http.Request, origin string) (*Pass, error) {
 	own := lookupFrom(r.Context())
 	pass := cmp.Or(own.pass(address), g.find(address))
 	if pass == nil || own == nil && pass.document == pypiProject {
-		return nil, g.explain(address)
+		return nil, unknownURLError{g.explain(address)}
 	}
 	if hasNamespace {
 		r.URL.RawQuery = ""
+	}
+	pass.Fact.NamedBy = ""
+	if g.named.taken.has(pass.registry, address) {
+		pass.Fact.NamedBy = pass.registry.origin()
 	}
 	pass.gate = g
 	pass.url = address
@@ -81,6 +82,28 @@ func (g *Gate) Check(r *http.Request, origin string) (*Pass, error) {
 		return pass, err
 	}
 	return pass, pass.checkAge(r.Context())
+}
+
+func addressOf(r *http.Request, origin string) (*url.URL, error) {
+	address, err := url.Parse(origin)
+	if err != nil {
+		return nil, err
+	}
+	address.Path = r.URL.Path
+	address.RawPath = r.URL.RawPath
+	address.RawQuery = r.URL.RawQuery
+	return address, nil
+}
+
+func isPlainRead(r *http.Request) bool {
+	return (r.Method == http.MethodGet || r.Method == http.MethodHead) && r.ContentLength == 0
+}
+
+type unknownURLError struct{ error }
+
+// IsUnknownURL reports whether [Gate.Check] refused a request only because no registry has its URL.
+func IsUnknownURL(err error) bool {
+	return errors.As(err, new(unknownURLError))
 }
 
 var namespaceQuery = regexp.MustCompile(`^ns=[A-Za-z0-9.-]{1,253}(?:(?::|%3[Aa])\d{1,5})?$`)

@@ -27,6 +27,8 @@ type Gate struct {
 	locks, narrower locks
 	named           *named
 	age             ageLimit
+	// uvIndex is the index that the operator's uv.lock was made from, or nil.
+	uvIndex *url.URL
 }
 
 // A registry is a Spec with its URL known.
@@ -56,6 +58,7 @@ type Login struct {
 
 // A File is a client's settings for the guest. Its Path may start with "~/", and
 // ${VERSION_CODENAME} in its Data stands for that of the guest's /etc/os-release.
+// Data that starts with ${KEPT} is added to what the file holds.
 type File struct {
 	Path string
 	Data []byte
@@ -103,7 +106,7 @@ func (g *Gate) Narrow(lockfiles []string) (*Gate, error) {
 	if g == nil {
 		return nil, errors.New("a lockfile narrows a registry, and this profile has none")
 	}
-	narrowed := &Gate{registries: g.registries, locks: g.locks, age: g.age, named: newNamed()}
+	narrowed := &Gate{registries: g.registries, locks: g.locks, age: g.age, uvIndex: g.uvIndex, named: newNamed()}
 	narrowed.named.locked = g.named.locked
 	for i, content := range lockfiles {
 		lock, err := lockfile.Parse([]byte(content))
@@ -234,7 +237,7 @@ func (g *Gate) GuestSettings() (env []string, files []File) {
 		if bases == nil {
 			continue
 		}
-		settings := client.Guest(p.Name, bases)
+		settings := client.Guest(p.Name, bases, g.uvIndex)
 		env = append(env, settings.Env...)
 		for path, content := range settings.Files {
 			files = append(files, File{path, []byte(content)})

@@ -34,6 +34,9 @@ func (p *Pass) Inspect(response *http.Response, alert func(string)) error {
 		return p.rewind(response)
 	case status/100 == 3:
 		if next, err := p.url.Parse(response.Header.Get("Location")); err == nil && response.Header.Get("Location") != "" {
+			if p.url.Host == p.registry.base.Host {
+				p.takeHost(leased.ContextOf(response), next)
+			}
 			p.gate.named.addRedirect(p, next)
 		}
 	case status == http.StatusUnauthorized && p.Fact.Ecosystem == "oci":

@@ -45,12 +45,33 @@ func (g *Gate) addLock(path string) error {
 		return fmt.Errorf("%s narrows a registry, but there is none of its kind: add --registry %s", path, lock.Ecosystem)
 	}
 	g.locks.add(lock)
+	g.uvIndex = cmp.Or(g.uvIndex, mainIndex(lock))
 	for _, p := range lock.Packages {
 		for _, text := range p.URLs {
 			g.named.lock(registries, text, policy.Registry{Ecosystem: lock.Ecosystem, Operation: protocol.Download, Name: p.Name, Version: p.Version})
 		}
 	}
 	return nil
+}
+
+// mainIndex returns the index that most of a uv.lock's packages came from, or nil.
+func mainIndex(lock lockfile.Lock) *url.URL {
+	counts := map[string]int{}
+	main := ""
+	for _, p := range lock.Packages {
+		counts[p.Index]++
+		if counts[p.Index] > counts[main] {
+			main = p.Index
+		}
+	}
+	index, err := parseBase("pypi", main)
+	if err != nil || index.User != nil || !strings.HasPrefix(main, "http") {
+		return nil
+	}
+	if strings.HasSuffix(main, "/") {
+		index = index.JoinPath("/") // To uv, that is another index.
+	}
+	return index
 }
 
 func (l *locks) add(lock lockfile.Lock) {

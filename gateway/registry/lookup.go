@@ -13,6 +13,7 @@ import (
 	"golang.org/x/mod/module"
 
 	"postern/gateway/internal/leased"
+	"postern/gateway/registry/internal/listing"
 	"postern/gateway/registry/internal/protocol"
 	"postern/policy"
 )
@@ -37,6 +38,9 @@ type lookup struct {
 	// latest is set by the answer, if that is a list: the version that "latest" means under the limit.
 	latest string
 
+	// onFile is set if a Python page is read for its files.
+	onFile func(page *Pass, file listing.File) error
+
 	// kept pays for body. It is nil if only the dates are wanted.
 	kept   *leased.Bytes
 	body   []byte
@@ -51,8 +55,14 @@ func lookupFrom(ctx context.Context) *lookup {
 	return l
 }
 
-// IsLookup reports whether r is a gate's own request for a date, and not the guest's.
+// IsLookup reports whether r is a gate's own request, and not the guest's.
 func IsLookup(r *http.Request) bool { return lookupFrom(r.Context()) != nil }
+
+// IsFileLookup reports whether r is a gate's own request for where a package's files are.
+func IsFileLookup(r *http.Request) bool {
+	l := lookupFrom(r.Context())
+	return l != nil && l.onFile != nil
+}
 
 func namesLookupAgent(agent string) bool {
 	return strings.Contains(strings.ToLower(agent), lookupAgent)

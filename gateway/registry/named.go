@@ -45,6 +45,9 @@ type named struct {
 	tokens *lru.Cache[digest, struct{}]
 	// unlisted are hosts that were named, but that the operator has not listed.
 	unlisted *lru.Cache[string, *registry]
+	taken    takenHosts
+	// said has the other mirrors that the operator has been told of.
+	said *lru.Cache[string, struct{}]
 	// crates maps a Cargo registry to the template of its downloads.
 	crates sync.Map
 
@@ -71,6 +74,7 @@ func newNamed() *named {
 	n.realms, _ = lru.New[string, realm](maxRealms)
 	n.tokens, _ = lru.New[digest, struct{}](maxSmallSets)
 	n.unlisted, _ = lru.New[string, *registry](maxSmallSets)
+	n.said, _ = lru.New[string, struct{}](maxRealms)
 	return n
 }
 
@@ -83,19 +87,27 @@ func key(address *url.URL) digest {
 	return sha256.Sum256([]byte(salt + address.Scheme + "://" + address.Host + address.Path + "\x00" + query))
 }
 
-// canonicalize gives address a canonical host, and reports whether the operator listed that.
+// canonicalize gives address a canonical host, and reports whether the operator listed that, or it was taken.
 func (n *named) canonicalize(r *registry, address *url.URL) bool {
-	host, port, err := hostname.Split(address.Host)
-	if err != nil || hostname.DefaultPort(address.Scheme) == 0 {
+	host, port, isValid := canonicalizeHost(address)
+	if !isValid {
 		return false
 	}
-	port = cmp.Or(port, hostname.DefaultPort(address.Scheme))
-	address.Host = strings.TrimPrefix(hostname.Origin(address.Scheme, host, port), address.Scheme+"://")
-	if !r.covers(host, port) {
+	if !r.covers(host, port) && !n.taken.has(r, address) {
 		n.unlisted.Add(strings.Clone(address.Host), r)
 		return false
 	}
 	return true
+}
+
+func canonicalizeHost(address *url.URL) (host string, port uint16, isValid bool) {
+	host, port, err := hostname.Split(address.Host)
+	if err != nil || hostname.DefaultPort(address.Scheme) == 0 {
+		return "", 0, false
+	}
+	port = cmp.Or(port, hostname.DefaultPort(address.Scheme))
+	address.Host = strings.TrimPrefix(hostname.Origin(address.Scheme, host, port), address.Scheme+"://")
+	return host, port, true
 }
 
 // needsNaming reports whether address may be served, but is none of the protocol's own reads.

@@ -100,7 +100,11 @@ func (p *Pass) readList(ctx context.Context, held *heldBody) (*listing.Listing, 
 		// Hidden files are learned too, so that their refusal can give the date.
 		source = &scanner{source: content, pass: p}
 	}
-	list, err := readers[p.document](source, held.work.Take)
+	read := readers[p.document]
+	if p.lookup != nil && p.lookup.onFile != nil {
+		read = listing.PyPIFiles(func(file listing.File) error { return p.lookup.onFile(p, file) })
+	}
+	list, err := read(source, held.work.Take)
 	if err != nil {
 		return nil, 0, err
 	}

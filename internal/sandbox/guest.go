@@ -104,6 +104,10 @@ func (g *Guest) Boot(dirs ...string) error {
 	}
 	_, files := g.profile.registries.GuestSettings()
 	for _, file := range files {
+		// Under sudo, a client reads root's settings. Without a VM, that home is the host's.
+		if name, atHome := strings.CutPrefix(file.Path, "~/"); atHome && g.options.Machine.VMM != "none" {
+			setup.Files = append(setup.Files, machine.File{Path: "/root/" + name, Data: file.Data})
+		}
 		setup.Files = append(setup.Files, machine.File(file))
 	}
 	settings, err := g.agentFiles()

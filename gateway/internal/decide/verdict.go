@@ -64,6 +64,9 @@ type Verdict struct {
 // Allows reports whether the request may go on, once that is recorded.
 func (v *Verdict) Allows() bool { return v.allow }
 
+// LacksRule reports whether the request is refused only because the policy says nothing about it.
+func (v *Verdict) LacksRule() bool { return v.unmatched && !v.allow && len(v.Alerts) == 0 }
+
 // Forwards is true of a DNS query that is really to be looked up.
 func (v *Verdict) Forwards() bool { return v.allow && v.forward }
 

@@ -172,7 +172,7 @@ func PlanCredentials(_ context.Context, p *Parser, r Request) (Request, error) {
 // CheckRegistry lets only a registry's own reads through to it.
 func CheckRegistry(ctx context.Context, p *Parser, r Request) (Request, error) {
 	first := r.Target()
-	if !p.Registries.Covers(first.Host, first.Port) {
+	if !p.Registries.Claims(ctx, r.http, first.Origin, first.Host, first.Port) {
 		return r, nil
 	}
 	if first.Upgrade != "" {

@@ -71,6 +71,9 @@ func (r *Request) Registry() *registry.Pass { return r.pass }
 // IsLookup is true of a request that the registry gate made, and not the guest.
 func (r *Request) IsLookup() bool { return r.http != nil && registry.IsLookup(r.http) }
 
+// IsFileLookup is true of a lookup that asks where a package's files are.
+func (r *Request) IsFileLookup() bool { return r.http != nil && registry.IsFileLookup(r.http) }
+
 // Note goes into the record of an allowed request, unless it is empty.
 func (r *Request) Note() string { return r.note }
 

@@ -23,7 +23,8 @@ const (
 	// maxLastWords is how often a task can try to give up once its log is full.
 	maxLastWords = 4
 
-	lookupNote = "Postern sent this itself, to learn a package's dates"
+	lookupNote     = "Postern sent this itself, to learn a package's dates"
+	fileLookupNote = "Postern sent this itself, to learn where a package's files are"
 )
 
 // Decision writes a verdict that no traffic follows, and returns it with its ID.
@@ -171,7 +172,9 @@ func (r *Recorder) decisionRecord(v *decide.Verdict, inputs recordedInputs) *aud
 		record.Readings = inputs.all[1:]
 	}
 	record.Reasons = r.SafeTexts(v.Reasons)
-	if v.Request.IsLookup() {
+	if v.Request.IsFileLookup() {
+		record.Reasons = append(slices.Clip(record.Reasons), fileLookupNote)
+	} else if v.Request.IsLookup() {
 		record.Reasons = append(slices.Clip(record.Reasons), lookupNote)
 	}
 	return record

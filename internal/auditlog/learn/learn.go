@@ -54,7 +54,8 @@ func (l *Learner) Add(r *audit.Record) error {
 		}
 		l.refused[line]++
 	}
-	if !auditlog.ExpectsResult(r) || r.Target().Host == gateway.HelpHost {
+	// A guard allows only what Postern answers itself, which needs no rule.
+	if !auditlog.ExpectsResult(r) || r.Target().Host == gateway.HelpHost || r.By == audit.ByGuard {
 		return nil
 	}
 	for _, recorded := range auditlog.Inputs(r) {

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"golang.org/x/sys/unix"
@@ -64,7 +65,7 @@ func (a *Agent) prepare(request agentproto.Request) error {
 		}
 		a.env = env
 	}
-	if err := a.putAll(owner, withCodename(request.Files)); err != nil {
+	if err := a.putAll(owner, withKept(owner, withCodename(request.Files))); err != nil {
 		return err
 	}
 	for _, dir := range request.Dirs {
@@ -89,6 +90,23 @@ func withCodename(files []agentproto.File) []agentproto.File {
 	codename, _, _ = bytes.Cut(codename, []byte("\n"))
 	for i, file := range files {
 		files[i].Data = bytes.ReplaceAll(file.Data, []byte("${VERSION_CODENAME}"), bytes.Trim(codename, `"`))
+	}
+	return files
+}
+
+// withKept puts what a file holds already in the place of a leading ${KEPT}, so that an image's own settings stay.
+func withKept(owner account, files []agentproto.File) []agentproto.File {
+	for i, file := range files {
+		added, keeps := bytes.CutPrefix(file.Data, []byte("${KEPT}"))
+		if !keeps {
+			continue
+		}
+		path := file.Path
+		if name, atHome := strings.CutPrefix(path, "~/"); atHome {
+			path = filepath.Join(owner.home, name)
+		}
+		existing, _ := os.ReadFile(path) // There may be none.
+		files[i].Data = slices.Concat(bytes.TrimSuffix(existing, append([]byte("\n"), added...)), []byte("\n"), added)
 	}
 	return files
 }

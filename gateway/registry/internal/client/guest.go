@@ -1,6 +1,7 @@
 package client
 
 import (
+	"cmp"
 	"fmt"
 	"html"
 	"net/url"
@@ -14,8 +15,13 @@ type Settings struct {
 	Files map[string]string
 }
 
+// kept starts a file's content to have the guest's agent add the rest to what the file holds.
+const kept = "${KEPT}"
+
 // Guest returns the settings for the registries of one kind. Most clients take only the first.
-func Guest(kind string, registries []*url.URL) Settings {
+// They are in files as well as in variables, which sudo and many task runners drop.
+// uvIndex is nil unless uv must see another index, which the gateway stands in for.
+func Guest(kind string, registries []*url.URL, uvIndex *url.URL) Settings {
 	first := registries[0].String()
 	var all []string
 	for _, registry := range registries {
@@ -23,32 +29,62 @@ func Guest(kind string, registries []*url.URL) Settings {
 	}
 	switch kind {
 	case "npm":
-		return Settings{Env: []string{
-			"npm_config_registry=" + first + "/", "YARN_REGISTRY=" + first, "YARN_NPM_REGISTRY_SERVER=" + first, "BUN_CONFIG_REGISTRY=" + first,
-			// An audit is an upload, and the others fetch what no task asked for.
-			"npm_config_audit=false", "npm_config_fund=false", "npm_config_update_notifier=false",
-		}}
+		return npmSettings(first)
 	case "pypi":
-		env := []string{"PIP_INDEX_URL=" + first + "/", "UV_DEFAULT_INDEX=" + first, "PIP_DISABLE_PIP_VERSION_CHECK=1"}
-		if len(all) > 1 {
-			env = append(env, "PIP_EXTRA_INDEX_URL="+strings.Join(all[1:], " "))
-		}
-		if registries[0].Scheme == "http" {
-			env = append(env, "PIP_TRUSTED_HOST="+registries[0].Host)
-		}
-		return Settings{Env: env}
+		return pythonSettings(registries, cmp.Or(uvIndex, registries[0]).String())
 	case "go":
-		return Settings{Env: []string{"GOPROXY=" + strings.Join(all, ",")}}
+		setting := "GOPROXY=" + strings.Join(all, ",")
+		return Settings{Env: []string{setting}, Files: map[string]string{"~/.config/go/env": kept + setting + "\n"}}
 	case "cargo":
 		return oneFile("~/.cargo/config.toml", "[source.crates-io]\nreplace-with = \"postern\"\n\n[source.postern]\nregistry = %q\n", "sparse+"+first+"/")
 	case "maven":
-		return oneFile("~/.m2/settings.xml",
+		settings := oneFile("~/.m2/settings.xml",
 			"<settings><mirrors><mirror><id>postern</id><mirrorOf>*</mirrorOf><url>%s</url></mirror></mirrors></settings>\n", html.EscapeString(first))
+		// Java takes the home from /etc/passwd, where it may be another than the sandbox's.
+		settings.Files["~/.mavenrc"] = kept + `MAVEN_OPTS="-Duser.home=$HOME $MAVEN_OPTS"` + "\n"
+		return settings
 	case "apt":
 		return aptSettings(all)
 	}
 	settings := oneFile("/etc/docker/daemon.json", "{\"registry-mirrors\": [%q]}\n", first)
 	settings.Files["/etc/containers/registries.conf.d/postern.conf"] = fmt.Sprintf("unqualified-search-registries = [%q]\n", registries[0].Host)
+	return settings
+}
+
+func npmSettings(registry string) Settings {
+	settings := Settings{
+		Env:   []string{"pnpm_config_registry=" + registry + "/", "YARN_REGISTRY=" + registry, "YARN_NPM_REGISTRY_SERVER=" + registry, "BUN_CONFIG_REGISTRY=" + registry},
+		Files: map[string]string{"~/.npmrc": kept, "~/.yarnrc": kept + fmt.Sprintf("registry %q\n", registry)},
+	}
+	// An audit is an upload, and the last two fetch what no task asked for.
+	for _, setting := range [][2]string{{"registry", registry + "/"}, {"audit", "false"}, {"fund", "false"}, {"update-notifier", "false"}} {
+		settings.Env = append(settings.Env, "npm_config_"+strings.ReplaceAll(setting[0], "-", "_")+"="+setting[1])
+		settings.Files["~/.npmrc"] += setting[0] + "=" + setting[1] + "\n"
+	}
+	return settings
+}
+
+func pythonSettings(indexes []*url.URL, uvIndex string) Settings {
+	options := [][2]string{{"index-url", indexes[0].String() + "/"}, {"disable-pip-version-check", "1"}}
+	var others []string
+	for _, index := range indexes[1:] {
+		others = append(others, index.String())
+	}
+	if others != nil {
+		options = append(options, [2]string{"extra-index-url", strings.Join(others, " ")})
+	}
+	if indexes[0].Scheme == "http" {
+		options = append(options, [2]string{"trusted-host", indexes[0].Host})
+	}
+	// pip merges its files. This one goes before the image's /etc/pip.conf, and leaves that whole.
+	const pipFile = "~/.pip/pip.conf"
+	settings := oneFile("/etc/uv/uv.toml", "[[index]]\nurl = %q\ndefault = true\n", uvIndex)
+	settings.Env = []string{"UV_DEFAULT_INDEX=" + uvIndex}
+	settings.Files[pipFile] = "[global]\n"
+	for _, option := range options {
+		settings.Env = append(settings.Env, "PIP_"+strings.ToUpper(strings.ReplaceAll(option[0], "-", "_"))+"="+option[1])
+		settings.Files[pipFile] += option[0] + " = " + option[1] + "\n"
+	}
 	return settings
 }
 

@@ -41,6 +41,8 @@ type Listing struct {
 	// Latest returns the version that npm's tag "latest" names once they are gone. It is nil for other kinds.
 	Latest func() string
 
+	// onFile is nil unless the files of a Python page are wanted.
+	onFile   func(File) error
 	reserve  func(int64) error
 	reserved int64
 }

@@ -18,17 +18,48 @@ import (
 
 // PyPI reads a project's page of the simple API, as JSON (PEP 691 and 700) or as HTML (PEP 503).
 func PyPI(source io.Reader, reserve func(int64) error) (*Listing, error) {
-	l := &Listing{reserve: reserve}
+	return PyPIFiles(nil)(source, reserve)
+}
+
+// A File is what a project's page says of one file.
+type File struct {
+	// Link may be relative to the page.
+	Link, SHA256, RequiresPython string
+	IsYanked                     bool
+	// IsExternal marks a link that an index has copied from the publisher's metadata.
+	IsExternal bool
+}
+
+// PyPIFiles is [PyPI] that also calls onFile for each file.
+func PyPIFiles(onFile func(File) error) Reader {
+	return func(source io.Reader, reserve func(int64) error) (*Listing, error) {
+		l := &Listing{reserve: reserve, onFile: onFile}
+		return l, l.readSimple(source)
+	}
+}
+
+func (l *Listing) addFile(file File, date string) error {
+	if err := l.add(fileName(file.Link), ParseDate(date)); err != nil || l.onFile == nil {
+		return err
+	}
+	if link, digest, found := strings.Cut(file.Link, "#sha256="); found {
+		file.Link = link
+		file.SHA256 = digest
+	}
+	return l.onFile(file)
+}
+
+func (l *Listing) readSimple(source io.Reader) error {
 	buffered := bufio.NewReaderSize(source, 512)
 	start, err := buffered.Peek(512)
 	if err != nil && !errors.Is(err, io.EOF) {
-		return nil, err
+		return err
 	}
 	// Not every mirror labels its pages well.
 	if bytes.HasPrefix(bytes.TrimSpace(start), []byte("{")) {
-		return l, l.readSimpleJSON(buffered)
+		return l.readSimpleJSON(buffered)
 	}
-	return l, l.readSimpleHTML(buffered)
+	return l.readSimpleHTML(buffered)
 }
 
 // PyPIProject reads the JSON API's document about a project, which is never changed.
@@ -62,6 +93,11 @@ func (l *Listing) readFile(value jsontext.Value) (string, error) {
 		Time    jsontext.Value `json:"upload-time"`
 		APITime jsontext.Value `json:"upload_time_iso_8601"`
 		OldTime jsontext.Value `json:"upload_time"`
+		Hashes  struct {
+			SHA256 jsontext.Value `json:"sha256"`
+		} `json:"hashes"`
+		Python jsontext.Value `json:"requires-python"`
+		Yanked jsontext.Value `json:"yanked"`
 	}
 	if err := json.Unmarshal(value, &file, lenient); err != nil {
 		return "", err
@@ -72,7 +108,10 @@ func (l *Listing) readFile(value jsontext.Value) (string, error) {
 			date = textOf(other)
 		}
 	}
-	return "", l.add(fileName(textOf(file.URL)), ParseDate(date))
+	return "", l.addFile(File{
+		Link: textOf(file.URL), SHA256: textOf(file.Hashes.SHA256), RequiresPython: textOf(file.Python),
+		IsYanked: file.Yanked.Kind() == 't' || textOf(file.Yanked) != "",
+	}, date)
 }
 
 func (l *Listing) readSimpleJSON(source io.Reader) error {
@@ -140,16 +179,23 @@ func (l *Listing) readSimpleHTML(source io.Reader) error {
 }
 
 func (l *Listing) readLink(tokens *html.Tokenizer) error {
-	var link, date string
+	var file File
+	var date string
 	for more := true; more; {
 		var name, value []byte
 		name, value, more = tokens.TagAttr()
 		switch string(name) {
 		case "href":
-			link = string(value)
+			file.Link = string(value)
+		case "rel":
+			file.IsExternal = string(value) != "internal"
+		case "data-requires-python":
+			file.RequiresPython = string(value)
+		case "data-yanked":
+			file.IsYanked = true
 		case "data-upload-time":
 			date = string(value)
 		}
 	}
-	return l.add(fileName(link), ParseDate(date))
+	return l.addFile(file, date)
 }

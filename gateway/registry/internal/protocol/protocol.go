@@ -91,7 +91,7 @@ func Describe(method string, segments []string, hasQuery bool, header http.Heade
 		if !isClient && !isPublishing && !p.distinctive.matches(path) {
 			continue
 		}
-		fact := p.readUnderAnyPrefix(path)
+		fact := p.ReadUnderAnyPrefix(path)
 		isKnown := fact != nil || isPublishing
 		if fact == nil {
 			fact = &policy.Registry{Ecosystem: p.Name, Operation: Other}
@@ -111,7 +111,11 @@ func Describe(method string, segments []string, hasQuery bool, header http.Heade
 	return fallback
 }
 
-func (p *Protocol) readUnderAnyPrefix(path string) *policy.Registry {
+// IsClient reports whether a User-Agent is that of one of the protocol's package managers.
+func (p *Protocol) IsClient(agent string) bool { return p.agent.matches(agent) }
+
+// ReadUnderAnyPrefix is [Protocol.Read] for a path whose registry starts at an unknown folder.
+func (p *Protocol) ReadUnderAnyPrefix(path string) *policy.Registry {
 	const maxPrefix = 8
 	// A segment of one dash starts npm's own services, and a colon may start a URL.
 	for depth, more := 0, true; more && depth <= maxPrefix; depth++ {
