@@ -27,6 +27,8 @@ var samples = map[string]string{
 	"---\nlockfileVersion: '9.0'\npackages:\n  pnpm@11.0.0:\n    resolution: {}\n\n---\nlockfileVersion: '9.0'\npackages:\n  a@1.0.0:\n    resolution: {}\n":                       "npm a 1.0.0 [], pnpm 11.0.0 []",
 	`{"lockfileVersion": 1, "workspaces": {"": {"name": "me",},}, "packages": {"alias": ["@a/b@1.0.0", "", {"bin": {"b": "b.js"}}, "sha512-qw=="],
 		"git": ["git@github:a/b#abc", {}, "a-b-abc"], "own": ["own@workspace:own"], "a/c": ["c@2.0.0", "https://a.example/c/-/c-2.0.0.tgz", {}, ""],},}`: "npm @a/b 1.0.0 [sha512:ab], c 2.0.0 []",
+	`{"lockfileVersion": 1, "dependencies": {"a": {"version": "1.0.0", "resolved": false, "integrity": "sha512-qw=="}}}`:                 "npm a 1.0.0 [sha512:ab]",
+	"# yarn lockfile v1\n\"own@link:own\":\n  version \"0.0.0\"\n\na@^1:\n  version \"1.0.0\"\n\n\"b@file:./b\":\n  version \"1.0.0\"\n": "npm a 1.0.0 []",
 	"a.example/m v1.0.0 h1:AA=\n": "go a.example/m v1.0.0 []",
 }
 

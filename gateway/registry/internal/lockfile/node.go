@@ -7,6 +7,7 @@ import (
 	"errors"
 	"io"
 	"regexp"
+	"slices"
 	"strings"
 
 	"go.yaml.in/yaml/v3"
@@ -40,17 +41,31 @@ func splitName(spec string) (name, rest string) {
 	return spec[:1] + name, rest
 }
 
+// An npmURL may be false, which npm 5 and 6 wrote for some packages.
+type npmURL string
+
+func (u *npmURL) UnmarshalJSON(value []byte) error {
+	if string(value) == "false" {
+		return nil
+	}
+	return json.Unmarshal(value, (*string)(u))
+}
+
 // The first version of the format nests packages, and later ones list them by path.
 type npmTree struct {
-	Version, Resolved, Integrity string
-	Dependencies                 map[string]npmTree
+	Version, Integrity string
+	Resolved           npmURL
+	Dependencies       map[string]npmTree
 }
 
 func parseNPM(content []byte) (string, []Package, error) {
 	var lock struct {
 		LockfileVersion int
-		Packages        map[string]struct{ Name, Version, Resolved, Integrity string }
-		Dependencies    json.RawMessage
+		Packages        map[string]struct {
+			Name, Version, Integrity string
+			Resolved                 npmURL
+		}
+		Dependencies json.RawMessage
 	}
 	if err := json.Unmarshal(content, &lock); err != nil {
 		return "", nil, damaged(err)
@@ -62,7 +77,7 @@ func parseNPM(content []byte) (string, []Package, error) {
 	for path, entry := range lock.Packages {
 		const folder = "node_modules/"
 		if at := strings.LastIndex(path, folder); at >= 0 {
-			found.add(cmp.Or(entry.Name, path[at+len(folder):]), entry.Version, entry.Resolved, entry.Integrity)
+			found.add(cmp.Or(entry.Name, path[at+len(folder):]), entry.Version, string(entry.Resolved), entry.Integrity)
 		}
 	}
 	if lock.Packages == nil && lock.Dependencies != nil {
@@ -80,7 +95,7 @@ func (n *nodePackages) addTree(tree npmTree) {
 		if alias, ok := strings.CutPrefix(entry.Version, "npm:"); ok {
 			name, entry.Version = splitName(alias)
 		}
-		n.add(name, entry.Version, entry.Resolved, entry.Integrity)
+		n.add(name, entry.Version, string(entry.Resolved), entry.Integrity)
 		n.addTree(entry)
 	}
 }
@@ -147,18 +162,23 @@ func parseBerry(content []byte) (string, []Package, error) {
 	return "npm", found.all, found.err
 }
 
+func isFolder(source string) bool {
+	return slices.ContainsFunc([]string{"file:", "link:", "./", "../", "/"}, func(prefix string) bool { return strings.HasPrefix(source, prefix) })
+}
+
 func parseYarn(content []byte) (string, []Package, error) {
 	var found nodePackages
-	name := ""
+	var name, rest string
 	fields := map[string]string{}
 	for line := range strings.Lines(string(content) + "\nend") {
 		if field, ok := strings.CutPrefix(line, "  "); ok {
 			key, value, _ := strings.Cut(field, " ")
 			fields[key] = strings.Trim(value, "\" \n")
 		} else if line[0] != '#' && line[0] != '\n' {
-			found.add(name, fields["version"], fields["resolved"], fields["integrity"])
+			if !isFolder(rest) {
+				found.add(name, fields["version"], fields["resolved"], fields["integrity"])
+			}
 			clear(fields)
-			var rest string
 			name, rest = splitName(strings.TrimLeft(line, `"`))
 			if strings.HasPrefix(rest, "npm:") {
 				name, _ = splitName(rest[len("npm:"):])
