@@ -53,7 +53,10 @@ func Guest(kind string, registries []*url.URL, uvIndex *url.URL) Settings {
 
 func npmSettings(registry string) Settings {
 	settings := Settings{
-		Env:   []string{"pnpm_config_registry=" + registry + "/", "YARN_REGISTRY=" + registry, "YARN_NPM_REGISTRY_SERVER=" + registry, "BUN_CONFIG_REGISTRY=" + registry},
+		Env: []string{
+			"pnpm_config_registry=" + registry + "/", "pnpm_config_update_notifier=false",
+			"YARN_REGISTRY=" + registry, "YARN_NPM_REGISTRY_SERVER=" + registry, "BUN_CONFIG_REGISTRY=" + registry,
+		},
 		Files: map[string]string{"~/.npmrc": kept, "~/.yarnrc": kept + fmt.Sprintf("registry %q\n", registry)},
 	}
 	// An audit is an upload, and the last two fetch what no task asked for.
