@@ -74,6 +74,8 @@ const (
 	ByObserve   Judge = "observe"
 	// ByApprover refuses a request that was held, and then turned down or not answered.
 	ByApprover Judge = "approver"
+	// ByStandIn allows a request to another mirror, which Postern answers itself by pointing to a registry.
+	ByStandIn Judge = "stand_in"
 )
 
 // An Outcome says how a sandbox ended.

@@ -22,7 +22,9 @@ func (g *Gateway) findStandIn(v decide.Verdict, refusal error) (*registry.StandI
 }
 
 func (g *Gateway) serveStandIn(client relay.Client, request *parse.Request, standIn *registry.StandIn) {
-	verdict := g.recorder.Decision(decide.AllowOwn(request, standIn.Reason()))
+	verdict := decide.AllowOwn(request, standIn.Reason())
+	verdict.By = audit.ByStandIn
+	verdict = g.recorder.Decision(verdict)
 	g.detector.Request(client.Writer, &verdict)
 	if !verdict.Allows() {
 		g.relay.Refuse(client.Writer, &verdict)

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"postern/audit"
+	"postern/gateway"
 )
 
 const (
@@ -82,6 +83,12 @@ type Pending[T any] map[[2]string]T
 // ExpectsResult reports whether a result should follow r.
 func ExpectsResult(r *audit.Record) bool {
 	return r.Decision == audit.Allow && (r.Kind == audit.KindHTTP || r.Kind == audit.KindTCP)
+}
+
+// StaysInside reports whether Postern answers the request of a decision itself, so that nothing reaches its host.
+func StaysInside(r *audit.Record) bool {
+	isStandIn := r.By == audit.ByStandIn && r.Kind == audit.KindHTTP && len(r.Credentials) == 0
+	return isStandIn || r.Target().Host == gateway.HelpHost
 }
 
 // Put remembers value until the result of decision comes.

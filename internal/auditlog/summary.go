@@ -173,7 +173,7 @@ func (z *Summarizer) addDecision(s *Summary, r *audit.Record) {
 		return
 	}
 	host := r.Target().Host
-	if host == gateway.HelpHost {
+	if host == gateway.HelpHost || r.By == audit.ByStandIn {
 		return
 	}
 	use := s.host(host)

@@ -22,6 +22,18 @@ func TestASummaryCountsASocketOnceAndAllItsBytes(t *testing.T) {
 	want.Equal(t, s.Clone().Messages, 1)
 }
 
+func TestAMirrorThatPosternStoodInForWasNotReached(t *testing.T) {
+	f := newFolder(t)
+	stream := fixture.Must(audit.Create(audit.Options{Dir: f.dir, Sandbox: "one", KeyFile: f.key}))
+	decision := audit.Record{Kind: audit.KindHTTP, Decision: audit.Allow, By: audit.ByStandIn, Input: []byte(`{"host":"other.example"}`)}
+	want.NoError(t, stream.Write(&decision))
+	want.NoError(t, stream.Write(&audit.Record{Kind: audit.KindResult, ID: decision.ID, Status: 307}))
+	want.NoError(t, stream.Close())
+	want.Equal(t, len(fixture.Must(auditlog.SummarizeOne(f.dir, "one")).Hosts), 0)
+	sent := fixture.Must(auditlog.SentTo(t.Context(), auditlog.Query{Dir: f.dir}, fixture.Must(hostname.ParsePattern("other.example"))))
+	want.Equal(t, sent.Requests, 0)
+}
+
 func TestWhatWasSentIncludesMessages(t *testing.T) {
 	q := auditlog.Query{Dir: socketlog.Write(t)}
 	sent := fixture.Must(auditlog.SentTo(t.Context(), q, fixture.Must(hostname.ParsePattern("api.example"))))

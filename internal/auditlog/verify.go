@@ -11,7 +11,6 @@ import (
 	"slices"
 
 	"postern/audit"
-	"postern/gateway"
 	"postern/internal/dirs"
 	"postern/policy"
 )
@@ -105,7 +104,7 @@ func ownKeys() ([]ed25519.PublicKey, error) {
 // checkDecision says what is wrong with a decision, or "".
 func checkDecision(ctx context.Context, policies Policies, r *audit.Record) (fault string, isDerived bool, err error) {
 	if r.Verdict == "" {
-		if r.Decision == audit.Allow && r.Target().Host != gateway.HelpHost {
+		if r.Decision == audit.Allow && !StaysInside(r) {
 			return "it allows traffic that no policy was asked about", false, nil
 		}
 		return "", false, nil

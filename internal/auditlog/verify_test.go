@@ -113,6 +113,26 @@ func TestASignedVerdictThatThePolicyNeverGaveIsCaught(t *testing.T) {
 	want.Equal(t, f.verify(f.dir), auditlog.Altered)
 }
 
+func TestOnlyAStandInIsAllowedWithNoVerdict(t *testing.T) {
+	for _, c := range []struct {
+		decision audit.Record
+		result   string
+	}{
+		{audit.Record{Kind: audit.KindHTTP, By: audit.ByStandIn}, auditlog.Intact},
+		{audit.Record{Kind: audit.KindHTTP, By: audit.ByGuard}, auditlog.Altered},
+		{audit.Record{Kind: audit.KindTCP, By: audit.ByStandIn}, auditlog.Altered},
+		{audit.Record{Kind: audit.KindHTTP, By: audit.ByStandIn, Credentials: []string{"TOKEN"}}, auditlog.Altered},
+	} {
+		f := newFolder(t)
+		stream := fixture.Must(audit.Create(audit.Options{Dir: f.dir, Sandbox: "one", KeyFile: f.key}))
+		c.decision.Decision = audit.Allow
+		c.decision.Input = policy.Recorded(policy.HTTP, &policy.Input{Host: "b.example"}, f.policy)
+		want.NoError(t, stream.Write(&c.decision))
+		want.NoError(t, stream.Close())
+		want.Equal(t, f.verify(f.dir), c.result)
+	}
+}
+
 func TestRetentionKeepsVerificationTrue(t *testing.T) {
 	f := newFolder(t)
 	f.write("old", "a.example")

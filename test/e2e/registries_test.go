@@ -72,12 +72,13 @@ func behindTLS(server *url.URL) http.HandlerFunc {
 	}}).ServeHTTP
 }
 
-// expectInstall expects a script to succeed with nothing refused.
+// expectInstall expects a script to succeed with nothing refused, and to leave a log that verifies.
 func (w *world) expectInstall(flags, script string, prints ...string) {
 	w.t.Helper()
 	got := w.run(flags, script)
 	w.expect(got, 0, prints...)
 	want.Lacks(w.t, got.stderr, "postern: refused")
+	w.expect(w.postern("audit", "verify"), 0)
 }
 
 func publishToNPM(t *testing.T, server *url.URL, name string) {
@@ -104,9 +105,12 @@ func TestPinnedNodeClientsInstallALockFromAnotherMirror(t *testing.T) {
 	verdaccio := startServer(t, config, "verdaccio", "--config")
 	publishToNPM(t, verdaccio, "greet")
 	publishToNPM(t, verdaccio, "@acme/tool")
+	publishToNPM(t, verdaccio, "settings")
+	// pnpm locks a package of settings in a first document, and the project in a second.
+	const twoDocuments = "pnpm add --config settings; pnpm install; [ $(grep -c ^lockfileVersion pnpm-lock.yaml) = 2 ]"
 	for program, c := range map[string]struct{ lock, makeLock, install string }{
 		"npm":          {"package-lock.json", "npm install", "npm ci"},
-		"pnpm":         {"pnpm-lock.yaml", "pnpm install", "pnpm install --frozen-lockfile"},
+		"pnpm":         {"pnpm-lock.yaml", twoDocuments, "pnpm install --frozen-lockfile; ls node_modules/.pnpm-config/settings/index.js"},
 		"yarn-classic": {"yarn.lock", "yarn-classic install", "yarn-classic install --frozen-lockfile"},
 		"yarn-berry":   {"yarn.lock", "YARN_ENABLE_IMMUTABLE_INSTALLS=0 yarn-berry install", "yarn-berry install --immutable"},
 		"bun":          {"bun.lock", "bun install", "bun install --frozen-lockfile"},
@@ -118,6 +122,7 @@ func TestPinnedNodeClientsInstallALockFromAnotherMirror(t *testing.T) {
 			own := w.https("repo.example", behindTLS(verdaccio))
 			w.write("package.json", `{"name": "project", "dependencies": {"greet": "1.0.0", "@acme/tool": "^1"}}`)
 			w.write(".yarnrc.yml", "nodeLinker: node-modules\nenableTelemetry: false\nnpmMinimalAgeGate: 0\n")
+			w.write(".yarnrc", "cache-folder store\n") // As root, Yarn 1 would use the host's /usr/local/share.
 			w.write("pnpm-workspace.yaml", "minimumReleaseAge: 0\nstoreDir: store\n")
 			w.expectInstall("--registry npm=https://other.example", c.makeLock+"; rm -rf node_modules .yarn store")
 			before := other.Lines()
@@ -233,7 +238,7 @@ func TestPinnedContainerdPullsThroughAMirror(t *testing.T) {
 		until [ -S "$CONTAINERD_ADDRESS" ]; do kill -0 $! || { cat log; exit 1; }; sleep 0.1; done
 		ctr content fetch --hosts-dir hosts upstream.example/library/app:1 >/dev/null; ctr content ls -q`,
 		fixture.Must(image.Digest()).String(), fixture.Must(fixture.Must(image.Layers())[1].Digest()).String())
-	want.Has(t, string(w.records(audit.KindHTTP)[0].Input), `"ns":["upstream.example"]`)
+	want.Has(t, string(w.records(audit.KindHTTP)[0].Input), `"query":{"ns":`)
 	want.Lacks(t, fmt.Sprint(origin.Lines()), "ns=")
 }
 

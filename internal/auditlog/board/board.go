@@ -57,7 +57,7 @@ func New() *Detector {
 
 // Add returns an alert about the sandbox that read, or nil. Each pair of sandboxes is reported once per host.
 func (d *Detector) Add(r *audit.Record) *audit.Record {
-	if r.Kind == audit.KindHTTP && auditlog.ExpectsResult(r) {
+	if r.Kind == audit.KindHTTP && auditlog.ExpectsResult(r) && r.By != audit.ByStandIn {
 		d.pending.Put(r, request{Target: r.Target(), isMessage: r.Socket != ""})
 	}
 	if r.Kind != audit.KindResult {

@@ -10,7 +10,6 @@ import (
 	"strings"
 
 	"postern/audit"
-	"postern/gateway"
 	"postern/internal/auditlog"
 	"postern/internal/text"
 	"postern/policy"
@@ -54,8 +53,7 @@ func (l *Learner) Add(r *audit.Record) error {
 		}
 		l.refused[line]++
 	}
-	// A guard allows only what Postern answers itself, which needs no rule.
-	if !auditlog.ExpectsResult(r) || r.Target().Host == gateway.HelpHost || r.By == audit.ByGuard {
+	if !auditlog.ExpectsResult(r) || auditlog.StaysInside(r) {
 		return nil
 	}
 	for _, recorded := range auditlog.Inputs(r) {
