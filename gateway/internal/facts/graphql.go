@@ -161,6 +161,8 @@ func (g *graphQLReader) fromMessage(message value) (*policy.GraphQL, error) {
 		return nil, errNotString
 	case namesStored, message.get("id").isSet(), persisted.isSet() && !isHashOf(persisted, document):
 		return nil, errStored
+	case misspellsVariables(message):
+		return nil, errors.New(`servers disagree on whether to use these GraphQL variables: spell their key "variables"`)
 	}
 	variables, err := g.embeddedObject(message.get("variables"))
 	defer g.freeEmbedded(variables, message)
@@ -168,6 +170,16 @@ func (g *graphQLReader) fromMessage(message value) (*policy.GraphQL, error) {
 		return nil, fmt.Errorf("the GraphQL variables cannot be read: %w", err)
 	}
 	return g.describe(document, variables)
+}
+
+// misspellsVariables finds "Variables", say. A server that ignores it runs the query with its defaults, which no rule has seen.
+func misspellsVariables(message value) bool {
+	for key := range message.members() {
+		if foldsTo(key.written(), "variables") {
+			return !key.is("variables")
+		}
+	}
+	return false
 }
 
 // documentIn returns a string's text if it is expected to be GraphQL, or looks like it.

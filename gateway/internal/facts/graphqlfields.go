@@ -129,7 +129,7 @@ func (w *rootWalk) addOperation(operation *ast.OperationDefinition) error {
 	if !slices.Contains(w.fact.Operations, w.operation) {
 		w.fact.Operations = append(w.fact.Operations, w.operation)
 	}
-	return w.addSelections(operation.SelectionSet)
+	return w.visit(w, operation.SelectionSet)
 }
 
 // enter makes an operation the current one.
@@ -146,31 +146,60 @@ func (w *rootWalk) enter(operation *ast.OperationDefinition) error {
 	return nil
 }
 
-func (w *rootWalk) addSelections(selections ast.SelectionSet) (err error) {
+// A selectionVisitor says what a walk does with the selections of one level.
+type selectionVisitor interface {
+	// count is called before each selection.
+	count() error
+	addField(*ast.Field) error
+	addFragment(*ast.FragmentDefinition) error
+}
+
+func (w *rootWalk) visit(visitor selectionVisitor, selections ast.SelectionSet) error {
 	for _, selection := range selections {
-		w.selections++
-		if w.selections > maxRootSelections {
-			return fmt.Errorf("%w: it has more than %d GraphQL root fields and fragments", ErrTooLarge, maxRootSelections)
+		err := visitor.count()
+		if err != nil {
+			return err
 		}
 		switch selection := selection.(type) {
 		case *ast.Field:
-			err = w.addField(selection)
+			err = visitor.addField(selection)
 		case *ast.InlineFragment:
-			err = w.addSelections(selection.SelectionSet)
+			err = w.visit(visitor, selection.SelectionSet)
 		case *ast.FragmentSpread:
 			fragment := w.fragments[selection.Name]
 			if fragment == nil {
 				return errUndefinedFragment
 			}
-			// As on a server, a fragment counts once, which also ends cycles.
-			if !w.spread[selection.Name] {
-				w.spread[selection.Name] = true
-				err = w.addSelections(fragment.SelectionSet)
-			}
+			err = visitor.addFragment(fragment)
 		}
 		if err != nil {
 			return err
 		}
+	}
+	return w.err
+}
+
+func (w *rootWalk) count() error {
+	w.selections++
+	if w.selections > maxRootSelections {
+		return fmt.Errorf("%w: it has more than %d GraphQL root fields and fragments", ErrTooLarge, maxRootSelections)
+	}
+	return nil
+}
+
+// addFragment takes a fragment once, as a server does, which also ends cycles.
+func (w *rootWalk) addFragment(fragment *ast.FragmentDefinition) error {
+	if w.spread[fragment.Name] {
+		return nil
+	}
+	w.spread[fragment.Name] = true
+	return w.visit(w, fragment.SelectionSet)
+}
+
+// checkOut refuses what was written if it has, say, one argument twice.
+func (w *rootWalk) checkOut() error {
+	if err := w.check(w.out); err != nil {
+		return fmt.Errorf("a GraphQL field's arguments cannot be read: as JSON, %w", err)
 	}
 	return nil
 }
@@ -182,8 +211,8 @@ func (w *rootWalk) addField(field *ast.Field) error {
 	if !w.expand(len(field.Name)) || !w.reserve(len(w.out)+len(field.Name)+fieldCost) {
 		return w.err
 	}
-	if err := w.check(w.out); err != nil {
-		return fmt.Errorf("a GraphQL field's arguments cannot be read: as JSON, %w", err)
+	if err := w.checkOut(); err != nil {
+		return err
 	}
 	w.fact.Fields = append(w.fact.Fields, policy.GraphQLField{
 		Operation: w.operation,

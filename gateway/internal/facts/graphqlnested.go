@@ -25,14 +25,14 @@ type nestedWalk struct {
 
 // listAllFields follows the walk of the root fields, which has checked the operations.
 func (w *rootWalk) listAllFields(operations ast.OperationList) error {
-	walk := nestedWalk{rootWalk: w, open: map[string]bool{}}
+	walk := &nestedWalk{rootWalk: w, open: map[string]bool{}}
 	w.out = w.out[:0]
 	w.write("[")
 	for _, operation := range operations {
 		if err := w.enter(operation); err != nil {
 			return err
 		}
-		if err := walk.addSelections(operation.SelectionSet); err != nil {
+		if err := w.visit(walk, operation.SelectionSet); err != nil {
 			return err
 		}
 	}
@@ -40,44 +40,28 @@ func (w *rootWalk) listAllFields(operations ast.OperationList) error {
 	if !w.reserve(len(w.out)) {
 		return w.err
 	}
-	if err := w.check(w.out); err != nil {
-		return fmt.Errorf("a GraphQL field's arguments cannot be read: as JSON, %w", err)
+	if err := w.checkOut(); err != nil {
+		return err
 	}
 	w.fact.AllFields = bytes.Clone(w.out)
 	return nil
 }
 
-func (w *nestedWalk) addSelections(selections ast.SelectionSet) (err error) {
-	for _, selection := range selections {
-		w.nestedSelections++
-		if w.nestedSelections > maxNestedSelections {
-			return fmt.Errorf("%w: it expands to more than %d GraphQL fields and fragments", ErrTooLarge, maxNestedSelections)
-		}
-		switch selection := selection.(type) {
-		case *ast.Field:
-			err = w.addField(selection)
-		case *ast.InlineFragment:
-			err = w.addSelections(selection.SelectionSet)
-		case *ast.FragmentSpread:
-			err = w.addFragment(selection.Name)
-		}
-		if err != nil {
-			return err
-		}
+func (w *nestedWalk) count() error {
+	w.nestedSelections++
+	if w.nestedSelections > maxNestedSelections {
+		return fmt.Errorf("%w: it expands to more than %d GraphQL fields and fragments", ErrTooLarge, maxNestedSelections)
 	}
-	return w.err
+	return nil
 }
 
-func (w *nestedWalk) addFragment(name string) error {
-	if w.fragments[name] == nil {
-		return errUndefinedFragment
-	}
-	if w.open[name] {
+func (w *nestedWalk) addFragment(fragment *ast.FragmentDefinition) error {
+	if w.open[fragment.Name] {
 		return errors.New("a GraphQL fragment contains itself")
 	}
-	w.open[name] = true
-	defer delete(w.open, name)
-	return w.addSelections(w.fragments[name].SelectionSet)
+	w.open[fragment.Name] = true
+	defer delete(w.open, fragment.Name)
+	return w.visit(w, fragment.SelectionSet)
 }
 
 func (w *nestedWalk) addField(field *ast.Field) error {
@@ -96,8 +80,12 @@ func (w *nestedWalk) addField(field *ast.Field) error {
 	}
 	w.write(`],"name":`)
 	w.writeString(field.Name)
+	if field.Alias != field.Name {
+		w.write(`,"alias":`)
+		w.writeString(field.Alias)
+	}
 	w.write(`,"arguments":`)
 	w.writeArguments(field)
 	w.write("}")
-	return w.addSelections(field.SelectionSet)
+	return w.visit(w, field.SelectionSet)
 }
