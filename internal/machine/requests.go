@@ -25,6 +25,8 @@ type Setup struct {
 	CA        []byte
 	Files     []File
 	GitLogins []GitLogin
+	// GitOverHTTPS has the hosts whose SSH-style remotes git is to reach by HTTPS.
+	GitOverHTTPS []string
 	// User owns the files under "~/". The default is root.
 	User string
 	// Dirs are made for User, unless they exist or the machine is None.
@@ -35,7 +37,10 @@ const maxMessage = 1 << 10
 
 // Prepare installs trust, files and logins. It never changes a file of the host.
 func (m *Machine) Prepare(ctx context.Context, setup Setup) error {
-	return m.call(ctx, agentproto.Request{Op: agentproto.Prepare, CA: setup.CA, Files: setup.Files, GitLogins: setup.GitLogins, User: setup.User, Dirs: setup.Dirs}, nil)
+	return m.call(ctx, agentproto.Request{
+		Op: agentproto.Prepare, CA: setup.CA, Files: setup.Files, User: setup.User, Dirs: setup.Dirs,
+		GitLogins: setup.GitLogins, GitOverHTTPS: setup.GitOverHTTPS,
+	}, nil)
 }
 
 // WorkspaceDir is the guest's folder that CopyIn fills and CopyOut reads.

@@ -102,6 +102,7 @@ func (g *Guest) Boot(dirs ...string) error {
 	for _, login := range g.credentials.GitLogins() {
 		setup.GitLogins = append(setup.GitLogins, machine.GitLogin(login))
 	}
+	setup.GitOverHTTPS = g.gitOverHTTPS()
 	_, files := g.profile.registries.GuestSettings()
 	for _, file := range files {
 		// Under sudo, a client reads root's settings. Without a VM, that home is the host's.

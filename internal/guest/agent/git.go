@@ -16,10 +16,17 @@ const (
 )
 
 // gitFiles returns the system's git config with a credential helper for each
-// login. A helper prints a file, so no login's text ever meets a shell.
-func gitFiles(config []byte, logins []agentproto.GitLogin) ([]agentproto.File, error) {
-	if len(logins) == 0 {
+// login, and with HTTPS in place of SSH for some hosts. A helper prints a file,
+// so no login's text ever meets a shell.
+func gitFiles(config []byte, logins []agentproto.GitLogin, overHTTPS ...string) ([]agentproto.File, error) {
+	if len(logins) == 0 && len(overHTTPS) == 0 {
 		return nil, nil
+	}
+	for _, host := range overHTTPS {
+		config = fmt.Appendf(config, "\n[url \"https://%s/\"]\n", host)
+		for _, form := range []string{"git@%s:", "ssh://git@%s/", "ssh://git@%s:22/", "git+ssh://git@%s/"} {
+			config = fmt.Appendf(config, "\tinsteadOf = "+form+"\n", host)
+		}
 	}
 	var files []agentproto.File
 	for _, login := range logins {

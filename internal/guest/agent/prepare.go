@@ -76,7 +76,7 @@ func (a *Agent) prepare(request agentproto.Request) error {
 		}
 	}
 	existing, _ := os.ReadFile(gitConfig) // there may be none
-	files, err := gitFiles(existing, request.GitLogins)
+	files, err := gitFiles(existing, request.GitLogins, request.GitOverHTTPS...)
 	if err != nil {
 		return err
 	}

@@ -96,6 +96,8 @@ type Request struct {
 	Files     []File
 	GitLogins []GitLogin
 	Dirs      []string
+	// GitOverHTTPS has the hosts whose SSH-style remotes git is to reach by HTTPS.
+	GitOverHTTPS []string
 
 	Args, Env []string
 	Dir       string

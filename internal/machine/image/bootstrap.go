@@ -18,7 +18,7 @@ import (
 )
 
 var defaultPackages = []string{
-	"bash", "ca-certificates", "curl", "git", "iproute2", "less", "netbase", "openssh-client", "patch", "procps",
+	"bash", "ca-certificates", "curl", "git", "git-lfs", "iproute2", "less", "netbase", "openssh-client", "patch", "procps",
 	"python-is-python3", "python3", "python3-pip", "python3-venv", "unzip", "xz-utils",
 }
 
