@@ -217,6 +217,7 @@ func (g *Gateway) Close() error {
 	err := g.handoff.Close()
 	g.work.Wait()
 	g.relay.Close()
+	g.parser.GitHub.Close()
 	g.recorder.Flush()
 	return err
 }

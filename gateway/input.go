@@ -38,7 +38,7 @@ func Inputs(r *http.Request, body []byte, sandbox policy.Sandbox, policies ...*p
 		},
 	}
 	request, refusal := parser.Locate(r, parse.Peer{})
-	request, refusal = parser.Parse(r.Context(), request, refusal, parse.ListReadings, parse.ReadBody)
+	request, refusal = parser.Parse(r.Context(), request, refusal, parse.ListReadings, parse.ResolveGitHub, parse.ReadBody)
 	if refusal != nil {
 		return nil, refusal
 	}

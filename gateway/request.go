@@ -25,6 +25,7 @@ func (g *Gateway) serveRequest(flow *decide.Flow, client relay.Client, r *http.R
 		parse.ListReadings,    // Every way in which a server could read it.
 		parse.PlanCredentials, // Which ones it would get, and which keys it brings.
 		parse.CheckRegistry,   // A registry takes only its protocol's own reads, of versions that are old enough.
+		parse.ResolveGitHub,   // The repository that an id or a signed URL belongs to.
 		parse.ReadBody,        // Once, and only if the decision depends on it.
 	)
 	defer request.ReleaseBody()
@@ -51,6 +52,7 @@ func (g *Gateway) serveRequest(flow *decide.Flow, client relay.Client, r *http.R
 		relay.DropRouting,   // Headers of one hop, and offers of another way.
 		relay.CheckRegistry, // Downloads must match the lockfile, and newer versions leave the metadata.
 		relay.ScrubSecrets,  // An echo of a secret is masked.
+		relay.LearnGitHub,   // The ids and signed URLs in an answer are known before the guest has them.
 	)
 }
 

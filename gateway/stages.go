@@ -3,6 +3,7 @@ package gateway
 import (
 	"postern/gateway/internal/decide"
 	"postern/gateway/internal/detect"
+	"postern/gateway/internal/github"
 	"postern/gateway/internal/help"
 	"postern/gateway/internal/parse"
 	"postern/gateway/internal/record"
@@ -32,6 +33,7 @@ func (g *Gateway) connectStages() {
 	g.parser = &parse.Parser{
 		Credentials: c.Credentials, Registries: c.Registries, Masks: masks,
 		BodyBytes: g.limits.BodyBytes, Complete: g.judge.Complete,
+		GitHub: github.NewIndex(g.budget.NewLease(), c.State.GitHub),
 	}
 	g.grants.Parser = g.parser
 	g.shadow = decide.NewShadow(c.Shadow, g.parser, c.Sandbox.Marks)

@@ -7,6 +7,7 @@ import (
 
 	"postern/dns"
 	"postern/gateway/internal/ca"
+	"postern/gateway/internal/github"
 	"postern/policy"
 )
 
@@ -24,6 +25,8 @@ type State struct {
 	Phase string                     `json:"phase,omitempty"`
 	Marks []string                   `json:"marks,omitempty"`
 	Cut   bool                       `json:"cut,omitempty"`
+	// GitHub holds what input.github is made from. Only a gateway can use it.
+	GitHub []github.Entry `json:"github,omitempty"`
 }
 
 // NewState makes a CA, so that a guest can trust a gateway that does not exist yet.
@@ -44,6 +47,7 @@ func (g *Gateway) State() *State {
 		Certificate: g.config.State.Certificate, Key: g.config.State.Key,
 		AddressRange: g.config.State.AddressRange, Names: g.resolver.Table.Names(),
 		Phase: sandbox.Phase, Marks: slices.Clone(sandbox.Marks), Cut: g.judge.IsCut(), Usage: used, Hosts: usedByHost,
+		GitHub: g.parser.GitHub.Entries(),
 	}
 }
 

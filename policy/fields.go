@@ -75,7 +75,7 @@ var fieldsOf = map[Kind][]field{
 		numberField("header_length", func(in *Input) int64 { return in.HeaderLength }),
 		textField("upgrade", func(in *Input) string { return in.Upgrade }),
 		listField("credentials", func(in *Input) []string { return in.Credentials }),
-		gitField, factField("registry", registryTerm), factField("findings", findingsTerm),
+		gitField, factField("registry", registryTerm), factField("findings", findingsTerm), factField("github", gitHubTerm),
 		bodyField(factJSON), bodyField(factGraphQL), bodyField(factMCP), bodyField(factModel), bodyField(factForm),
 	}, commonFields...),
 }

@@ -47,6 +47,8 @@ type Input struct {
 	GraphQL *GraphQL        `json:"graphql,omitempty"`
 	MCP     *MCP            `json:"mcp,omitempty"`
 	Model   *Model          `json:"model,omitempty"`
+	// GitHub is set for GitHub's hosts, if the rules read it.
+	GitHub *GitHub `json:"github,omitempty"`
 	// Findings is nil unless the request was searched for secrets. It is sorted by kind, and then by place.
 	Findings []Finding `json:"findings,omitzero"`
 
@@ -105,7 +107,7 @@ type GraphQL struct {
 	Operations []string       `json:"operations"`
 	Fields     []GraphQLField `json:"fields"`
 	// AllFields is a JSON list of the root fields and all below them, each with its "path"
-	// of names too. A gateway sets it only for rules that read it.
+	// of names too, and its "alias" if it has one. A gateway sets it only for rules that read it.
 	AllFields json.RawMessage `json:"all_fields,omitempty"`
 }
 

@@ -225,3 +225,12 @@ func (p *Policy) Reads(kind Kind, path ...string) bool {
 	rules := p.packages[kind]
 	return rules != nil && rules.view.Reaches(path...)
 }
+
+// ReadsFor is [Policy.Reads] for the HTTP rules alone, without those that open by
+// comparing another origin, host or method than that of in.
+func (p *Policy) ReadsFor(in *Input, path ...string) bool {
+	rules := p.packages[HTTP]
+	return rules != nil && slices.ContainsFunc(rules.branches, func(b *branch) bool {
+		return b.guard.Admits(guardOf(in)) && reads.View{b.tree}.Reaches(path...)
+	})
+}

@@ -171,13 +171,16 @@ func (p *Policy) dependsOn(ctx context.Context, kind Kind, unknowns []reads.Path
 
 func (r record) isPush() bool { return textOf(lookUp(r.input, "git", "operation")) == "push" }
 
-// laterFields returns those that every input now has, and that the record is too old to have.
+// laterFields returns those that an input now has, and that the record is too old to have or was made without.
 func (r record) laterFields(kind Kind) []reads.Path {
 	paths := []reads.Path{
 		{"sandbox", "marks"}, {"usage", "bytes_sent"}, {"usage", "host", "bytes_sent"}, {"usage", lastMinute}, {"usage", "host", lastMinute},
 	}
 	if kind == HTTP {
 		paths = append(paths, reads.Path{"header_length"})
+	}
+	if kind == HTTP && strings.Contains(r.head.Host, "github") {
+		paths = append(paths, reads.Path{"github"})
 	}
 	return slices.DeleteFunc(paths, func(path reads.Path) bool { return lookUp(r.input, path...) != absent })
 }

@@ -9,6 +9,7 @@ import (
 
 	"postern/audit"
 	"postern/dns/hostname"
+	"postern/gateway/internal/github"
 	"postern/gateway/internal/memory"
 	"postern/gateway/internal/parse"
 	"postern/gateway/internal/upstream"
@@ -69,6 +70,10 @@ func checkFacts(v Verdict) error {
 	}
 	now, then := v.Rules.HTTP, r.Rules().HTTP
 	isMissing := now.SeesMoreGraphQL(then) && (len(r.Target().Query) > 0 || r.Facts()&policy.BodyGraphQL != 0)
+	isMissing = isMissing || now.GitHub && !then.GitHub && github.IsHost(v.Host())
+	isMissing = isMissing || slices.ContainsFunc(v.Readings, func(in *policy.Input) bool {
+		return v.Rules.ReadsGraphQLIn(in) && !r.Rules().ReadsGraphQLIn(in)
+	})
 	var err error
 	switch {
 	case isMissing || r.JudgesMessages():

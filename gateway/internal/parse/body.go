@@ -27,6 +27,9 @@ func ReadBody(ctx context.Context, p *Parser, r Request) (Request, error) {
 		return r, nil
 	}
 	needed, err := r.rules.Needs(r.readings)
+	if r.needsGitHubIDs() {
+		needed |= policy.BodyGraphQL
+	}
 	if err != nil || needed == 0 {
 		return r, err
 	}
@@ -76,6 +79,13 @@ func (p *Parser) withFacts(ctx context.Context, r Request, found []*policy.Input
 	}
 	if err := p.Masks.bodies(ctx, found); err != nil {
 		return r, err
+	}
+	if r.readsGitHub() && needed&policy.BodyGraphQL != 0 {
+		var err error
+		r.github, err = p.describeGitHub(ctx, r, found)
+		if err != nil {
+			return r, err
+		}
 	}
 	if p.KeepsBodies {
 		r.readings = found

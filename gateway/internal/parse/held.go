@@ -30,7 +30,7 @@ const (
 	maxMasked = 1 << 20
 )
 
-var shownFacts = []string{"credentials", "git", "registry", "json", "form", "findings", "graphql", "mcp", "model"}
+var shownFacts = []string{"credentials", "git", "registry", "json", "form", "findings", "graphql", "github", "mcp", "model"}
 
 // A Held is the gateway's exported HeldRequest.
 type Held struct {

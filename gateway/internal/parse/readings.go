@@ -103,7 +103,7 @@ func (p *Parser) combine(ctx context.Context, base policy.Input, paths [][]strin
 			for _, method := range methods {
 				in := base
 				in.Method = method
-				if err := addURLFacts(ctx, &in, query, r.http.Header, r.rules.HTTP); err != nil {
+				if err := addURLFacts(ctx, &in, query, r.http.Header, r.rules); err != nil {
 					return nil, err
 				}
 				readings = append(readings, &in)
@@ -113,16 +113,16 @@ func (p *Parser) combine(ctx context.Context, base policy.Input, paths [][]strin
 	return readings, nil
 }
 
-func addURLFacts(ctx context.Context, in *policy.Input, query map[string][]string, header http.Header, reads rules.Reads) error {
-	if reads.Git {
+func addURLFacts(ctx context.Context, in *policy.Input, query map[string][]string, header http.Header, set *rules.Set) error {
+	if set.HTTP.Git {
 		if err := facts.CheckGit(in.Method, in.Segments, query); err != nil {
 			return err
 		}
 	}
 	in.Git = facts.Git(in.Method, in.Segments, query)
 	in.Registry = registry.Describe(in.Method, in.Segments, query, header)
-	if reads.GraphQL {
-		return facts.FromURL(ctx, memory.From(ctx), in, query, reads.NestedGraphQL)
+	if set.ReadsGraphQLIn(in) {
+		return facts.FromURL(ctx, memory.From(ctx), in, query, set.HTTP.NestedGraphQL)
 	}
 	return nil
 }

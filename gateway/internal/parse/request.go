@@ -10,6 +10,7 @@ import (
 
 	"postern/gateway/credential"
 	"postern/gateway/internal/facts"
+	"postern/gateway/internal/github"
 	"postern/gateway/internal/memory"
 	"postern/gateway/internal/rules"
 	"postern/gateway/registry"
@@ -31,6 +32,8 @@ type Request struct {
 	plan *credential.Plan
 	pass *registry.Pass
 	note string
+
+	github *github.Source
 
 	maskedURL maskedURL
 
@@ -106,6 +109,7 @@ func (r *Request) ReleaseBody() {
 type Parser struct {
 	Credentials *credential.Set
 	Registries  *registry.Gate
+	GitHub      *github.Index
 	Masks       Masks
 	BodyBytes   int64
 	// KeepsBodies leaves the facts of a body whole, for a reader who wants to see them.

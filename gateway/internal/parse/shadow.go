@@ -1,6 +1,7 @@
 package parse
 
 import (
+	"cmp"
 	"context"
 	"errors"
 
@@ -31,8 +32,8 @@ func (p *Parser) Reread(ctx context.Context, r *Request) (Request, error) {
 	if r.kind != policy.HTTP {
 		return again, nil
 	}
-	if again.rules.HTTP.SeesMoreGraphQL(r.rules.HTTP) {
-		for _, in := range again.readings {
+	for _, in := range again.readings {
+		if again.rules.ReadsGraphQLIn(in) && (again.rules.HTTP.SeesMoreGraphQL(r.rules.HTTP) || !r.rules.ReadsGraphQLIn(in)) {
 			if err := facts.FromURL(ctx, memory.From(ctx), in, in.Query, again.rules.HTTP.NestedGraphQL); err != nil {
 				return again, err
 			}
@@ -43,9 +44,13 @@ func (p *Parser) Reread(ctx context.Context, r *Request) (Request, error) {
 		if needed != 0 {
 			err = ErrStreamed
 		}
-		return again, err
+		if err != nil {
+			return again, err
+		}
+		return ResolveGitHub(ctx, p, again)
 	}
-	again, err := ReadBody(ctx, p, again)
+	again, err := p.Parse(ctx, again, nil, ResolveGitHub, ReadBody)
 	r.body = again.body
+	r.github = cmp.Or(r.github, again.github)
 	return again, err
 }

@@ -45,3 +45,12 @@ func CheckRegistry(r *Relay, v *decide.Verdict, response *http.Response) error {
 func ScrubSecrets(_ *Relay, v *decide.Verdict, response *http.Response) error {
 	return v.Request.Credentials().Scrub(response)
 }
+
+// LearnGitHub notes which repository the ids and signed URLs in an answer belong to.
+func LearnGitHub(_ *Relay, v *decide.Verdict, response *http.Response) error {
+	source := v.Request.GitHubSource()
+	if source == nil {
+		return nil
+	}
+	return source.Learn(v.Flow().Context(), response)
+}

@@ -22,6 +22,7 @@ type Set struct {
 type Reads struct {
 	Git, GraphQL, Time      bool
 	Findings, NestedGraphQL bool
+	GitHub, GitHubIDs       bool
 	// Usage is set if any counter is read.
 	Usage, Requests, BytesOut, BytesIn, Tokens bool
 }
@@ -55,7 +56,9 @@ func (s *Set) findReads(kind policy.Kind) Reads {
 	}
 	return Reads{
 		Findings:      reads("findings"),
-		NestedGraphQL: reads("graphql", "all_fields"),
+		NestedGraphQL: reads("graphql", "all_fields") || reads("github", "ids"),
+		GitHub:        reads("github"),
+		GitHubIDs:     reads("github", "ids"),
 		Git:           reads("git"),
 		GraphQL:       reads("graphql"),
 		Time:          reads("time"),
@@ -65,6 +68,15 @@ func (s *Set) findReads(kind policy.Kind) Reads {
 		BytesIn:       counts("bytes_in"),
 		Tokens:        counts("tokens"),
 	}
+}
+
+// ReadsGraphQLIn reports whether a reading's query is to be searched for GraphQL. Rules
+// about one origin's GraphQL must not get another origin's URLs refused.
+func (s *Set) ReadsGraphQLIn(in *policy.Input) bool {
+	if !s.HTTP.GraphQL && !s.HTTP.GitHubIDs || len(in.Query) == 0 {
+		return false
+	}
+	return slices.ContainsFunc(s.All, func(p *policy.Policy) bool { return p.ReadsFor(in, "graphql") || p.ReadsFor(in, "github", "ids") })
 }
 
 // Policy returns the sandbox's own policy.

@@ -38,6 +38,8 @@ var parameters = map[string][]parameter{
 	"github.push":                         {repoParameter, textParameter},
 	"github.read":                         {repoParameter},
 	"github.open_pull_request":            {repoParameter},
+	"github.open_pull_request_from":       {repoParameter, repoParameter},
+	"github.search":                       {repoParameter},
 	"github.comment":                      {repoParameter},
 	"registry.read":                       {ecosystemParameter, textParameter},
 	"budget.exceeded":                     {limitsParameter},

@@ -11,23 +11,13 @@ allow if {
 	model.anthropic("https://api.anthropic.com")
 }
 
-allow if {
-	input.origin == "https://github.com"
-	git_call
-}
+allow if github.fetch(repo)
 
-allow if {
-	input.origin == "https://api.github.com"
-	api_call
-}
+allow if github.push(repo, "agent/")
 
-git_call if github.fetch(repo)
+allow if github.read(repo)
 
-git_call if github.push(repo, "agent/")
-
-api_call if github.read(repo)
-
-api_call if github.open_pull_request(repo)
+allow if github.open_pull_request(repo)
 
 deny contains reason if {
 	input.origin == "https://api.anthropic.com"
