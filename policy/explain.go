@@ -73,7 +73,7 @@ func (p *Policy) explain(ctx context.Context, kind Kind, in *Input, input *ast.T
 	if pattern, ok := p.flags.matchHost(kind, in.Host, in.Port); ok {
 		lines = append(lines, Line{Rule: "allow", Held: true, Text: map[Kind]string{HTTP: "--allow ", TCP: "--allow-tcp "}[kind] + pattern.String()})
 	} else if p.flags.allow(kind, in) {
-		lines = append(lines, Line{Rule: "allow", Held: true, Text: "--registry " + in.Origin})
+		lines = append(lines, Line{Rule: "allow", Held: true, Text: "--registry " + in.registryOrigin()})
 	}
 	rules := p.packages[kind]
 	if rules == nil || len(rules.query) == 0 {

@@ -51,8 +51,11 @@ func (f flags) matchRegistry(origin, operation string) bool {
 
 func (f flags) allow(kind Kind, in *Input) bool {
 	_, ok := f.matchHost(kind, in.Host, in.Port)
-	return ok || kind == HTTP && in.Registry != nil && f.matchRegistry(cmp.Or(in.Registry.NamedBy, in.Origin), in.Registry.Operation)
+	return ok || kind == HTTP && in.Registry != nil && f.matchRegistry(in.registryOrigin(), in.Registry.Operation)
 }
+
+// registryOrigin is the origin of the registry whose read this is, which may keep its files elsewhere.
+func (in *Input) registryOrigin() string { return cmp.Or(in.Registry.NamedBy, in.Origin) }
 
 func (f flags) reads(kind Kind, field string) bool {
 	return len(f.hosts[kind]) > 0 && (field == "host" || field == "port") ||

@@ -89,7 +89,7 @@ func readRecord(recorded json.RawMessage) (r record, err error) {
 	r.head = Input{
 		Host: textOf(lookUp(r.input, "host")), Origin: textOf(lookUp(r.input, "origin")),
 		Port: uint16(numberOf(lookUp(r.input, "port"))), ContentLength: numberOf(lookUp(r.input, "content_length")),
-		Registry: &Registry{Operation: textOf(lookUp(r.input, "registry", "operation"))},
+		Registry: &Registry{Operation: textOf(lookUp(r.input, "registry", "operation")), NamedBy: textOf(lookUp(r.input, "registry", "named_by"))},
 	}
 	return r, nil
 }
