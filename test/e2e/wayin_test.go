@@ -41,7 +41,10 @@ func TestExecLendsItsTerminal(t *testing.T) {
 		defer terminal.Close()
 		screen := bufio.NewScanner(terminal)
 		await := func(line string) {
-			for screen.Scan() && screen.Text() != line {
+			for screen.Scan() {
+				if screen.Text() == line {
+					break
+				}
 			}
 			want.Equal(w.t, screen.Text(), line)
 		}
