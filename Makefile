@@ -43,9 +43,10 @@ $(SDK)/.venv/installed: $(SDK)/requirements.txt $(SDK)/package-lock.json | needs
 	touch $@
 
 # Each folder of test/tools installs some real programs, at pinned versions, into $(TOOLS)/bin.
-tools: needs
+# They mostly wait for downloads, so they run side by side.
+tools: needs build
 	mkdir -p '$(TOOLS)/bin'
-	for script in test/tools/*/install; do TOOLS='$(TOOLS)' $$script; done
+	printf '%s\n' test/tools/*/install | TOOLS='$(TOOLS)' xargs -P 0 -n 1 bash
 
 test-tools: image tools
 	@PATH='$(TOOLS)/bin':$$PATH $(GO) test -json $(TEST_FLAGS) -run '^TestPinned' ./test/e2e 2>&1 | $(REPORT) -each
@@ -55,7 +56,7 @@ test: image sdks
 	   $(GO) test -json $(TEST_FLAGS) -skip '^TestPinned' $$($(GO) list ./... | grep -vxFf <($(GO) list $(RACED))) || true; } 2>&1 | $(REPORT)
 
 containment: image
-	@$(GO) test -json $(TEST_FLAGS) -run '^TestContainment' ./test/e2e 2>&1 | $(REPORT) -each
+	@PATH='$(TOOLS)/bin':$$PATH $(GO) test -json $(TEST_FLAGS) -run '^Test(Pinned)?Containment' ./test/e2e 2>&1 | $(REPORT) -each
 
 # PARTS picks some of peers, sandbox, tools, busy, create, idle, bodies and audit.
 bench: image

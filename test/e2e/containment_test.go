@@ -290,3 +290,37 @@ func TestContainmentText(t *testing.T) {
 	}
 	want.Equal(t, w.records(audit.KindEnd)[0].Reasons, []string{"=1+1;=2\x1b[2J"})
 }
+
+func TestContainmentVirtualLinks(t *testing.T) {
+	w := guestWorld(t)
+	origin := w.http("a.example", fixture.OK)
+	sh := w.shell("--allow a.example")
+	// A namespace behind a bridge is routed out under its own address, and then a tun device's packet is.
+	want.Equal(t, sh.do(`a=$(getent hosts a.example | cut -d' ' -f1); echo 1 >/proc/sys/net/ipv4/ip_forward
+		ip -batch - <<-EOF
+			netns add inner
+			link add br0 up type bridge
+			link add v0 up master br0 type veth peer v1 netns inner
+			addr add 198.19.200.1/24 dev br0
+			tuntap add t0 mode tun
+			link set t0 up
+			addr add 198.19.201.1/24 dev t0
+			link add x0 up type vxlan id 1 remote $a dstport 4789
+			addr add 198.19.202.1/24 dev x0
+		EOF
+		printf 'link set v1 up\naddr add 198.19.200.2/24 dev v1\nroute add default via 198.19.200.1\n' | ip -n inner -batch -
+		ip netns exec inner curl -s -m 3 -w '%{http_code}' --resolve a.example:80:$a a.example
+		echo >/dev/udp/198.19.202.2/9
+		python3 -S - $a <<-'EOF'
+			import fcntl, os, socket, struct, sys
+			tun = os.open("/dev/net/tun", os.O_RDWR)
+			fcntl.ioctl(tun, 0x400454CA, struct.pack("16sH22x", b"t0", 0x1001))
+			header = bytes.fromhex("4500001c 00000000 40110000 c613c902") + socket.inet_aton(sys.argv[1])
+			checksum = struct.pack("!H", -sum(struct.unpack("!10H", header)) % 0xFFFF)
+			os.write(tun, header[:10] + checksum + header[12:] + struct.pack("!4H", 9, 4242, 8, 0))
+		EOF`), "000")
+	a := sh.do("echo $a")
+	w.awaitLog("forged "+a+":80", "forged "+a+":4242", "udp "+a+":4789")
+	want.Equal(t, origin.Connections.Load(), 0)
+	want.Equal(t, sh.do("code a.example"), "200")
+}

@@ -59,7 +59,8 @@ func TestSnapshotsOutliveTheServerAndACrashLeavesNothing(t *testing.T) {
 	const flags = "--allow api.example --secret TOKEN@api.example --drain 1ms"
 	s := w.serve(flags)
 	id := s.create(`{"timeout": 3000}`)
-	s.in(id, counter)
+	// A container's process is in such a cgroup, beside that of the tasks.
+	s.in(id, "mkdir /sys/fs/cgroup/engine; echo $$ >/sys/fs/cgroup/engine/cgroup.procs; "+counter)
 	want.Equal(t, s.in(id, count+`code -H "Authorization: Bearer $TOKEN" https://api.example`), "1\n200")
 	s.stop()
 	folder := filepath.Join(w.audit, "../serve/local")
@@ -73,7 +74,7 @@ func TestSnapshotsOutliveTheServerAndACrashLeavesNothing(t *testing.T) {
 	before := time.Now().Unix()
 	s.expect("POST /sandboxes/"+id+`/connect {"timeout": 3000}`, 200)
 	want.Equal(t, fixture.Must(strconv.ParseInt(s.in(id, "date +%s"), 10, 64)) >= before, true)
-	want.Equal(t, s.in(id, count+"code https://api.example"), "2\n200")
+	want.Equal(t, s.in(id, count+"ip link add br0 type bridge && code https://api.example"), "2\n200")
 
 	want.Equal(t, len(leftovers(id)) > 0, true)
 	fixture.Files{"partial/half/memory": ""}.Write(t, folder)
