@@ -56,6 +56,12 @@ func (p *Plan) Attach(ctx context.Context, out *http.Request) error {
 		}
 		u.swap(out, value.Reveal())
 		u.set(out, value.Reveal())
+		if u.inBody == nil {
+			continue
+		}
+		if err := u.swapInBody(ctx, out, value.Reveal()); err != nil {
+			return u.failure(err)
+		}
 	}
 	// Last, since a signature covers what the others changed.
 	for _, u := range p.uses {
@@ -97,7 +103,7 @@ func (p *Plan) removeForeign(out *http.Request) {
 func (u use) growth(out *http.Request, value string) int64 {
 	// Escaping can triple a value, and so can two swaps in base64.
 	const perByte = 4
-	places := 0
+	places := count(u.inPath != nil)
 	for _, name := range u.headers {
 		places += len(out.Header[name])
 	}
@@ -113,6 +119,9 @@ func (u use) growth(out *http.Request, value string) int64 {
 
 // swap replaces the placeholder where the plan found it.
 func (u use) swap(out *http.Request, value string) {
+	if u.inPath != nil {
+		u.swapInPath(out.URL, value)
+	}
 	for _, name := range u.headers {
 		for i, sent := range out.Header[name] {
 			if login, ok := carrier.DecodeBasic(sent); ok && strings.Contains(login, u.placeholders[0]) {

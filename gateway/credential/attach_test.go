@@ -45,7 +45,9 @@ func TestAPlaceholderForAnotherHostIsSeenAnywhereButTheBody(t *testing.T) {
 		func(r *http.Request, _ *credential.Target) { r.Header.Add("Accept", placeholder) },
 		func(r *http.Request, _ *credential.Target) { r.SetBasicAuth("user", placeholder) },
 		func(r *http.Request, _ *credential.Target) { r.URL.Path += placeholder },
-		func(r *http.Request, _ *credential.Target) { r.URL.RawQuery = "a=%70" + placeholder[1:] },
+		func(r *http.Request, _ *credential.Target) {
+			r.URL.RawQuery = "a=" + strings.Replace(placeholder, "p", "%70", 1)
+		},
 		func(_ *http.Request, to *credential.Target) { to.Host = placeholder + ".example" },
 	} {
 		r, to := modelCall(), target

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"postern/gateway/credential/internal/secret"
+	"postern/gateway/credential/internal/shape"
 	"postern/gateway/credential/internal/sigv4"
 )
 
@@ -26,7 +27,7 @@ type awsAccount struct {
 
 func (c *credential) openAWS(ctx context.Context, opts Options) error {
 	// Twenty upper-case characters, as clients expect of a key ID.
-	c.setPlaceholders(opts, "POSTERN"+rand.Text()[:13], newPlaceholder())
+	c.setPlaceholders(opts, "POSTERN"+rand.Text()[:13], shape.Plain())
 	c.guestEnv = []string{"AWS_ACCESS_KEY_ID=" + c.placeholders[0], "AWS_SECRET_ACCESS_KEY=" + c.placeholders[1]}
 	read, err := c.openAWSSources(ctx, opts)
 	if err != nil {

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 
 	"github.com/bmatcuk/doublestar/v4"
 
@@ -25,6 +26,9 @@ type credential struct {
 	// placeholders are what the guest holds. The first is the one that it sends.
 	placeholders []string
 	guestEnv     []string
+	pathPlaces   []carrier.PathPlace
+	// noticed says where the operator has been told of an unswapped placeholder.
+	noticed [spots]atomic.Bool
 
 	// One of these three is set, by kind.
 	value       secret.Source
@@ -106,7 +110,7 @@ func (c *credential) namesParameter(name string) bool {
 	return c.spec.Query != "" && carrier.SameParameter(c.spec.Query, name)
 }
 
-// isPlaceholder reports whether a query value stands for the secret. A masked echo
+// isPlaceholder reports whether a value in a URL stands for the secret. A masked echo
 // does, so that redirects and links to a next page keep working.
 func (c *credential) isPlaceholder(value string) bool {
 	return c.spec.Env != "" && (value == c.placeholders[0] || isMasked(value))

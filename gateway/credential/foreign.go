@@ -34,6 +34,9 @@ func (c *credential) advice() string {
 
 // foreignKey says where r holds a credential that is not the sandbox's, or "".
 func (p *Plan) foreignKey(r *http.Request) (place string) {
+	if p.hasForeignKeyInPath() {
+		return "the path"
+	}
 	for name, values := range r.Header {
 		if p.isForeignHeader(name, values) && !p.keepsIssued(r.Header, name) {
 			return fmt.Sprintf("the header %.64q", name)

@@ -2,23 +2,22 @@ package credential
 
 import (
 	"context"
-	"crypto/rand"
-	"encoding/hex"
 	"errors"
 	"fmt"
 	"strings"
 	"time"
 	"unicode"
 
+	"postern/gateway/credential/internal/carrier"
 	"postern/gateway/credential/internal/mint"
 	"postern/gateway/credential/internal/secret"
 )
 
 func openCredential(ctx context.Context, name string, spec Spec, opts Options) (*credential, error) {
 	c := &credential{name: name, spec: spec, current: map[string]secret.Value{}}
-	if spec.Env != "" {
-		c.setPlaceholders(opts, spec.PlaceholderPrefix+newPlaceholder())
-		c.guestEnv = []string{spec.Env + "=" + c.placeholders[0]}
+	for _, pattern := range spec.PlaceholderPaths {
+		place, _ := carrier.ParsePathPlace(pattern) // The spec is valid.
+		c.pathPlaces = append(c.pathPlaces, place)
 	}
 	open := c.openValue
 	switch {
@@ -31,24 +30,14 @@ func openCredential(ctx context.Context, name string, spec Spec, opts Options) (
 	case spec.ClientCertificate != nil:
 		open = c.openCertificate
 	}
-	if err := open(ctx, opts); err != nil {
+	err := open(ctx, opts)
+	if err == nil && spec.Env != "" {
+		err = c.makePlaceholder(opts)
+	}
+	if err != nil {
 		return nil, c.failure(err)
 	}
 	return c, nil
-}
-
-func (c *credential) setPlaceholders(opts Options, fresh ...string) {
-	c.placeholders = opts.Placeholders[c.name]
-	if len(c.placeholders) != len(fresh) {
-		c.placeholders = fresh
-	}
-}
-
-// newPlaceholder returns 40 characters that no escaping changes.
-func newPlaceholder() string {
-	var random [16]byte
-	_, _ = rand.Read(random[:]) // It never fails.
-	return "postern_" + hex.EncodeToString(random[:])
 }
 
 // open returns the secret that was given for from, or else opens that source.

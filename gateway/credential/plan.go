@@ -34,8 +34,10 @@ type Plan struct {
 	// url is as the guest sent it.
 	url *url.URL
 	// bound are the credentials of the target's host and port.
-	bound   []*credential
-	uses    []use
+	bound []*credential
+	uses  []use
+	// awaited are the credentials that apply, but whose placeholders are at no place in the URL or headers that is swapped.
+	awaited []*credential
 	strays  []string
 	refusal error
 	// sent are the guest's headers that hold a placeholder to swap. They are
@@ -49,9 +51,13 @@ type Plan struct {
 // A use is one credential that a request calls for.
 type use struct {
 	*credential
-	headers  []string       // in which its placeholder is swapped
-	signed   *sigv4.Request // for AWS
-	withheld bool
+	headers []string // in which its placeholder is swapped
+	inPath  *carrier.PathPlace
+	// inBody and inMessages are set if it may turn out to be there.
+	inBody     fieldSwap
+	inMessages bool
+	signed     *sigv4.Request // for AWS
+	withheld   bool
 	// yields says that its fixed header holds a key which the host gave out, and keeps it.
 	yields bool
 }
@@ -91,7 +97,9 @@ func (c *credential) isVisible(r *http.Request, t Target) bool {
 				return true
 			}
 		}
-		return strings.Contains(t.Host, placeholder) || strings.Contains(r.URL.Path, placeholder) ||
+		// A host is in lower case, and a + in a query may or may not be a space.
+		return len(t.Host) >= len(placeholder) && strings.Contains(t.Host, strings.ToLower(placeholder)) ||
+			strings.Contains(r.URL.Path, placeholder) || strings.Contains(r.URL.RawQuery, placeholder) ||
 			strings.Contains(carrier.Unescape(r.URL.RawQuery), placeholder)
 	})
 }
@@ -121,7 +129,16 @@ func (p *Plan) consider(c *credential, r *http.Request) {
 		wanted = u.signed != nil
 	case c.spec.Env != "":
 		u.headers = p.findPlaceholder(c, r.Header)
-		wanted = wanted || len(u.headers) > 0 || c.inQuery(r.URL.RawQuery)
+		u.inPath = c.findInPath(p.target)
+		wanted = wanted || len(u.headers) > 0 || u.inPath != nil || c.inQuery(r.URL.RawQuery)
+		if !wanted {
+			p.awaited = append(p.awaited, c)
+		}
+		if len(c.spec.PlaceholderFields) > 0 {
+			u.inBody = swapFor(r)
+		}
+		u.inMessages = len(c.spec.PlaceholderMessages) > 0 && isWebSocket(r)
+		wanted = wanted || u.inBody != nil || u.inMessages
 	}
 	if wanted {
 		p.uses = append(p.uses, u)

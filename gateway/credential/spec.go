@@ -30,10 +30,17 @@ type Spec struct {
 	// Env names the guest's variable that holds the placeholder.
 	Env string `yaml:"env,omitempty"`
 	// PlaceholderPrefix starts the placeholder, for clients that check the
-	// shape of a key.
+	// shape of a key. By default a secret of a well-known shape gets one like it.
 	PlaceholderPrefix string `yaml:"placeholder_prefix,omitempty"`
 	// PlaceholderHeaders adds to the headers in which the placeholder is swapped.
 	PlaceholderHeaders []string `yaml:"placeholder_headers,omitempty"`
+	// PlaceholderPaths are starts of paths, such as /bot<key>, in which it is swapped.
+	PlaceholderPaths []string `yaml:"placeholder_paths,omitempty"`
+	// PlaceholderFields are the fields of a form or a JSON body in which it is swapped.
+	PlaceholderFields []string `yaml:"placeholder_fields,omitempty"`
+	// PlaceholderMessages are the fields of JSON messages on a WebSocket, or whole
+	// messages such as "PASS <key>", in which it is swapped.
+	PlaceholderMessages []string `yaml:"placeholder_messages,omitempty"`
 	// GitUsername goes with the placeholder in git. The default is x-access-token.
 	GitUsername string `yaml:"git_username,omitempty"`
 

@@ -10,12 +10,14 @@ import (
 	"github.com/bmatcuk/doublestar/v4"
 	"golang.org/x/net/http/httpguts"
 
+	"postern/gateway/credential/internal/carrier"
 	"postern/gateway/credential/internal/secret"
 )
 
 var (
 	validName   = regexp.MustCompile(`^[A-Za-z0-9_][A-Za-z0-9_.-]{0,127}$`)
-	validPrefix = regexp.MustCompile(`^[A-Za-z0-9_.-]{0,32}$`)
+	validPrefix = regexp.MustCompile(`^(?:[!-~][ -~]{0,63})?$`)
+	validField  = regexp.MustCompile(`^[\w$@:\[\]-]+(?:\.[\w$@:\[\]-]+)*$`)
 	validQuery  = regexp.MustCompile(`^[A-Za-z0-9_.$-]{0,128}$`)
 	// These frame or route a message, so they cannot carry a credential.
 	reservedHeaders = []string{
@@ -25,7 +27,7 @@ var (
 )
 
 func (s Spec) validate() error {
-	for _, check := range []func() error{s.validateBinding, s.validateKind, s.validatePlaceholder, s.validatePlace} {
+	for _, check := range []func() error{s.validateBinding, s.validateKind, s.validatePlaceholder, s.validateSwaps, s.validatePlace} {
 		if err := check(); err != nil {
 			return err
 		}
@@ -76,14 +78,40 @@ func (s Spec) validatePlaceholder() error {
 		return errors.New("`placeholder_prefix`, `placeholder_headers` and `git_username` are about a placeholder: add `env`")
 	case s.Env != "" && !secret.IsVariableName(s.Env):
 		return errors.New("`env` is the name of a variable in the guest: use letters, digits and _")
-	case !validPrefix.MatchString(s.PlaceholderPrefix):
-		return errors.New("`placeholder_prefix` takes up to 32 letters, digits, dots, - and _")
+	case !validPrefix.MatchString(s.PlaceholderPrefix) || strings.ContainsAny(s.PlaceholderPrefix, "\"'`\\%*"):
+		return errors.New("`placeholder_prefix` takes up to 64 printable ASCII characters, but no quote, backslash, % or *, and no space first")
 	case !isUsername(s.GitUsername):
 		return errors.New("`git_username` cannot hold a colon or a control character")
 	}
 	for _, name := range s.PlaceholderHeaders {
 		if err := validateHeaderName("placeholder_headers", name); err != nil {
 			return err
+		}
+	}
+	return nil
+}
+
+func (s Spec) validateSwaps() error {
+	if s.Env == "" && len(s.PlaceholderPaths)+len(s.PlaceholderFields)+len(s.PlaceholderMessages) > 0 {
+		return errors.New("`placeholder_paths`, `placeholder_fields` and `placeholder_messages` are about a placeholder: add `env`")
+	}
+	if len(s.PlaceholderPaths) > 0 && strings.ContainsAny(s.PlaceholderPrefix, "/;?#") {
+		return errors.New("a placeholder in a path stays within one segment: take / ; ? and # out of `placeholder_prefix`")
+	}
+	// No entry is repeated: it may be a pasted URL or message, key and all.
+	for i, pattern := range s.PlaceholderPaths {
+		if _, ok := carrier.ParsePathPlace(pattern); !ok {
+			return fmt.Errorf("entry %d of `placeholder_paths` is not the start of a path with one <key> in it: write it as /bot<key>, with no host or query, and * only for a whole segment", i+1)
+		}
+	}
+	for i, field := range s.PlaceholderFields {
+		if !validField.MatchString(field) {
+			return fmt.Errorf("entry %d of `placeholder_fields` is not the name of a field: write it as api_key, or as auth.token for one inside another", i+1)
+		}
+	}
+	for i, place := range s.PlaceholderMessages {
+		if !validField.MatchString(place) && strings.Count(place, carrier.KeyMark) != 1 {
+			return fmt.Errorf("entry %d of `placeholder_messages` is neither a JSON field, such as auth.token, nor a whole message with one <key> in it, such as \"PASS <key>\"", i+1)
 		}
 	}
 	return nil

@@ -36,6 +36,8 @@ type exchange struct {
 	sent, received *meter
 	// tokens is nil unless the request may be a call to a model.
 	tokens *model.Counter
+	// unswapped is nil unless the messages of a WebSocket are searched for a placeholder.
+	unswapped io.Writer
 
 	// mu guards what follows, which net/http may set in a goroutine of its own.
 	mu       sync.Mutex
@@ -74,6 +76,7 @@ func (x *exchange) roundTrip(route *upstream.Route, guards []Guard) error {
 		return err
 	}
 	out.Header = withStandardSpellings(out.Header)
+	plan.NoteUnswapped(out, x.relay.config.Recorder)
 	trip := upstream.Trip{Request: out, Route: route, IsBodyAtHand: isBodyAtHand, Attempt: x.attempt, Interim: x.interim}
 	response, err := x.relay.pools.For(plan.Certificate()).Send(trip)
 	x.client.endInterim()
@@ -126,6 +129,7 @@ func (x *exchange) outgoing() (out *http.Request, isBodyAtHand bool) {
 	if first.Upgrade != "" {
 		out.Header.Set("Connection", "Upgrade")
 		out.Header.Set("Upgrade", first.Upgrade)
+		x.unswapped = x.request.Credentials().WatchMessages(x.relay.config.Recorder)
 		if x.readsMessages() {
 			// Compressed messages could not be read, and clients do without them.
 			out.Header.Del(extensionsHeader)

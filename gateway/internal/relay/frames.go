@@ -151,6 +151,8 @@ func (s *socket) carryOutward() error {
 			err = s.passControl(header)
 		case s.request.JudgesMessages():
 			err = s.judgeMessage(header, buffer)
+		case s.request.Credentials().SwapsMessages():
+			err = s.swapMessage(header, buffer)
 		default:
 			messageSize += min(header.Length, s.relay.config.MessageBytes)
 			// The answer may come before the write has returned.
@@ -183,9 +185,9 @@ func (s *socket) passOutward(header ws.Header, buffer []byte, canaries *detect.F
 		if err != nil {
 			return err
 		}
-		if canaries != nil {
+		if canaries != nil || s.unswapped != nil {
 			ws.Cipher(buffer[:n], header.Mask, int(done%4))
-			_, _ = canaries.Write(buffer[:n])
+			s.search(buffer[:n], canaries)
 			ws.Cipher(buffer[:n], header.Mask, int(done%4))
 		}
 		if err := s.flow.PassOut(int64(n)); err != nil {
@@ -196,6 +198,15 @@ func (s *socket) passOutward(header ws.Header, buffer []byte, canaries *detect.F
 		if err := s.toOrigin.Flush(); err != nil || done == header.Length {
 			return err
 		}
+	}
+}
+
+func (s *socket) search(content []byte, canaries *detect.Finder) {
+	if canaries != nil {
+		_, _ = canaries.Write(content)
+	}
+	if s.unswapped != nil {
+		_, _ = s.unswapped.Write(content)
 	}
 }
 

@@ -34,7 +34,7 @@ func (s *socket) judgeMessage(first ws.Header, buffer []byte) error {
 	if permit == nil {
 		return s.close(ws.StatusPolicyViolation, fmt.Errorf("Postern refused message %s: %s", verdict.ID, strings.Join(verdict.Reasons, "; "))) //nolint:staticcheck // It is a name.
 	}
-	return s.sendMessage(permit, first.OpCode, payload, buffer)
+	return s.sendMessage(ctx, permit, first.OpCode, payload, buffer)
 }
 
 // readMessage joins a message's fragments. Control frames between them pass at once.
@@ -79,8 +79,8 @@ func (s *socket) appendFragment(ctx context.Context, payload []byte, header ws.H
 	return payload[:size], nil
 }
 
-// sendMessage sends what was judged as one frame, under a mask that the guest did not choose.
-func (s *socket) sendMessage(permit *record.Permit, kind ws.OpCode, payload, buffer []byte) (err error) {
+// sendMessage sends what was judged, and records the result.
+func (s *socket) sendMessage(ctx context.Context, permit *record.Permit, kind ws.OpCode, payload, buffer []byte) (err error) {
 	result := &audit.Record{}
 	defer func() { permit.Finish(result, err) }()
 	if err := permit.Verdict().Flow().PassOut(int64(len(payload))); err != nil {
@@ -88,9 +88,39 @@ func (s *socket) sendMessage(permit *record.Permit, kind ws.OpCode, payload, buf
 	}
 	sum := sha256.Sum256(payload)
 	result.RequestSHA256 = hex.EncodeToString(sum[:])
+	return s.writeMessage(ctx, kind, payload, buffer)
+}
+
+// swapMessage reads the message that first begins, which is not judged but may hold a placeholder.
+func (s *socket) swapMessage(first ws.Header, buffer []byte) error {
+	config := &s.relay.config
+	lease := config.Budget.NewLease()
+	defer lease.Close()
+	ctx := memory.With(s.flow.Context(), lease)
+	payload, err := s.readMessage(ctx, first)
+	if _, isLimit := errors.AsType[parse.LimitError](err); isLimit || errors.Is(err, memory.ErrNoRoom) {
+		return s.close(ws.StatusMessageTooBig, err)
+	}
+	if err != nil {
+		return err
+	}
+	config.Detector.Search(s.permit.Verdict(), payload)
+	if err := s.flow.PassOut(int64(ws.HeaderSize(first) + len(payload))); err != nil {
+		return err
+	}
+	return s.writeMessage(ctx, first.OpCode, payload, buffer)
+}
+
+// writeMessage adds the credentials, and sends one frame under a mask that the guest did not choose.
+func (s *socket) writeMessage(ctx context.Context, kind ws.OpCode, payload, buffer []byte) error {
 	if s.calls != nil {
 		s.calls.Sent(int64(len(payload)))
 	}
+	payload, err := s.request.Credentials().AttachToMessage(ctx, payload)
+	if err != nil {
+		return s.close(ws.StatusInternalServerError, err)
+	}
+	s.search(payload, nil)
 	header := ws.Header{Fin: true, OpCode: kind, Masked: true, Length: int64(len(payload))}
 	rand.Read(header.Mask[:])
 	_ = ws.WriteHeader(s.toOrigin, header) // The flush fails too.

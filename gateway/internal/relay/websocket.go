@@ -20,7 +20,8 @@ const extensionsHeader = "Sec-Websocket-Extensions"
 
 // readsMessages is true of an upgrade whose frames are parsed, and not just carried.
 func (x *exchange) readsMessages() bool {
-	return x.request.JudgesMessages() || len(x.relay.config.Detector.Canaries) > 0 || parse.CarriesModelCalls(x.request.Readings())
+	return x.unswapped != nil || x.request.Credentials().SwapsMessages() ||
+		x.request.JudgesMessages() || len(x.relay.config.Detector.Canaries) > 0 || parse.CarriesModelCalls(x.request.Readings())
 }
 
 // switchProtocols carries a WebSocket, with both directions under the flow. An error means that the client has no answer yet.

@@ -29,8 +29,12 @@ func Unescape(text string) string {
 
 // EditParameter gives each parameter called name the value that edit returns,
 // if ok. Every other byte of the query stays. It reports whether there was one.
+//
+// One that follows a semicolon is emptied instead, and does not count: to most
+// servers it is a part of the value before it, which they may store.
 func EditParameter(query, name string, edit func(old string) (value string, ok bool)) (edited string, found bool) {
 	var out strings.Builder
+	followsSemicolon := false
 	for query != "" {
 		end := strings.IndexAny(query, "&;")
 		if end < 0 {
@@ -38,13 +42,17 @@ func EditParameter(query, name string, edit func(old string) (value string, ok b
 		}
 		pair := query[:end]
 		if rawName, old, _ := strings.Cut(pair, "="); Unescape(rawName) == name {
-			found = true
-			if value, ok := edit(Unescape(old)); ok {
+			found = found || !followsSemicolon
+			switch value, ok := edit(Unescape(old)); {
+			case ok && followsSemicolon:
+				pair = rawName + "="
+			case ok:
 				pair = rawName + "=" + escape(value)
 			}
 		}
 		next := min(end+1, len(query))
 		out.WriteString(pair + query[end:next])
+		followsSemicolon = query[end:next] == ";"
 		query = query[next:]
 	}
 	return out.String(), found

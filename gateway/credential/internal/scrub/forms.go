@@ -21,7 +21,7 @@ func forms(value string) []string {
 	quoted := unquote(strconv.Quote(value))
 	all := []string{
 		value,
-		query, strict, url.PathEscape(value),
+		query, strict, url.PathEscape(value), (&url.URL{Path: value}).EscapedPath(),
 		strings.ReplaceAll(strict, "%2F", "/"), // Python
 		percentEscape.ReplaceAllStringFunc(query, strings.ToLower),
 		url.QueryEscape(strict), // a URL inside a URL
