@@ -193,7 +193,8 @@ func TestATokenBudgetStopsTheNextCallOnAWebSocket(t *testing.T) {
 	for range 2 {
 		fixture.Must(w.say(socket, `{"type": "response.create"}`))
 	}
-	_, err := w.say(socket, `{"type": "response.create"}`)
+	want.Has(t, fixture.Must(w.say(socket, `{"type": "response.create"}`)), `"type":"error"`, "Postern refused a message to", wayOut)
+	_, _, err := socket.Read(t.Context())
 	want.Error(t, err, "refused")
 	want.Equal(t, len(origin.messages()), 2)
 }

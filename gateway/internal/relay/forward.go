@@ -180,7 +180,7 @@ func (x *exchange) fail(err error) {
 	}
 	x.countTokens()
 	x.result.Status = cmp.Or(x.result.Status, status)
-	x.relay.sendOwn(x.client.Writer, v, status, "Postern could not complete ", []string{reason})
+	sendOwn(x.client.Writer, v, plainAnswer(status, x.relay.explain(v, "Postern could not complete ", []string{reason})))
 }
 
 // abort ends a response that cannot be finished, so that the client cannot take it for whole.

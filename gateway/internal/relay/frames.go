@@ -39,6 +39,8 @@ type socket struct {
 	guest net.Conn
 	// guestMu is held while a frame is written to the guest.
 	guestMu sync.Mutex
+	// isMidMessage, which guestMu guards, says that the guest has got only part of a message.
+	isMidMessage bool
 }
 
 func newSocket(x *exchange, guest net.Conn, origin io.Writer) *socket {
@@ -85,6 +87,9 @@ func (s *socket) carryInward() error {
 func (s *socket) passInward(header ws.Header, in io.Reader, out *bufio.Writer, buffer []byte) error {
 	s.guestMu.Lock()
 	defer s.guestMu.Unlock()
+	if header.OpCode.IsData() {
+		s.isMidMessage = !header.Fin
+	}
 	isCounted := s.calls != nil && header.OpCode.IsData()
 	_ = ws.WriteHeader(out, header) // The flush fails too.
 	for left := header.Length; ; {
@@ -211,13 +216,19 @@ func (s *socket) search(content []byte, canaries *detect.Finder) {
 }
 
 // close tells the guest why its socket ends, and returns why.
-func (s *socket) close(status ws.StatusCode, why error) error {
+func (s *socket) close(status ws.StatusCode, why error) error { return s.closeAfter(nil, status, why) }
+
+// closeAfter first sends the text message last, if there is one and no other is under way.
+func (s *socket) closeAfter(last []byte, status ws.StatusCode, why error) error {
 	// This also ends a write to a guest that does not read.
 	_ = s.guest.SetWriteDeadline(time.Now().Add(closeWait))
 	giveUp := time.AfterFunc(closeWait, func() { s.flow.Cancel(why) })
 	defer giveUp.Stop()
 	s.guestMu.Lock()
 	defer s.guestMu.Unlock()
+	if last != nil && !s.isMidMessage {
+		_, _ = s.guest.Write(ws.MustCompileFrame(ws.NewTextFrame(last))) // The guest may be gone.
+	}
 	reason := plain.Shorten(plain.Printable(why.Error()), maxCloseReason)
 	_, _ = s.guest.Write(ws.MustCompileFrame(ws.NewCloseFrame(ws.NewCloseFrameBody(status, reason)))) // The guest may be gone.
 	return why

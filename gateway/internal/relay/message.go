@@ -13,6 +13,8 @@ import (
 	"github.com/gobwas/ws"
 
 	"postern/audit"
+	"postern/gateway/internal/decide"
+	"postern/gateway/internal/errorform"
 	"postern/gateway/internal/memory"
 	"postern/gateway/internal/parse"
 	"postern/gateway/internal/record"
@@ -32,9 +34,19 @@ func (s *socket) judgeMessage(first ws.Header, buffer []byte) error {
 	defer verdict.Flow().Close()
 	config.Detector.Search(verdict, payload)
 	if permit == nil {
-		return s.close(ws.StatusPolicyViolation, fmt.Errorf("Postern refused message %s: %s", verdict.ID, strings.Join(verdict.Reasons, "; "))) //nolint:staticcheck // It is a name.
+		return s.refuseMessage(verdict)
 	}
 	return s.sendMessage(ctx, permit, first.OpCode, payload, buffer)
+}
+
+// refuseMessage ends the socket. Clients of OpenAI's APIs show an error event, and those of Gemini Live the reason for the close.
+func (s *socket) refuseMessage(v *decide.Verdict) error {
+	var event []byte
+	if s.calls != nil && !strings.Contains(strings.ToLower(s.request.Target().Path), "bidigeneratecontent") {
+		event = errorform.OpenAIEvent(refusalOf(v, s.relay.explain(v, "Postern refused ", v.Reasons)))
+	}
+	why := fmt.Errorf("Postern refused message %s: %s", v.ID, strings.Join(v.Reasons, "; ")) //nolint:staticcheck // It is a name.
+	return s.closeAfter(event, ws.StatusPolicyViolation, why)
 }
 
 // readMessage joins a message's fragments. Control frames between them pass at once.
