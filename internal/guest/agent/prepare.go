@@ -56,7 +56,7 @@ func (a *Agent) prepare(request agentproto.Request) error {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	if len(request.CA) > 0 {
-		files, env, err := trust.Plan(os.DirFS("/"), request.CA, !a.system.Shared)
+		files, env, err := trust.PlanWithSettings(os.DirFS("/"), request.CA, !a.system.Shared)
 		if err == nil {
 			err = a.putAll(owner, files)
 		}

@@ -108,9 +108,9 @@ func parsedRoots(bundle []byte) [][]byte {
 	return parsed.roots
 }
 
-// WarmUp reads all that Plan will.
+// WarmUp reads all that PlanWithSettings will.
 func WarmUp(root fs.FS) {
-	_, _, _ = Plan(root, pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE"}), true)
+	_, _, _ = PlanWithSettings(root, pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE"}), true)
 }
 
 func certificates(bundle []byte) (ders [][]byte) {
