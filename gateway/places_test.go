@@ -184,3 +184,18 @@ func TestAShapedPlaceholderIsSwappedAndStraysButIsNoFinding(t *testing.T) {
 		w.expect(w.post("https://a.example/", `"ghp_`+strings.Repeat("Z", 36)+`"`), 403, "a secret")
 	}
 }
+
+func TestAnEscapedSlashMovesNoKeyInThePath(t *testing.T) {
+	w := newWorld(t)
+	origin := w.https("a.example", fixture.OK)
+	w.bind("a.example", func(s *credential.Spec) { s.PlaceholderPaths = []string{"/bot<key>", "/hooks/*/key/<key>"} })
+	w.start(allowAll + "deny contains `no deletion` if regex.match(`^/bot[^/]+/delete$`, input.path)")
+	key := w.placeholder()
+	w.expect(w.get("https://a.example/bot"+key+"/files/a%2Fb"), 200)
+	want.Has(t, fmt.Sprint(origin.Last()), "/bot"+secret+"/files/a")
+	w.expect(w.get("https://a.example/bot"+key+"/delete"), 403, "no deletion")
+	w.expect(w.get("https://a.example/bot"+key+"%2Fx/delete"), 403, foreign)
+	w.expect(w.get("https://a.example/hooks/a%2Fb/key/"+theirs), 403, foreign)
+	w.expect(w.get("https://a.example/hooks/a%2Fkey%2F"+key+"/notes/x"), 200)
+	want.Lacks(t, fmt.Sprint(origin.Last()), secret)
+}

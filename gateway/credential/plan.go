@@ -129,7 +129,7 @@ func (p *Plan) consider(c *credential, r *http.Request) {
 		wanted = u.signed != nil
 	case c.spec.Env != "":
 		u.headers = p.findPlaceholder(c, r.Header)
-		u.inPath = c.findInPath(p.target)
+		u.inPath = p.findInPath(c)
 		wanted = wanted || len(u.headers) > 0 || u.inPath != nil || c.inQuery(r.URL.RawQuery)
 		if !wanted {
 			p.awaited = append(p.awaited, c)
