@@ -199,3 +199,17 @@ func TestAnEscapedSlashMovesNoKeyInThePath(t *testing.T) {
 	w.expect(w.get("https://a.example/hooks/a%2Fkey%2F"+key+"/notes/x"), 200)
 	want.Lacks(t, fmt.Sprint(origin.Last()), secret)
 }
+
+func TestAnEchoOfAKeyInJSONIsMaskedAsTheGatewayEscapedIt(t *testing.T) {
+	for _, key := range []string{"real;s3cr3t-0123456789", "real&<s3cr3t-0123456789"} {
+		w := newWorld(t)
+		w.https("a.example", func(w http.ResponseWriter, r *http.Request) { _, _ = w.Write(fixture.Must(io.ReadAll(r.Body))) })
+		w.bind("a.example", func(s *credential.Spec) {
+			s.From = "file:" + fixture.File(t, "key", key)
+			s.PlaceholderFields = []string{"token"}
+		})
+		echo := w.start(allowAll).post("https://a.example/", `{"text":"hi","token":"`+w.placeholder()+`"}`).body
+		want.Has(t, echo, `{"text":"hi","token":"****`)
+		want.Lacks(t, echo, "s3cr3t")
+	}
+}

@@ -53,11 +53,13 @@ func SwapInJSON(document []byte, fields []string, placeholder, value string) (sw
 		start := int(end) + bytes.IndexByte(document[end:], '"')
 		quoted, err := jsontext.AppendQuote(nil, scheme+value)
 		swapped = slices.Concat(document[:start], quoted, document[decoder.InputOffset():])
-		return []byte(noSeparators.Replace(string(swapped))), err == nil
+		return []byte(EscapeSeparators(string(swapped))), err == nil
 	}
 }
 
-// noSeparators keeps a server that reads JSON as a form from finding fields in its strings.
+// EscapeSeparators keeps a server that reads JSON as a form from finding fields in its strings.
+func EscapeSeparators(json string) string { return noSeparators.Replace(json) }
+
 var noSeparators = strings.NewReplacer("&", `\u0026`, ";", `\u003b`)
 
 // isAtField reports whether the last token is the value of one of fields.

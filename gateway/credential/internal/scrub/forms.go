@@ -9,6 +9,8 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+
+	"postern/gateway/credential/internal/carrier"
 )
 
 var percentEscape = regexp.MustCompile(`%[0-9A-F]{2}`)
@@ -30,6 +32,7 @@ func forms(value string) []string {
 		strings.ReplaceAll(quoted, "=", `\u003d`), // Gson
 		strings.ReplaceAll(quoted, "+", `\u002B`), // .NET
 		html.EscapeString(value),
+		carrier.EscapeSeparators(quoted), // as the gateway itself writes it in JSON
 	}
 	for _, core := range Base64Cores(value) {
 		all = append(all, core, url.QueryEscape(core), strings.ReplaceAll(core, "/", `\/`),
