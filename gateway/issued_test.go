@@ -238,3 +238,21 @@ func TestATokenCountsOnlyFromTheRegistrysGuardedService(t *testing.T) {
 		w.expect(w.get("https://a.example/v2/x", "Authorization", "Bearer "+theirs), 403, foreign)
 	}
 }
+
+// A guest that can store a redirect could otherwise test guesses at the secret, a letter at a time.
+func TestWhetherAHandedKeyPassesTellsNothingOfTheSecret(t *testing.T) {
+	guesses := map[string]string{"/right": secret[:8], "/wrong": secret[:7] + "z"}
+	w := newWorld(t)
+	w.https("a.example", func(w http.ResponseWriter, r *http.Request) {
+		if guess, ok := guesses[r.URL.Path]; ok {
+			http.Redirect(w, r, "/blob?token="+guess, http.StatusFound)
+		}
+	})
+	w.bind("a.example", nil)
+	w.start(allowAll)
+	for path, guess := range guesses {
+		w.expect(w.get("https://a.example/blob?token="+guess), 403, foreign)
+		w.expect(w.get("https://a.example"+path, "Authorization", "Bearer "+w.placeholder()), 302)
+		w.expect(w.get("https://a.example/blob?token="+guess), 200)
+	}
+}

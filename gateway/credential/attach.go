@@ -42,6 +42,9 @@ func (p *Plan) Attach(ctx context.Context, out *http.Request) error {
 	for name, values := range p.sent {
 		out.Header[name] = slices.Clone(values)
 	}
+	if p.isBareRead(out) || p.target.isBatch() {
+		p.asked = out.Clone(ctx)
+	}
 	// Backward, so that where two credentials set one header the first stays.
 	for _, u := range slices.Backward(p.uses) {
 		if u.value == nil || u.withheld {

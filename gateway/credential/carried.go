@@ -31,7 +31,12 @@ type carried struct {
 	searchesLeft int
 }
 
+// newCarried takes a request that has no secret in it yet. Otherwise a guest that can make
+// a host hand out a guess would learn, from whether it then passes, if the secret holds it.
 func newCarried(r *http.Request, body []string) *carried {
+	if r == nil {
+		return &carried{}
+	}
 	text := fmt.Sprint(r.Host, r.URL.EscapedPath(), "?", r.URL.RawQuery, r.Header, body)
 	if login, ok := carrier.DecodeBasic(r.Header.Get("Authorization")); ok {
 		text += login

@@ -47,7 +47,7 @@ func (p *Plan) learnRedirect(resp *http.Response) {
 	keys := p.keysInQuery(address)
 	p.handsOutKeys = len(keys) > 0
 	if p.handsOutKeys && p.isBareRead(resp.Request) {
-		p.remember(newCarried(resp.Request, nil), digestOf(forReading, to.origin(), address.Path), keys)
+		p.remember(newCarried(p.asked, nil), digestOf(forReading, to.origin(), address.Path), keys)
 	}
 }
 
@@ -102,7 +102,7 @@ func (p *Plan) learnBatch(resp *http.Response) error {
 		return nil
 	}
 	answer, err := peekJSON[batchAnswer](resp)
-	sent := newCarried(resp.Request, texts)
+	sent := newCarried(p.asked, texts)
 	for _, object := range answer.Objects {
 		for _, action := range object.Actions {
 			to, address, ok := p.resolve(action.Href)
@@ -186,7 +186,7 @@ func (p *Plan) learnRegistryToken(resp *http.Response) error {
 		}
 	}
 	answer, err := peekJSON[tokenAnswer](resp)
-	p.remember(newCarried(resp.Request, nil), service.scope, []handedKey{
+	p.remember(newCarried(p.asked, nil), service.scope, []handedKey{
 		{inHeader, "Authorization", "Bearer " + answer.Token},
 		{inHeader, "Authorization", "Bearer " + answer.AccessToken},
 	})

@@ -43,6 +43,8 @@ type Plan struct {
 	// sent are the guest's headers that hold a placeholder to swap. They are
 	// kept here since naming one in Connection removes it from the request.
 	sent http.Header
+	// asked is the request before it got its secrets, if its answer can hand out keys that count.
+	asked *http.Request
 	// batch is the body of a request to Git LFS, if it was read whole.
 	batch        []byte
 	handsOutKeys bool
