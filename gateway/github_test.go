@@ -234,3 +234,14 @@ func TestAComparisonCannotShowAForksBranch(t *testing.T) {
 		g.expect(g.get(gitHubAPI+path), 403)
 	}
 }
+
+func TestAPullRequestNeedsAHeadThatTheRulesHaveSeen(t *testing.T) {
+	const pulls = gitHubAPI + "/repos/acme/site/pulls"
+	g := newGitHub(t)
+	// With this rule a form is judged as one, and so has no input.json.
+	g.start(writesToSite + `allow if input.form.ping == ["1"]`)
+	g.expect(g.post(pulls, `{"title":"A fix","head":"agent/x","base":"main"}`), 200)
+	g.expect(g.do("POST", pulls, "title=x&head=other%3Amain&base=main", "Content-Type", formType), 403)
+	g.expect(g.post(pulls, `[{"title":"x","head":"other:main","base":"main"}]`), 403)
+	g.expect(g.post(pulls, `{"issue":1,"head":"agent/x","base":"main"}`), 403)
+}

@@ -105,6 +105,7 @@ open_pull_request_from(repo, fork) if {
 	_below_repo == ["pulls"]
 	not _has_query
 	not _has_other_head(_name(fork))
+	not _converts_issue
 }
 
 open_pull_request_from(repo, fork) if {
@@ -191,6 +192,15 @@ _is_graphql if {
 }
 
 _has_query if input.query[_]
+
+# This would turn an issue into the pull request, which is an edit.
+_converts_issue if input.json.issue != null
+
+# A body that is a form or a list may name a head that the next two rules cannot see.
+_has_other_head(_) if {
+	input.content_length != 0
+	not input.json.head
+}
 
 _has_other_head(repo) if {
 	head := input.json.head

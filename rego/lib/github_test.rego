@@ -139,10 +139,11 @@ pull(json) := call("POST", "api.github.com/repos/acme/site/pulls", {"json": json
 test_a_head_in_a_fork_needs_that_fork_named if {
 	github.open_pull_request("acme/site") with input as pull({"head": "Acme:agent/x", "head_repo": "site"})
 	github.open_pull_request_from("acme/site", "bot/site") with input as pull({"head": "bot:agent/x"})
-	every json in [{"head": "bot:agent/x"}, {"head": ["x"]}, {"head": "x", "head_repo": "other"}] {
+	every json in [{"head": "bot:agent/x"}, {"head": ["x"]}, {"head": "x", "head_repo": "other"}, {"head": "x", "issue": 1}] {
 		not github.open_pull_request("acme/site") with input as pull(json)
 	}
 	not github.open_pull_request("acme/site") with input as object.union(pull({}), {"query": {"head": ["bot:x"]}})
+	not github.open_pull_request("acme/site") with input as object.union(pull([]), {"content_length": 2})
 }
 
 # A request with one root field, and one path below it.
