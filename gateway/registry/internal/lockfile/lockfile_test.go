@@ -37,14 +37,54 @@ func TestEachFormatAsPeopleSaveIt(t *testing.T) {
 		for _, saved := range []string{sample, "\ufeff" + strings.ReplaceAll(sample, "\n", "\r\n")} {
 			lock, err := lockfile.Parse([]byte(saved))
 			want.NoError(t, err)
-			var packages []string
-			for _, p := range lock.Packages {
-				packages = append(packages, fmt.Sprint(p.Name, " ", p.Version, " ", p.Hashes))
-			}
-			slices.Sort(packages)
-			want.Equal(t, lock.Ecosystem+" "+strings.Join(packages, ", "), summary)
+			want.Equal(t, lock.Ecosystem+" "+strings.Join(describe(lock), ", "), summary)
 		}
 	}
+}
+
+func TestOnlyWhatARegistryHasIsPinned(t *testing.T) {
+	const pnpm = `lockfileVersion: '6.0'
+packages:
+  mirror.example/@a/b@1.0.0(c@2.0.0):
+    resolution: {integrity: sha512-qw==, tarball: "https://mirror.example/@a/b/-/b-1.0.0.tgz"}
+    name: '@a/b'
+  mirror.example+8080/7z/2.0.0:
+    resolution: {integrity: sha512-qw==}
+    name: 7z
+  /relative@3.0.0:
+    resolution: {integrity: sha512-qw==, tarball: relative/-/relative-3.0.0.tgz}
+  git.example/own/1repo/abc:
+    resolution: {tarball: "https://git.example/own/1repo/tar.gz/abc"}
+    name: own
+  file:vendor/packed/1.tgz:
+    resolution: {integrity: sha512-qw==, tarball: "file:vendor/packed/1.tgz"}
+    name: packed
+`
+	const yarn = `# yarn lockfile v1
+"own@https://git.example/own.git":
+  version "1.0.0"
+  resolved "https://git.example/own.git#abc"
+
+a@^1:
+  version "1.0.0"
+  resolved "https://mirror.example/a/-/a-1.0.0.tgz"
+`
+	for sample, pinned := range map[string][]string{
+		pnpm: {"7z 2.0.0 [sha512:ab]", "@a/b 1.0.0 [sha512:ab]", "relative 3.0.0 [sha512:ab]"},
+		yarn: {"a 1.0.0 []"},
+	} {
+		lock, err := lockfile.Parse([]byte(sample))
+		want.NoError(t, err)
+		want.Equal(t, describe(lock), pinned)
+	}
+}
+
+func describe(lock lockfile.Lock) (packages []string) {
+	for _, p := range lock.Packages {
+		packages = append(packages, fmt.Sprint(p.Name, " ", p.Version, " ", p.Hashes))
+	}
+	slices.Sort(packages)
+	return packages
 }
 
 func TestWhatPinsNothingIsRefused(t *testing.T) {

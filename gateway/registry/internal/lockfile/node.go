@@ -25,6 +25,9 @@ func (n *nodePackages) add(name, version, resolved, integrity string) {
 	}
 	hashes, err := fromIntegrity(integrity)
 	resolved, fragment, _ := strings.Cut(resolved, "#")
+	if strings.HasSuffix(resolved, ".git") {
+		return
+	}
 	if hashes == nil && len(fragment) == 40 {
 		hashes = []string{"sha1:" + fragment}
 	}
@@ -103,16 +106,37 @@ func (n *nodePackages) addTree(tree npmTree) {
 // pnpmKey matches /NAME/VERSION_PEERS, /NAME@VERSION(PEERS) and NAME@VERSION, from three versions of the format.
 var pnpmKey = regexp.MustCompile(`^/?((?:@[^/]+/)?[^/@]+)[/@](\d[^_(]*)`)
 
+// pnpmHost has + in the place of a port's colon.
+var pnpmHost = regexp.MustCompile(`^[\w.-]+(\+\d+)?$`)
+
+type pnpmEntry struct {
+	// Name is set if the key does not start with it.
+	Name       string
+	Resolution struct{ Integrity, Tarball string }
+}
+
+func (n *nodePackages) addPNPM(key string, entry pnpmEntry) {
+	// Before format 9, a key starts with the registry's host if that was not the default one.
+	if host, rest, _ := strings.Cut(key, "/"); entry.Name != "" && entry.Resolution.Integrity != "" && pnpmHost.MatchString(host) {
+		key = rest
+	}
+	match := pnpmKey.FindStringSubmatch(key)
+	if match == nil || entry.Name != "" && entry.Name != match[1] {
+		return
+	}
+	tarball := entry.Resolution.Tarball
+	if !strings.Contains(tarball, ":") {
+		tarball = "" // It is a path below the registry.
+	}
+	n.add(match[1], match[2], tarball, entry.Resolution.Integrity)
+}
+
 // parsePNPM reads every document, since pnpm locks itself and its plugins in one before the project's.
 func parsePNPM(content []byte) (string, []Package, error) {
 	var found nodePackages
 	documents := yaml.NewDecoder(bytes.NewReader(content))
 	for {
-		var lock struct {
-			Packages map[string]struct {
-				Resolution struct{ Integrity, Tarball string }
-			}
-		}
+		var lock struct{ Packages map[string]pnpmEntry }
 		err := documents.Decode(&lock)
 		if errors.Is(err, io.EOF) {
 			return "npm", found.all, found.err
@@ -121,9 +145,7 @@ func parsePNPM(content []byte) (string, []Package, error) {
 			return "", nil, damaged(err)
 		}
 		for key, entry := range lock.Packages {
-			if match := pnpmKey.FindStringSubmatch(key); match != nil {
-				found.add(match[1], match[2], entry.Resolution.Tarball, entry.Resolution.Integrity)
-			}
+			found.addPNPM(key, entry)
 		}
 	}
 }
