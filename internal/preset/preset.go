@@ -106,17 +106,22 @@ func open(name string) (fs.FS, error) {
 	return fs.Sub(builtIn, "presets/"+known)
 }
 
-// Write copies a preset to a new folder.
+// Write copies a preset's two files to a new folder.
 func Write(name, dir string) error {
-	files, err := open(name)
+	p, err := Load(name)
 	if err != nil {
 		return err
 	}
-	err = os.CopyFS(dir, files)
-	if errors.Is(err, fs.ErrExist) {
-		return fmt.Errorf("%s holds a preset already: name a new folder", dir)
+	settings, rules := filepath.Join(dir, SettingsFile), filepath.Join(dir, RulesFile)
+	for _, file := range []string{settings, rules} {
+		if _, err := os.Lstat(file); err == nil {
+			return fmt.Errorf("%s holds a preset already: name a new folder", dir)
+		}
 	}
-	return err
+	if err := os.MkdirAll(dir, 0o777); err != nil {
+		return err
+	}
+	return errors.Join(os.WriteFile(settings, []byte(p.YAML), 0o666), os.WriteFile(rules, []byte(p.Rego), 0o666))
 }
 
 // Image is the name of the image that `postern setup --agent` builds.

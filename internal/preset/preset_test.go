@@ -54,7 +54,7 @@ func load(t *testing.T, settings string) (*preset.Preset, error) {
 }
 
 func TestAFolderIsReadAsPeopleSaveIt(t *testing.T) {
-	for _, settings := range []string{sample, "\ufeff" + strings.ReplaceAll(sample, "\n", "\r\n")} {
+	for _, settings := range []string{sample, "---\n" + sample + "---\n", "\ufeff" + strings.ReplaceAll(sample, "\n", "\r\n")} {
 		p := fixture.Must(load(t, settings))
 		both := p.With(p.Logins[0].Settings)
 		want.Equal(t, both.Variables(), []string{"MODE=key", "QUIET=1"})
@@ -79,6 +79,10 @@ func TestAMistakeInAFolderIsNamed(t *testing.T) {
 		{".Workspace", ".Secret", "Secret"},
 		{".acme-history", "../x", "below the user's home"},
 		{".acme-history", ".", "below the user's home"},
+		{".acme-history", "~/.acme-history", "no ~"},
+		{".acme-history", "$HOME/.acme-history", "variable"},
+		{".acme-history", ".acme/*.jsonl", "pattern"},
+		{"history:", "---\nhistory:", "second document"},
 	} {
 		_, err := load(t, strings.Replace(sample, c.old, c.mistake, 1))
 		want.Error(t, err, c.message)
@@ -89,6 +93,16 @@ func TestAFolderCannotStandForABuiltInName(t *testing.T) {
 	t.Chdir(fixture.Files{"claude/agent.yaml": sample, "claude/policy.rego": ""}.Write(t, t.TempDir()))
 	want.Equal(t, fixture.Must(preset.Load("claude")).Name, "claude")
 	want.Equal(t, fixture.Must(preset.Load("./claude")).Name, "acme")
+}
+
+func TestWritingAFolderCopiesOnlyThePreset(t *testing.T) {
+	files := fixture.Files{"agent.yaml": sample, "policy.rego": "package postern.http\n"}
+	dir := files.Write(t, t.TempDir())
+	fixture.Files{".env": "KEY=private"}.Write(t, dir)
+	inside := filepath.Join(dir, "copy")
+	want.NoError(t, preset.Write(dir, inside))
+	want.Equal(t, fixture.ReadTree(t, inside), files)
+	want.Error(t, preset.Write(t.TempDir(), filepath.Join(dir, "other")), "agent.yaml")
 }
 
 func TestWritingAPresetReplacesNothing(t *testing.T) {

@@ -2,6 +2,7 @@ package preset
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -22,6 +23,8 @@ var (
 	presetName   = regexp.MustCompile(`^[a-z0-9][a-z0-9-]{0,39}$`)
 	variableName = regexp.MustCompile(`^[A-Za-z_]\w*$`)
 	npmPackage   = regexp.MustCompile(`^(@[a-z0-9][\w.-]*/)?[a-z0-9][\w.-]*@[0-9A-Za-z][\w.+-]*$`)
+	// Nothing expands these, so a path with one would keep no file.
+	shellSyntax = regexp.MustCompile(`^[~$]|[*?]`)
 )
 
 func read(files fs.FS) (*Preset, error) {
@@ -38,12 +41,28 @@ func read(files fs.FS) (*Preset, error) {
 	decoder.KnownFields(true)
 	err = decoder.Decode(p)
 	if err == nil || errors.Is(err, io.EOF) {
-		err = p.check()
+		err = cmp.Or(checkEnd(decoder), p.check())
 	}
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", SettingsFile, err)
 	}
 	return p, nil
+}
+
+// checkEnd refuses settings after a `---`, which would have no effect.
+func checkEnd(decoder *yaml.Decoder) error {
+	for {
+		var more any
+		err := decoder.Decode(&more)
+		switch {
+		case errors.Is(err, io.EOF):
+			return nil
+		case err != nil:
+			return err
+		case more != nil:
+			return errors.New("it has a second document: remove the `---` before that")
+		}
+	}
 }
 
 func readFile(files fs.FS, name string) ([]byte, error) {
@@ -74,8 +93,8 @@ func (p *Preset) check() error {
 		}
 	}
 	for _, name := range p.History {
-		if !fs.ValidPath(name) || name == "." {
-			return fmt.Errorf("history has %.80q: write a path below the user's home, as in .claude/projects", name)
+		if !fs.ValidPath(name) || name == "." || shellSyntax.MatchString(name) {
+			return fmt.Errorf("history has %.80q: write a path below the user's home, with no ~, variable or pattern, as in .claude/projects", name)
 		}
 	}
 	for _, login := range p.Logins {
