@@ -58,6 +58,14 @@ func TestExecLendsItsTerminal(t *testing.T) {
 	})
 }
 
+func TestExecTakesAVariableAsItIsWritten(t *testing.T) {
+	eachWayIn(t, func(w *world, id string) {
+		w.expect(w.postern("sandbox", "exec", "--env", "A=-Dx=1,-Dy=2", "--env", `B={"a":"b=c"}`, "--env", `C=say "hi"`, id, "--", "sh", "-c", `echo "$A|$B|$C|"`),
+			0, `-Dx=1,-Dy=2|{"a":"b=c"}|say "hi"|`)
+		w.expect(w.postern("sandbox", "exec", "--env", "A", id, "--", "true"), 2, "write NAME=VALUE")
+	})
+}
+
 func TestCpCopiesFilesAndFoldersUnderTheGuards(t *testing.T) {
 	eachWayIn(t, func(w *world, id string) {
 		fixture.Files{"src/a": "a", "src/deep/b": "b", "old": "old"}.Write(w.t, w.dir)

@@ -33,7 +33,7 @@ const (
 
 func execute() *cobra.Command {
 	var command control.Command
-	var env map[string]string
+	env := map[string]string{}
 	var hasInput bool
 	cmd := &cobra.Command{
 		Use: "exec SANDBOX -- COMMAND...", Short: "Run a command in a sandbox, and exit as it does", Args: cobra.MinimumNArgs(2),
@@ -63,7 +63,15 @@ func execute() *cobra.Command {
 	cmd.Flags().BoolVarP(&command.Terminal, "tty", "t", false, "give the command a terminal, and this one's input")
 	cmd.Flags().StringVar(&command.User, "user", "", "run as the guest's `USER`")
 	cmd.Flags().StringVar(&command.Dir, "dir", "", "start in the guest's folder `DIR`")
-	cmd.Flags().StringToStringVar(&env, "env", nil, "set `NAME=VALUE`")
+	// The library's own flag for maps reads a value as CSV.
+	cmd.Flags().Func("env", "set `NAME=VALUE` (repeatable)", func(given string) error {
+		name, value, found := strings.Cut(given, "=")
+		if !found || name == "" {
+			return errors.New("write NAME=VALUE")
+		}
+		env[name] = value
+		return nil
+	})
 	return cmd
 }
 
