@@ -81,6 +81,9 @@ func openWorktree(name, file, gitDir string) (*worktree, error) {
 	if exists(path.Join(w.common, "reftable")) {
 		return nil, errors.New("its refs are in a reftable: use a clone")
 	}
+	if strings.TrimSpace(readSetting(path.Join(w.common, "objects/info/alternates"))) != "" {
+		return nil, errors.New("it borrows objects from another repository: run `git repack -a -d`, and then remove its objects/info/alternates")
+	}
 	w.format, err = git.run("rev-parse", "--show-object-format")
 	if err != nil {
 		return nil, err

@@ -174,6 +174,14 @@ func TestAnotherDestinationGetsARepositoryOfItsOwn(t *testing.T) {
 	want.Equal(t, w.sh("work", state), "## topic first")
 }
 
+func TestBorrowedObjectsAreNamed(t *testing.T) {
+	w := newCheckout(t, `git init -q -b main lender; git -C lender commit -q --allow-empty -m first
+		git clone -q --shared lender main; git -C main worktree add -q -b topic ../work`)
+	want.Has(t, strings.Join(fixture.Must(w.scan(nil)).Notes, "\n"), "git will not work", "git repack -a -d")
+	w.sh("work", "git repack -q -a -d; rm ../main/.git/objects/info/alternates")
+	want.Equal(t, w.start("work").sh("guest", state), "## topic first")
+}
+
 func TestAGitFileCannotNameAStrangersRepository(t *testing.T) {
 	for _, script := range []string{
 		"echo 'gitdir: ../main/.git' >work/.git",
