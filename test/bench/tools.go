@@ -82,7 +82,7 @@ func (b bench) tools() {
 		for range *rounds {
 			b.Output("rm", "-rf", "cache", "node_modules", "site")
 			direct = append(direct, milliseconds(func() {
-				b.Output("env", "-i", "PATH="+os.Getenv("PATH"), "HOME="+b.Dir, "npm_config_cafile="+b.Path("ca.pem"), "GIT_SSL_CAINFO="+b.Path("ca.pem"), "sh", "-ec", script)
+				b.Output("env", "-i", "PATH="+os.Getenv("PATH"), "HOME="+b.Dir, "NODE_EXTRA_CA_CERTS="+b.Path("ca.pem"), "GIT_SSL_CAINFO="+b.Path("ca.pem"), "sh", "-ec", script)
 			}))
 			b.Output("rm", "-rf", "cache", "node_modules", "site")
 			through = append(through, milliseconds(func() {

@@ -16,6 +16,9 @@ const (
 	pipSettings  = "/etc/xdg/pip/pip.conf"
 	sudoSettings = "/etc/sudoers.d/postern"
 	sudoEnv      = "/run/postern/trust.env"
+	// npm parses a cafile again for each connection, which slows an install by a fifth. It fills in a
+	// variable only if that is set, so it finds a file of this name only if Node has not been told of the CA.
+	npmRoots = "/run/postern/npm${NODE_EXTRA_CA_CERTS}"
 )
 
 var (
@@ -31,7 +34,7 @@ func PlanWithSettings(root fs.FS, ca []byte, future bool) (files []agentproto.Fi
 	}
 	bundle := files[0].Path
 	keyStore := files[slices.IndexFunc(files, func(file agentproto.File) bool { return file.Path == javaStore })].Data
-	files = slices.Concat(files, pipFiles(root, bundle, future), npmFiles(root, bundle), javaFiles(root, keyStore))
+	files = slices.Concat(files, pipFiles(root, bundle, future), npmFiles(root, files[0].Data), javaFiles(root, keyStore))
 	// Without a VM, sudo cannot run. sudo-rs would complain of the setting at each call.
 	if future && !exists(root, "usr/bin/sudo-rs") {
 		// Unlike env_keep, a file lets no user choose the values that root gets.
@@ -52,12 +55,15 @@ func pipFiles(root fs.FS, bundle string, future bool) []agentproto.File {
 }
 
 // npmFiles add to npm's own file, which every other overrides.
-func npmFiles(root fs.FS, bundle string) (files []agentproto.File) {
-	setting := []byte("\ncafile=" + bundle + "\n")
+func npmFiles(root fs.FS, roots []byte) (files []agentproto.File) {
+	setting := []byte("\ncafile=" + npmRoots + "\n")
 	for _, folder := range folders(root, npmFolders) {
 		name := path.Join(folder, "npmrc")
 		existing, _ := fs.ReadFile(root, name) // There may be none.
 		files = append(files, agentproto.File{Path: "/" + name, Data: slices.Concat(bytes.TrimSuffix(existing, setting), setting)})
+	}
+	if len(files) > 0 {
+		files = append(files, agentproto.File{Path: npmRoots, Data: roots})
 	}
 	return files
 }

@@ -19,7 +19,8 @@ func TestSettingsInFilesLeaveAnImagesOwnAlone(t *testing.T) {
 	for _, file := range files {
 		written[file.Path[1:]] = string(file.Data)
 	}
-	want.Equal(t, written[npmrc], "prefix=/opt\ncafile=/etc/ssl/certs/ca-certificates.crt\n")
+	want.Equal(t, written[npmrc], "prefix=/opt\ncafile=/run/postern/npm${NODE_EXTRA_CA_CERTS}\n")
+	want.Equal(t, written["run/postern/npm${NODE_EXTRA_CA_CERTS}"], written["etc/ssl/certs/ca-certificates.crt"])
 	want.Equal(t, written["usr/lib/jvm/a/lib/security/jssecacerts"], written["run/postern/cacerts"])
 	want.Equal(t, written[ownStore]+written["etc/xdg/pip/pip.conf"], "")
 	want.Equal(t, written["etc/sudoers.d/postern"], "Defaults env_file=/run/postern/trust.env\n")
@@ -37,7 +38,7 @@ func TestARestoredGuestsSettingsTakeItsNewCA(t *testing.T) {
 			guest[file.Path[1:]] = &fstest.MapFile{Data: file.Data}
 		}
 		want.Equal(t, guest[store].Data, guest["run/postern/cacerts"].Data)
-		want.Equal(t, string(guest[npmrc].Data), "\ncafile=/etc/ssl/certs/ca-certificates.crt\n")
+		want.Equal(t, string(guest[npmrc].Data), "\ncafile=/run/postern/npm${NODE_EXTRA_CA_CERTS}\n")
 		want.Has(t, string(guest["etc/xdg/pip/pip.conf"].Data), "cert = /etc/ssl/certs/ca-certificates.crt\n")
 	}
 }
