@@ -38,7 +38,7 @@ type gitHub struct {
 func newGitHub(t *testing.T) *gitHub {
 	g := &gitHub{world: newWorld(t)}
 	g.answer.Store("{}")
-	g.https("api.github.com", func(w http.ResponseWriter, r *http.Request) {
+	g.https("api.github.com", func(w http.ResponseWriter, _ *http.Request) {
 		w.Header().Set("Link", `<https://api.github.com/repositories/7/issues?q=>, <https://api.github.com/repositories/8/>; rel="next"`)
 		w.Header().Set("Content-Encoding", "gzip")
 		packed := gzip.NewWriter(w)

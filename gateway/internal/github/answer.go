@@ -54,7 +54,7 @@ func (s *Source) read(ctx context.Context, content io.Reader, codingName string)
 	if codingName != "" {
 		decoded, err := coding.NewReader(codingName, content, work.Take)
 		if err != nil {
-			return nil //nolint:nilerr // The guest may know the coding.
+			return nil // The guest may know the coding.
 		}
 		defer decoded.Close()
 		content = decoded
