@@ -128,9 +128,10 @@ func TestOnlyASignedBundleChangesThePolicy(t *testing.T) {
 func TestSetupHasItsOwnPhaseAndNothingLiftsAGuardrail(t *testing.T) {
 	w := hostWorld(t)
 	origin := w.http("a.example", fixture.OK)
-	w.write("guard.rego", allowAll+"deny contains `company rule` if { input.sandbox.phase == `task`; not data.lifted }")
+	w.write("guard/guard.rego", allowAll+"deny contains `company rule` if { input.sandbox.phase == `task`; not data.lifted }")
+	w.write("guard/data.json", `{"lifted": false}`)
 	w.write("data.json", `{"lifted": true}`)
-	got := w.postern(w.runArgs([]string{"--guardrail", "guard.rego", "--data", "data.json", "--allow", "a.example", "--mode", "observe", "--setup", "curl -s a.example/setup"},
+	got := w.postern(w.runArgs([]string{"--guardrail", "guard", "--data", "data.json", "--allow", "a.example", "--mode", "observe", "--setup", "curl -s a.example/setup"},
 		"curl", "-s", "a.example/task")...)
 	w.expect(got, 0, "company rule")
 	want.Lacks(t, got.stdout, "ok")

@@ -27,10 +27,19 @@ func TestEveryLinkInTheDocsLeadsSomewhere(t *testing.T) {
 			_, err := os.Stat(target)
 			want.NoError(t, err)
 			if link[2] != "" {
-				want.Has(t, strings.ToLower(string(fixture.Must(os.ReadFile(target)))), "# "+strings.ReplaceAll(link[2], "-", " ")+"\n")
+				want.Has(t, anchorsOf(target), "#"+link[2]+"\n")
 			}
 		}
 	}
+}
+
+// anchorsOf lists a page's headings as GitHub names them, one to a line.
+func anchorsOf(page string) (anchors string) {
+	for _, heading := range regexp.MustCompile(`(?m)^#+ (.*)`).FindAllStringSubmatch(string(fixture.Must(os.ReadFile(page))), -1) {
+		words := regexp.MustCompile(`[^\w -]`).ReplaceAllString(strings.ToLower(heading[1]), "")
+		anchors += "#" + strings.ReplaceAll(words, " ", "-") + "\n"
+	}
+	return anchors
 }
 
 func TestEveryConfigFileInTheDocsIsRead(t *testing.T) {
