@@ -21,7 +21,7 @@ func TestPinnedAgentImageServesItsUser(t *testing.T) {
 	const newer = "./newer"
 	w.write("newer/policy.rego", "package postern.http\n")
 	w.write("newer/agent.yaml", `{version: 1, name: claude, command: claude, install: {npm: ["@anthropic-ai/claude-code@99.0.0"]}}`)
-	w.expect(w.run("--agent "+newer, `id -u; command -v node git gh rg claude; bash -lc 'command -v claude'
+	w.expect(w.run("--agent "+newer, `id -u; for name in node git gh rg claude; do command -v $name; done; bash -lc 'command -v claude'
 		mkdir tool; echo '{"name": "tool", "version": "1.0.0", "bin": "main"}' >tool/package.json
 		printf '#!/bin/sh\necho installed by $(id -un)' >tool/main
 		npm install --global --offline --silent ./tool; tool`),

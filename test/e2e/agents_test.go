@@ -116,8 +116,8 @@ func (s *screen) await(text string) {
 
 func (s *screen) enter(line string) {
 	s.t.Helper()
-	fixture.Must(io.WriteString(s.tty, line))
-	// Text that ends with Enter in one read counts as pasted, and is not sent.
+	// Unless a paste is marked, an agent guesses by the clock whether Enter is a part of it.
+	fixture.Must(io.WriteString(s.tty, "\x1b[200~"+line+"\x1b[201~"))
 	s.await(line)
 	fixture.Must(io.WriteString(s.tty, "\r"))
 }
