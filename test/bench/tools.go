@@ -74,7 +74,7 @@ func (b bench) tools() {
 	sandbox := s.Create()
 	header("In ms", "Direct", "Through Postern, `--vmm none`")
 	for _, tool := range [][2]string{
-		{"`npm ci`, 300 packages", "npm ci --loglevel error --no-audit --no-update-notifier --cache cache --registry " + toolsURL + fixture.NPMPath + " >/dev/null"},
+		{"`npm ci`, 300 packages", "npm ci --globalconfig none --loglevel error --no-audit --no-update-notifier --cache cache --registry " + toolsURL + fixture.NPMPath + " >/dev/null"},
 		{"`git clone`, 2,000 files, 40 MB", "git clone -q " + toolsURL + "/site.git"},
 	} {
 		var direct, through []float64

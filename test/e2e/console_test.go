@@ -143,7 +143,7 @@ func TestTheConsoleShowsAFleet(t *testing.T) {
 	b.photograph("fleet")
 	b.do(chromedp.Navigate(b.root + "search?q=merge"))
 	b.click(".wide a")
-	b.see("#rules", "allow stopped at", "api_call")
+	b.see("#rules", "allow stopped at", "github.open_pull_request")
 	b.photograph("decision")
 	b.click(".who a")
 	b.see("h1", "Sandbox")

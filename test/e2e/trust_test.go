@@ -17,7 +17,7 @@ func TestPinnedClientsTrustTheSandboxWithNoVariables(t *testing.T) {
 		"npm":   {"npm", "npm view --no-update-notifier --fetch-retries 0 --registry https://a.example/ left-pad"},
 		"git":   {"git", "git ls-remote https://a.example/site"},
 		"java":  {"javac", "java G.java"},
-		"mvn":   {"mvn", "mvn -B -q -Dmaven.repo.local=/tmp/m2 -s settings.xml clean"},
+		"mvn":   {"mvn", "mvn -B -q -Dmaven.repo.local=m2 -s settings.xml clean"},
 		"cargo": {"cargo", "RUSTUP_HOME=$RUSTUP_HOME cargo search --index sparse+https://a.example/ a"},
 	} {
 		t.Run(name, func(t *testing.T) {
