@@ -174,12 +174,14 @@ type Record struct {
 	Error string `json:"error,omitempty"`
 
 	// A start record.
-	Postern string            `json:"postern,omitempty"`
-	Image   string            `json:"image,omitempty"`
-	VMM     string            `json:"vmm,omitempty"`
-	Mode    string            `json:"mode,omitempty"`
-	Caller  string            `json:"caller,omitempty"`
-	Labels  map[string]string `json:"labels,omitempty"`
+	Postern string `json:"postern,omitempty"`
+	Image   string `json:"image,omitempty"`
+	// Template is NAME:BUILD, for a sandbox that started from one.
+	Template string            `json:"template,omitempty"`
+	VMM      string            `json:"vmm,omitempty"`
+	Mode     string            `json:"mode,omitempty"`
+	Caller   string            `json:"caller,omitempty"`
+	Labels   map[string]string `json:"labels,omitempty"`
 	// Metadata is an API caller's.
 	Metadata map[string]string `json:"metadata,omitempty"`
 	// Parent and ParentSeq name the record at which the guest was stored, for a fork or a resume.

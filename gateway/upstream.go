@@ -130,8 +130,13 @@ func (u Upstream) proxyDialer(dial upstream.DialFunc) (upstream.DialFunc, error)
 // Client returns an HTTP client for URLs that the operator chose, such as token
 // endpoints. It goes the gateway's way, may reach internal hosts, and follows no
 // redirect. Never give it a URL that a guest chose.
-func (u Upstream) Client() (*http.Client, error) {
-	network, err := u.network(true)
+func (u Upstream) Client() (*http.Client, error) { return u.client(true) }
+
+// GuardedClient is Client for URLs that others chose. Like a guest, it reaches no internal host but a service.
+func (u Upstream) GuardedClient() (*http.Client, error) { return u.client(false) }
+
+func (u Upstream) client(trusted bool) (*http.Client, error) {
+	network, err := u.network(trusted)
 	if err != nil {
 		return nil, err
 	}

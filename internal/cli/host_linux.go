@@ -10,5 +10,7 @@ import (
 )
 
 func hostCommands() []*cobra.Command {
-	return []*cobra.Command{run.Command(), run.Proxy(), run.Serve(), sandboxcmd.Command(), imagecmd.Command(), setup.Command(), setup.Doctor()}
+	images := imagecmd.Command()
+	images.AddCommand(run.Build())
+	return []*cobra.Command{run.Command(), run.Proxy(), run.Serve(), sandboxcmd.Command(), images, setup.Command(), setup.Doctor()}
 }

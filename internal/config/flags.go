@@ -11,6 +11,7 @@ import (
 	"postern/dns/hostname"
 	"postern/gateway"
 	"postern/gateway/registry"
+	"postern/internal/machine/image/oci"
 	"postern/internal/preset"
 )
 
@@ -22,9 +23,11 @@ const (
 	ForRun Command = 1 << iota
 	ForProxy
 	ForServe
+	ForBuild
 
-	forGuests = ForRun | ForServe
-	forAll    = ForRun | ForProxy | ForServe
+	forGuests   = ForRun | ForServe
+	forMachines = forGuests | ForBuild
+	forAll      = ForRun | ForProxy | ForServe | ForBuild
 )
 
 // A setting is a flag, and the config key of the same name.
@@ -97,12 +100,12 @@ func (o *Options) groups() []group {
 			{"save-image", ForRun, one(&t.SaveImage, parseText), "if the command succeeds, keep the disk as the image `NAME`"},
 		}},
 		{"Machine", []setting{
-			{"vmm", forGuests, one(&m.VMM, parseChoice("auto", "firecracker", "qemu", "none")), "`VMM` auto (default), firecracker, qemu, or none, which is no boundary"},
-			{"accel", forGuests, one(&m.Accel, parseChoice("auto", "kvm", "tcg")), "QEMU's `ACCEL`: kvm, or tcg to emulate"},
+			{"vmm", forMachines, one(&m.VMM, parseChoice("auto", "firecracker", "qemu", "none")), "`VMM` auto (default), firecracker, qemu, or none, which is no boundary"},
+			{"accel", forMachines, one(&m.Accel, parseChoice("auto", "kvm", "tcg")), "QEMU's `ACCEL`: kvm, or tcg to emulate"},
 			{"image", forGuests, one(&m.Image, parseText), "boot the image `NAME`, or pull and boot an OCI reference"},
-			{"cpus", forGuests, one(&m.CPUs, parseCount), "give the guest `N` processors (default 1)"},
-			{"memory", forGuests, one(&m.Memory, ParseSize), "give the guest `SIZE` of memory (default 1G)"},
-			{"disk", forGuests, one(&m.Disk, ParseSize), "let the guest store `SIZE` (default 8G)"},
+			{"cpus", forMachines, one(&m.CPUs, parseCount), "give the guest `N` processors (default 1)"},
+			{"memory", forMachines, one(&m.Memory, ParseSize), "give the guest `SIZE` of memory (default 1G)"},
+			{"disk", forMachines, one(&m.Disk, ParseSize), "let the guest store `SIZE` (default 8G)"},
 			{"cold-boot", forGuests, one(&m.Cold, strconv.ParseBool), "start the kernel, and do not restore a guest that has booted"},
 		}},
 		{"Listening", []setting{
@@ -110,6 +113,7 @@ func (o *Options) groups() []group {
 			{"tls-cert", ForServe, one(&o.Serve.TLSCert, parseText), "serve HTTPS with the certificate in `FILE`"},
 			{"tls-key", ForServe, one(&o.Serve.TLSKey, parseText), "and the key in `FILE`"},
 			{"name", ForServe, one(&o.Serve.Name, parseServerName), "start each sandbox's id with `NAME` (default local)"},
+			{"domain", ForServe, one(&o.Serve.Domain, parseDomain), "reach a sandbox's ports at PORT-ID.`DOMAIN` (default localhost)"},
 			{"pool", ForServe, one(&m.Pool, parseCount), "keep `N` guests of this profile ready"},
 			{"max-sandboxes", ForServe, one(&o.Serve.MaxSandboxes, parseCount), "answer 429 while `N` are running (default 100)"},
 			{"max-stored", ForServe, one(&o.Serve.MaxStored, parseCount), "keep at most `N` paused sandboxes and snapshots (default 100)"},
@@ -117,12 +121,20 @@ func (o *Options) groups() []group {
 			{"ca-out", ForProxy, one(&o.Proxy.CAOut, parseText), "write the certificate that clients must trust to `FILE`"},
 			{"env-out", ForProxy, one(&o.Proxy.EnvOut, parseText), "write clients' variables, placeholders included, to the shell script `FILE`"},
 		}},
+		{"Templates", []setting{
+			{"build-profile", ForServe, one(&o.Serve.BuildProfile, parseText), "build this profile's templates under the profile `NAME` (default: this one)"},
+			{"image-registry", ForServe, many(&o.Serve.ImageRegistries, oci.ParseScope), "let templates start from the images at `HOST[/PATH]`"},
+			{"build-timeout", ForServe | ForBuild, one(&o.Serve.BuildTimeout, parseDuration), "stop a build after `DURATION` (default 1h)"},
+			{"max-builds", ForServe, one(&o.Serve.MaxBuilds, parseCount), "run `N` builds at a time, while others wait (default 4)"},
+			{"max-templates", ForServe, one(&o.Serve.MaxTemplates, parseCount), "let each key have `N` templates (default 1000)"},
+			{"template-disk", ForServe, one(&o.Serve.TemplateDisk, ParseSize), "let each key's templates and cached steps take `SIZE` (default 100G)"},
+		}},
 		{"Records and alerts", []setting{
 			{"audit", forAll, one(&a.Dir, parseText), "keep records in `DIR` (default: in your state folder)"},
 			{"audit-sync", forAll, one(&a.Sync, strconv.ParseBool), "send no request before its record is on the disk"},
 			{"label", forAll, many(&a.Labels, parseLabel), "label the sandbox with `KEY=VALUE`, for policy and the log"},
 			{"report", ForRun | ForProxy, one(&a.Report, parseText), "write a JSON summary, with the outcome, to `FILE`"},
-			{"record-arguments", forGuests, one(&a.RecordArguments, strconv.ParseBool), "record the command's arguments, and not only its name"},
+			{"record-arguments", forMachines, one(&a.RecordArguments, strconv.ParseBool), "record the command's arguments, and not only its name"},
 			{"capture", forAll, many(&a.Capture, hostname.ParsePattern), "keep the scrubbed bodies that pass to and from `HOST[:PORT]`"},
 			{"otlp", forAll, one(&a.OTLP, parseURLText), "also send records to the OTLP/HTTP collector at `URL`"},
 			{"on-alert", forAll, one(&l.OnAlert, parseChoice(Log, Cut, Pause, Kill)), "`ACTION` after an alert: log (default), cut, pause or kill"},

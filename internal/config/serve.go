@@ -12,7 +12,9 @@ import (
 	"github.com/spf13/pflag"
 	"go.yaml.in/yaml/v3"
 
+	"postern/dns/hostname"
 	"postern/gateway/registry"
+	"postern/internal/machine/image/oci"
 )
 
 // BaseProfile is the profile that the top of a config file and the flags describe.
@@ -23,6 +25,16 @@ type Serve struct {
 	Name, TLSCert, TLSKey   string
 	MaxSandboxes, MaxStored int
 	Drain                   time.Duration
+	// Domain is empty for localhost.
+	Domain string
+
+	// BuildProfile and ImageRegistries are each profile's own.
+	BuildProfile            string
+	ImageRegistries         []oci.Scope
+	BuildTimeout            time.Duration
+	MaxBuilds, MaxTemplates int
+	TemplateDisk            int64
+
 	// TotalMemory is limits.total_memory. [Options.TotalMemory] knows its default.
 	TotalMemory int64
 	// Profiles are those besides BaseProfile.
@@ -49,6 +61,14 @@ func parseServerName(text string) (string, error) {
 		return "", errors.New("use up to 40 lower-case letters, digits and inner dashes")
 	}
 	return text, nil
+}
+
+func parseDomain(text string) (string, error) {
+	pattern, err := hostname.ParsePattern(text)
+	if err != nil || pattern.Subdomains || pattern.Port != 0 {
+		return "", errors.New("write a name alone, such as sandboxes.example, with no scheme, star or port")
+	}
+	return pattern.Host, nil
 }
 
 // eachNamed reads a map from names to maps.
@@ -99,6 +119,7 @@ func (o *Options) inherited() *Options {
 	p.Network.InternalHosts = slices.Clone(o.Network.InternalHosts)
 	p.Network.InternalRanges = slices.Clone(o.Network.InternalRanges)
 	p.Network.CAs = slices.Clone(o.Network.CAs)
+	p.Serve.ImageRegistries = slices.Clone(o.Serve.ImageRegistries)
 	p.Alarm.Canaries = slices.Clone(o.Alarm.Canaries)
 	return p
 }
@@ -121,7 +142,7 @@ func (o *Options) readProfiles(node *yaml.Node, file credentialFile) error {
 		p := o.inherited()
 		o.Serve.Profiles[name] = p
 		own := p.keys(pflag.NewFlagSet("", pflag.ContinueOnError), ForServe, file.Profiles[name])
-		for _, shared := range []string{"audit", "listen", "name", "tls-cert", "tls-key", "max-sandboxes", "max-stored", "drain"} {
+		for _, shared := range []string{"audit", "listen", "name", "tls-cert", "tls-key", "max-sandboxes", "max-stored", "drain", "domain", "build-timeout", "max-builds", "max-templates", "template-disk"} {
 			delete(own, shared)
 		}
 		if err := own.read(value); err != nil {

@@ -85,6 +85,15 @@ func bootVirtual(ctx context.Context, config Config, program string) (*Machine, 
 	if err != nil {
 		return nil, err
 	}
+	if config.Defaults != nil {
+		found.Config = *config.Defaults
+	}
+	if config.Changes != "" {
+		config.DiskBytes, err = sizeOfChanges(config)
+		if err != nil {
+			return nil, err
+		}
+	}
 	all := candidates(config)
 	usable := slices.DeleteFunc(slices.Clone(all), func(c candidate) bool { return c.lack != nil })
 	if len(usable) == 0 {

@@ -54,6 +54,11 @@ type Config struct {
 	CPUs                   int
 	MemoryBytes, DiskBytes int64
 
+	// Changes is a file that SaveChanges wrote on the same image. The guest starts with a copy of it, and so with its size.
+	Changes string
+	// Defaults, if set, replace the image's.
+	Defaults *image.Config
+
 	// Snapshot is a folder that Save filled. It overrides all of the above but ID.
 	Snapshot string
 	// Cold starts the kernel, and neither uses nor makes a template.

@@ -43,6 +43,11 @@ func (m *Machine) Prepare(ctx context.Context, setup Setup) error {
 	}, nil)
 }
 
+// AddUser makes an account with a home, unless the guest has one of that name. None has only the host's.
+func (m *Machine) AddUser(ctx context.Context, name string, sudo bool) error {
+	return m.call(ctx, agentproto.Request{Op: agentproto.AddUser, User: name, Sudo: sudo}, nil)
+}
+
 // WorkspaceDir is the guest's folder that CopyIn fills and CopyOut reads.
 func (m *Machine) WorkspaceDir() string { return m.workspace }
 
@@ -62,6 +67,11 @@ type Place struct{ User, Dir, Path string }
 // CopyPathIn unpacks one file or folder. See [agentproto.Copy].
 func (m *Machine) CopyPathIn(ctx context.Context, to Place, name string, isFile bool, tar io.Reader) error {
 	return m.upload(ctx, agentproto.Request{Op: agentproto.CopyPathIn, User: to.User, Dir: to.Dir, Copy: agentproto.Copy{Path: to.Path, Name: name, IsFile: isFile}}, tar)
+}
+
+// Install is CopyPathIn with root's rights.
+func (m *Machine) Install(ctx context.Context, dir string, to agentproto.Copy, tar io.Reader) error {
+	return m.upload(ctx, agentproto.Request{Op: agentproto.CopyPathIn, Dir: dir, Copy: to}, tar)
 }
 
 func (m *Machine) upload(ctx context.Context, request agentproto.Request, tar io.Reader) error {

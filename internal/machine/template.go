@@ -11,6 +11,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"syscall"
 	"time"
 )
 
@@ -53,9 +54,9 @@ func (v virtual) start(ctx context.Context, c candidate, timeout time.Duration) 
 func (v virtual) templateName(c candidate) string {
 	name := sha256.New()
 	fmt.Fprintln(name, c, v.image.ID, v.modules != "", v.config.CPUs, v.config.MemoryBytes, v.config.DiskBytes, hostBoot())
-	for _, program := range []string{v.program, c.program, "/proc/self/exe"} {
-		if info, err := os.Stat(program); err == nil {
-			fmt.Fprintln(name, info.Size(), info.ModTime().UnixNano())
+	for _, file := range []string{v.program, c.program, "/proc/self/exe", v.config.Changes} {
+		if info, err := os.Stat(file); err == nil {
+			fmt.Fprintln(name, info.Size(), info.ModTime().UnixNano(), info.Sys().(*syscall.Stat_t).Ino)
 		}
 	}
 	return fmt.Sprintf("%.10x", name.Sum(nil))

@@ -90,7 +90,13 @@ func (v virtual) writeBootFiles(ctx context.Context, folder, snapshot string, di
 	if snapshot != "" {
 		return vmm.Clone(scratch, filepath.Join(snapshot, vmm.ScratchFile))
 	}
-	formatted := make(chan error)
-	go func() { formatted <- formatScratch(ctx, scratch, diskBytes) }()
-	return errors.Join(writeInitrd(filepath.Join(folder, vmm.InitrdFile), v.program, v.image.Modules), <-formatted)
+	filled := make(chan error)
+	go func() {
+		if v.config.Changes != "" {
+			filled <- vmm.Clone(scratch, v.config.Changes)
+		} else {
+			filled <- formatScratch(ctx, scratch, diskBytes)
+		}
+	}()
+	return errors.Join(writeInitrd(filepath.Join(folder, vmm.InitrdFile), v.program, v.image.Modules), <-filled)
 }

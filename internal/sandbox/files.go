@@ -76,6 +76,12 @@ func (g *Guest) hiddenPaths() ([]string, error) {
 	return withoutEmpty([]string{o.Audit.Dir, state, o.Policy.ApproverKey, o.Alarm.WebhookKey}), err
 }
 
+// CopyOptions keep secrets and Postern's own files out of a copy of dir.
+func (g *Guest) CopyOptions(dir string) (workspace.Options, error) {
+	hidden, err := g.hiddenPaths()
+	return workspace.Options{Dir: dir, Secrets: g.credentials.Secrets(), Hide: hidden}, err
+}
+
 // settingPaths are never written: a task must not write the rules of the next one.
 func (g *Guest) settingPaths() []string {
 	o := g.options

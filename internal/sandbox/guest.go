@@ -6,6 +6,7 @@ import (
 	"cmp"
 	"context"
 	"crypto/rand"
+	"errors"
 	"slices"
 	"strings"
 	"sync/atomic"
@@ -29,7 +30,9 @@ type Guest struct {
 	inherited   State
 	credentials *credential.Set
 	// env is what each command gets.
-	env     []string
+	env []string
+	// disk is nil for the profile's image.
+	disk    *Disk
 	machine atomic.Pointer[machine.Machine]
 
 	// life ends, with an Ending as its cause, when the guest should.
@@ -90,12 +93,20 @@ func (p *Profile) notifyOnce(line string) {
 	}
 }
 
-// Boot starts a machine that trusts this sandbox's gateway, and has it make dirs.
-func (g *Guest) Boot(dirs ...string) error {
+// E2BUser is the account that programs written for E2B expect, with a home and sudo.
+const E2BUser = "user"
+
+// Boot starts a machine that trusts this sandbox's gateway. It has [E2BUser] if withE2BUser or --user asks for it.
+func (g *Guest) Boot(withE2BUser bool) error {
 	if err := g.Restore(""); err != nil {
 		return err
 	}
-	setup := machine.Setup{CA: g.inherited.Gateway.Certificate, User: g.Defaults().User, Dirs: dirs}
+	if withE2BUser || g.options.Task.User == E2BUser {
+		if err := g.Machine().AddUser(g.life, E2BUser, true); err != nil {
+			return err
+		}
+	}
+	setup := machine.Setup{CA: g.inherited.Gateway.Certificate, User: g.Defaults().User}
 	if dir := g.Defaults().Dir; dir != "" {
 		setup.Dirs = append(setup.Dirs, dir)
 	}
@@ -123,6 +134,12 @@ func (g *Guest) Boot(dirs ...string) error {
 func (g *Guest) Restore(snapshot string) error {
 	config := g.profile.machineConfig()
 	config.ID, config.Snapshot = g.ID, snapshot
+	if g.disk != nil {
+		if config.VMM == machine.None {
+			return errors.New("a stored disk needs a virtual machine, and this profile has --vmm none")
+		}
+		g.disk.applyTo(&config)
+	}
 	m, err := machine.Boot(g.life, config)
 	g.machine.Store(m)
 	return err
@@ -134,5 +151,9 @@ func (g *Guest) Machine() *machine.Machine { return g.machine.Load() }
 // Defaults returns the variables, user and folder that a command starts with.
 func (g *Guest) Defaults() machine.Command {
 	image := g.Machine().Info().Defaults
-	return machine.Command{Env: slices.Concat(image.Env, g.env), User: cmp.Or(g.options.Task.User, g.userOfImage(image.User)), Dir: image.Dir}
+	user := cmp.Or(g.options.Task.User, g.userOfImage(image.User))
+	if g.inherited.HasOwnUser {
+		user = image.User
+	}
+	return machine.Command{Env: slices.Concat(image.Env, g.env), User: user, Dir: image.Dir}
 }

@@ -47,6 +47,7 @@ type logMeter struct {
 
 	// outside is what the stream does not know of: earlier runs, the caller's policies, and records under way.
 	outside atomic.Int64
+	denied  atomic.Int64
 
 	// mu makes a check and its charge one step, and guards what follows.
 	mu           sync.Mutex
@@ -64,7 +65,15 @@ func (p *Profile) newLogMeter(earlier LogUse) *logMeter {
 }
 
 // Write is never refused for the limit. The gateway checks Size first where it should be.
-func (l *logMeter) Write(r *audit.Record) error { return l.stream.Write(r) }
+func (l *logMeter) Write(r *audit.Record) error {
+	if r.Decision == audit.Deny {
+		l.denied.Add(1)
+	}
+	return l.stream.Write(r)
+}
+
+// Refusals counts what the gateway has refused so far.
+func (s *Sandbox) Refusals() int64 { return s.log.denied.Load() }
 
 // StoreBody keeps a captured body, which the stream counts.
 func (l *logMeter) StoreBody(content []byte, truncated bool) (*audit.Body, error) {

@@ -75,6 +75,10 @@ type Order struct {
 	Stream, Caller string
 	Metadata       map[string]string
 	Narrowing      Narrowing
+	// Template is NAME:BUILD, if the guest starts from one.
+	Template string
+	// IsBuild keeps the sandbox in the phase setup.
+	IsBuild bool
 	// IsResume says that the sandbox has run before, and LogUse what it used then.
 	IsResume bool
 	LogUse   LogUse
@@ -111,7 +115,7 @@ func (g *Guest) open(ctx context.Context, order Order) (*Sandbox, error) {
 	if err != nil {
 		return nil, err
 	}
-	s.Gateway, err = s.newGateway(guardrails, registries)
+	s.Gateway, err = s.newGateway(order, guardrails, registries)
 	if err != nil {
 		return nil, s.seal(Failure(err))
 	}
@@ -128,7 +132,7 @@ func (g *Guest) startRecord(order Order) audit.Record {
 	o := g.options
 	start := audit.Record{
 		Kind: audit.KindStart, Postern: version.String(), Mode: cmp.Or(o.Policy.Mode, config.Enforce), Caller: order.Caller,
-		Labels: config.Map(o.Audit.Labels), Metadata: order.Metadata, Parent: g.inherited.Stream, ParentSeq: g.inherited.Seq,
+		Labels: config.Map(o.Audit.Labels), Metadata: order.Metadata, Template: order.Template, Parent: g.inherited.Stream, ParentSeq: g.inherited.Seq,
 	}
 	if order.Caller == "" {
 		start.Caller = control.Operator()
@@ -148,10 +152,10 @@ func (s *Sandbox) createStream(name string) (*audit.Stream, error) {
 	return audit.Create(options)
 }
 
-func (s *Sandbox) newGateway(guardrails []*policy.Policy, registries *registry.Gate) (*gateway.Gateway, error) {
+func (s *Sandbox) newGateway(order Order, guardrails []*policy.Policy, registries *registry.Gate) (*gateway.Gateway, error) {
 	g, p, o := s.Guest, s.profile, s.options
 	identity := policy.Sandbox{ID: g.ID, Phase: o.Policy.Phase, Labels: s.start.Labels, Metadata: s.start.Metadata}
-	if o.Task.Setup != "" {
+	if o.Task.Setup != "" || order.IsBuild {
 		identity.Phase = phaseSetup
 	}
 	findings, err := o.Policy.FindingPatterns()

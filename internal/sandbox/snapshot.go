@@ -23,6 +23,8 @@ type State struct {
 	Gateway      *gateway.State      `json:"gateway"`
 	Placeholders map[string][]string `json:"placeholders,omitempty"`
 	Canaries     map[string]string   `json:"canaries,omitempty"`
+	// HasOwnUser says that a template chose the default user, and --user does not.
+	HasOwnUser bool `json:"has_own_user,omitempty"`
 	// Stream and Seq name the record at which the guest was stored.
 	Stream string `json:"stream"`
 	Seq    uint64 `json:"seq"`
@@ -33,7 +35,7 @@ func (s *Sandbox) Save(dir, event string) (*State, error) {
 	if s.held.Load() {
 		return nil, ErrHeld
 	}
-	state := &State{Placeholders: s.Guest.credentials.Placeholders(), Canaries: s.Guest.inherited.Canaries}
+	state := &State{Placeholders: s.Guest.credentials.Placeholders(), Canaries: s.Guest.inherited.Canaries, HasOwnUser: s.Guest.inherited.HasOwnUser}
 	var unrecorded error
 	err := s.Guest.Machine().Save(dir, func() {
 		record := &audit.Record{Kind: audit.KindLifecycle, Event: event}
@@ -45,6 +47,18 @@ func (s *Sandbox) Save(dir, event string) (*State, error) {
 		s.Wake()
 	}
 	return state, err
+}
+
+// SaveChanges is [machine.Machine.SaveChanges], for a guest that nobody holds. Unless it fails, the guest stays paused until Wake.
+func (s *Sandbox) SaveChanges(ctx context.Context, path string, kill bool) error {
+	if s.held.Load() {
+		return ErrHeld
+	}
+	err := s.Guest.Machine().SaveChanges(ctx, path, kill)
+	if err != nil && !errors.Is(err, machine.ErrNoSnapshots) {
+		s.Wake()
+	}
+	return err
 }
 
 // Wake lets the guest go on after Save. A guest that cannot is ended.
@@ -64,21 +78,28 @@ func (s *Sandbox) Suspend(paused bool) error {
 	return s.setPaused(paused)
 }
 
-// saveImage keeps the guest's disk, without this sandbox's CA.
+// saveImage is for --save-image.
 func (s *Sandbox) saveImage(name string) error {
 	base, err := image.Find(s.options.Machine.Image)
 	if err != nil {
 		return err
 	}
+	if err := s.SaveImage(context.Background(), name, image.Tree{Config: base.Config, Kernel: base, Source: "sandbox " + s.Guest.ID}); err != nil {
+		return fmt.Errorf("--save-image: %w", err)
+	}
+	return nil
+}
+
+// SaveImage keeps the guest's disk, without this sandbox's CA, as the content of tree. No process runs after it.
+func (s *Sandbox) SaveImage(ctx context.Context, name string, tree image.Tree) error {
 	s.notifier.Always("saving the disk as the image " + name)
-	return withTar(context.Background(), s.Guest.Machine().Export, func(tar io.Reader) error {
+	return withTar(ctx, s.Guest.Machine().Export, func(tar io.Reader) error {
 		ca := s.Guest.inherited.Gateway.Certificate
-		saved, err := image.Add(context.Background(), name, image.Tree{
-			Tar: tar, Config: base.Config, Kernel: base, Source: "sandbox " + s.Guest.ID,
-			Edit: func(content []byte) []byte { return bytes.ReplaceAll(content, ca, nil) },
-		})
+		tree.Tar = tar
+		tree.Edit = func(content []byte) []byte { return bytes.ReplaceAll(content, ca, nil) }
+		saved, err := image.Add(ctx, name, tree)
 		if err != nil {
-			return fmt.Errorf("--save-image: %w", err)
+			return err
 		}
 		return s.log.Write(&audit.Record{Kind: audit.KindLifecycle, Event: "image_saved", Image: saved.ID})
 	})

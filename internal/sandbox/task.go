@@ -96,7 +96,7 @@ func (t *Task) defaults(s *Sandbox) machine.Command {
 }
 
 func (t *Task) prepare(s *Sandbox) error {
-	if err := s.Guest.Boot(); err != nil {
+	if err := s.Guest.Boot(false); err != nil {
 		return err
 	}
 	if err := s.Begin(); err != nil {

@@ -8,6 +8,7 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
+	"maps"
 	"net/http"
 	"os"
 	"path/filepath"
@@ -21,6 +22,7 @@ import (
 	"postern/audit"
 	"postern/internal/machine"
 	"postern/internal/sandbox"
+	"postern/internal/server/template"
 )
 
 const (
@@ -85,11 +87,18 @@ func (s *Server) profileFor(who *caller, name string) (*profile, error) {
 	if p := s.profiles[name]; p != nil && slices.Contains(who.Profiles, name) {
 		return p, nil
 	}
-	return nil, problem{http.StatusForbidden, fmt.Sprintf("this key has no template %.64q: it may use the profiles %v and its own snapshots", name, who.Profiles)}
+	return nil, problem{http.StatusForbidden, fmt.Sprintf("this key has no template %.64q: it may use the profiles %v and its own templates and snapshots", name, who.Profiles)}
 }
 
-// create starts a new sandbox: from the snapshot in a folder, or for "" a fresh one.
-func (s *Server) create(ctx context.Context, who *caller, r record, snapshot string, life time.Duration) (*box, error) {
+// An origin is what a guest starts from. Its zero value is the profile's image.
+type origin struct {
+	// snapshot is the folder of a stored guest.
+	snapshot string
+	template *template.Launch
+}
+
+// create starts a new sandbox.
+func (s *Server) create(ctx context.Context, who *caller, r record, from origin, life time.Duration) (*box, error) {
 	r.Owner, r.Token, r.StartedAt = who.name, rand.Text(), time.Now().UTC()
 	// A copy takes none of these from its parent.
 	r.ID, r.Source = "", ""
@@ -97,11 +106,11 @@ func (s *Server) create(ctx context.Context, who *caller, r record, snapshot str
 	b := newBox(r)
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	return b, s.start(ctx, who, b, snapshot, life)
+	return b, s.start(ctx, who, b, from, life)
 }
 
 // start needs b.mu.
-func (s *Server) start(ctx context.Context, who *caller, b *box, snapshot string, life time.Duration) error {
+func (s *Server) start(ctx context.Context, who *caller, b *box, from origin, life time.Duration) error {
 	r, began := *b.record.Load(), time.Now()
 	p, err := s.profileFor(who, r.Profile)
 	if err == nil {
@@ -114,11 +123,11 @@ func (s *Server) start(ctx context.Context, who *caller, b *box, snapshot string
 		if err == nil {
 			s.running.release()
 		}
-		return problem{http.StatusServiceUnavailable, "this server is shutting down"}
+		return errDraining
 	} else if err != nil {
 		return err
 	}
-	started, err := s.startSandbox(ctx, p, &r, snapshot)
+	started, err := s.startSandbox(ctx, p, &r, from)
 	if err != nil {
 		// A resume that failed may have added to the log too.
 		b.change(func(stored *record) { stored.LogUse = r.LogUse })
@@ -139,29 +148,38 @@ func (s *Server) start(ctx context.Context, who *caller, b *box, snapshot string
 	return nil
 }
 
-func (s *Server) startSandbox(ctx context.Context, p *profile, r *record, snapshot string) (*sandbox.Sandbox, error) {
+func (s *Server) startSandbox(ctx context.Context, p *profile, r *record, from origin) (*sandbox.Sandbox, error) {
 	var guest *sandbox.Guest
 	var err error
-	if snapshot == "" {
-		guest, err = p.take(ctx, s.newID)
-	} else {
+	switch {
+	case from.snapshot != "":
 		guest, err = p.NewGuest(ctx, cmp.Or(r.ID, s.newID()), r.State)
+	case from.template != nil:
+		guest, err = p.boot(ctx, s.newID(), &from.template.Disk)
+	default:
+		guest, err = p.take(ctx, s.newID)
 	}
 	if err != nil {
 		return nil, err
 	}
 	order := sandbox.Order{Caller: recorded(r.Owner), Metadata: r.Metadata, Narrowing: r.Narrowing, IsResume: r.ID != "", LogUse: r.LogUse}
+	if from.template != nil {
+		order.Template = from.template.Name + ":" + from.template.Build
+	}
 	r.ID = guest.ID
 	order.Stream = s.nextStream(r)
 	opened, err := guest.Open(ctx, order)
 	if err != nil {
 		return nil, err
 	}
-	if snapshot != "" {
-		err = guest.Restore(snapshot)
+	if from.snapshot != "" {
+		err = guest.Restore(from.snapshot)
 	}
 	if err == nil {
 		err = opened.Begin()
+	}
+	if err == nil && from.template != nil {
+		err = from.template.Startup.Run(ctx, opened, withVariables(guest.Defaults(), r.Env), nil)
 	}
 	if err != nil {
 		err = opened.End(sandbox.Failure(err))
@@ -169,6 +187,13 @@ func (s *Server) startSandbox(ctx context.Context, p *profile, r *record, snapsh
 		return nil, err
 	}
 	return opened, nil
+}
+
+func withVariables(command machine.Command, env map[string]string) machine.Command {
+	for _, name := range slices.Sorted(maps.Keys(env)) {
+		command.Env = append(command.Env, name+"="+env[name])
+	}
+	return command
 }
 
 // nextStream is the id for a first run, and then ID_2 and so on. A resume that failed has used a name too.
@@ -298,7 +323,7 @@ func (s *Server) unstore(folder, id string) error {
 func (s *Server) resume(ctx context.Context, who *caller, b *box, life time.Duration) error {
 	r, l := b.record.Load(), b.live.Load()
 	if l == nil {
-		if err := s.start(ctx, who, b, s.store.path(pausedFolder, r.ID), life); err != nil {
+		if err := s.start(ctx, who, b, origin{snapshot: s.store.path(pausedFolder, r.ID)}, life); err != nil {
 			return err
 		}
 		return s.unstore(pausedFolder, r.ID)
@@ -319,6 +344,9 @@ func (s *Server) resume(ctx context.Context, who *caller, b *box, life time.Dura
 	s.setLife(b, max(p.orDefault(life), time.Until(r.EndAt)))
 	return nil
 }
+
+// reach returns the guest that traffic is for.
+func (s *Server) reach(_ context.Context, b *box) (*live, error) { return b.running() }
 
 func (p *profile) orDefault(life time.Duration) time.Duration {
 	return cmp.Or(life, min(defaultLife, p.longest()))

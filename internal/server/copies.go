@@ -50,7 +50,7 @@ func (s *Server) fork(ctx context.Context, who *caller, b *box, count int, life 
 	defer os.RemoveAll(dir)
 	children := make([]forked, count)
 	for i := range children {
-		if child, err := s.create(ctx, who, r, dir, life); err != nil {
+		if child, err := s.create(ctx, who, r, origin{snapshot: dir}, life); err != nil {
 			children[i].Error = asFault(err)
 		} else {
 			children[i].Sandbox = child.view()

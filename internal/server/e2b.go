@@ -39,7 +39,6 @@ func (s *Server) e2bRoutes() map[string]http.HandlerFunc {
 		"POST /sandboxes/{id}/fork":      route(s, http.StatusCreated, s.forkCall),
 		"POST /sandboxes/{id}/snapshots": route(s, http.StatusCreated, s.snapshotCall),
 		"GET /snapshots":                 route(s, http.StatusOK, s.listSnapshots),
-		"DELETE /templates/{snapshot}":   route(s, http.StatusNoContent, s.deleteSnapshot),
 	}
 }
 
@@ -47,6 +46,7 @@ func (s *Server) e2bRoutes() map[string]http.HandlerFunc {
 type view struct {
 	ID        string            `json:"sandboxID"`
 	Profile   string            `json:"templateID"`
+	Alias     string            `json:"alias,omitempty"`
 	Client    string            `json:"clientID"`
 	State     string            `json:"state"`
 	StartedAt time.Time         `json:"startedAt"`
@@ -69,7 +69,7 @@ func (b *box) view() *view {
 		state = "paused"
 	}
 	return &view{
-		ID: r.ID, Profile: r.Profile, Client: r.Owner, State: state,
+		ID: r.ID, Profile: cmp.Or(r.Template, r.Profile), Alias: r.TemplateName, Client: r.Owner, State: state,
 		StartedAt: r.StartedAt, EndAt: r.EndAt, CPUs: r.CPUs, MemoryMB: r.MemoryMB, DiskMB: r.DiskMB, Metadata: r.Metadata, Envd: envdVersion, Token: r.Token,
 	}
 }
@@ -90,14 +90,18 @@ type order struct {
 }
 
 func (s *Server) createCall(c call, o order) (*view, error) {
-	snapshot := ""
+	var from origin
 	r := record{Profile: cmp.Or(o.Profile, config.BaseProfile), Narrowing: o.Narrowing, Metadata: map[string]string{}, Env: map[string]string{}}
 	if stored := s.findSnapshot(c.who, o.Profile); stored != nil {
-		r.Profile, r.State, snapshot = stored.Profile, stored.State, s.store.path(snapshotFolder, stored.ID)
+		r.Profile, r.State, from.snapshot = stored.Profile, stored.State, s.store.path(snapshotFolder, stored.ID)
 		maps.Copy(r.Env, stored.Env)
 		if o.Hosts == nil && len(o.Rego)+len(o.Locks) == 0 {
 			r.Narrowing = stored.Narrowing
 		}
+	} else if launch, err := launchOf(c.who, o.Profile); err != nil {
+		return nil, err
+	} else if launch != nil {
+		r.Profile, r.Template, r.TemplateName, from.template = launch.Profile, launch.Template, launch.Name, launch
 	}
 	maps.Copy(r.Env, o.Env)
 	if envBytes(r.Env) > maxEnv {
@@ -115,7 +119,7 @@ func (s *Server) createCall(c call, o order) (*view, error) {
 			}
 		}
 	}
-	b, err := s.create(c.Context(), c.who, r, snapshot, o.Timeout.duration())
+	b, err := s.create(c.Context(), c.who, r, from, o.Timeout.duration())
 	return b.view(), err
 }
 
@@ -175,7 +179,7 @@ func (s *Server) listSandboxes(c call, _ none) ([]*view, error) {
 	all := []*view{}
 	for _, b := range s.list() {
 		v := b.view()
-		matches := v.Client == c.who.name && v.StartedAt.After(after) && cmp.Or(query.Get("template"), v.Profile) == v.Profile &&
+		matches := v.Client == c.who.name && v.StartedAt.After(after) && slices.Contains([]string{"", v.Profile, v.Alias}, query.Get("template")) &&
 			strings.Contains(cmp.Or(strings.Join(query["state"], ","), v.State), v.State)
 		for key, values := range wanted {
 			// The SDKs encode these twice.

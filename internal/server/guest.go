@@ -5,7 +5,6 @@ package server
 import (
 	"bytes"
 	"cmp"
-	"context"
 	"crypto/subtle"
 	"errors"
 	"fmt"
@@ -20,14 +19,13 @@ import (
 	"sync"
 
 	"postern/internal/guest/agentproto"
+	"postern/internal/machine"
 	"postern/internal/sandbox"
 	"postern/internal/server/e2b"
 )
 
 const (
 	envdPort = "49983"
-	// e2bUser is the user that older SDKs name when they mean the default one.
-	e2bUser = "user"
 )
 
 // guestRoutes go to the agent in the sandbox that a header names.
@@ -67,7 +65,7 @@ func (s *Server) admit(r *http.Request) (*box, *live, error) {
 	case cmp.Or(r.Header.Get("E2b-Sandbox-Port"), envdPort) != envdPort:
 		return nil, nil, unsupported("reaching a port by header (publish it under /postern/v1)")
 	}
-	l, err := b.running()
+	l, err := s.reach(r.Context(), b)
 	if err != nil {
 		return nil, nil, gone
 	}
@@ -133,10 +131,7 @@ func relayToAgent(w http.ResponseWriter, r *http.Request, l *live, answered func
 			answered()
 			return sanitizeResponse(response)
 		},
-		Transport: &http.Transport{
-			DialContext:       func(ctx context.Context, _, _ string) (net.Conn, error) { return l.Guest.Machine().DialAgent(ctx) },
-			DisableKeepAlives: true, DisableCompression: true, MaxResponseHeaderBytes: 16 << 10,
-		},
+		Transport: l.Guest.Machine().AgentTransport(),
 		ErrorHandler: func(w http.ResponseWriter, _ *http.Request, err error) {
 			fail(w, problem{http.StatusBadGateway, "the sandbox does not answer: " + err.Error()})
 		},
@@ -183,7 +178,7 @@ func addressAgent(r *httputil.ProxyRequest, l *live) {
 	}
 	user, _, _ := r.In.BasicAuth()
 	user = cmp.Or(r.In.URL.Query().Get("username"), user)
-	if user == "" || user == e2bUser {
+	if user == "" || user == sandbox.E2BUser && l.Guest.Machine().Info().VMM == machine.None {
 		user = l.Guest.Defaults().User
 	}
 	r.Out.Header.Set(agentproto.UserHeader, user)

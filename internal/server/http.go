@@ -13,6 +13,7 @@ import (
 	"postern/gateway"
 	"postern/internal/machine"
 	"postern/internal/sandbox"
+	"postern/internal/server/template"
 )
 
 // A problem is an error with its status.
@@ -26,6 +27,8 @@ func (p problem) Error() string { return p.message }
 // The SDKs look for these very words.
 var errGone = problem{http.StatusNotFound, "the sandbox was not found"}
 
+var errDraining = problem{http.StatusServiceUnavailable, "this server is shutting down"}
+
 func unsupported(what string) error {
 	return problem{http.StatusNotImplemented, what + " is not supported by Postern"}
 }
@@ -37,6 +40,9 @@ type fault struct {
 
 func asFault(err error) *fault {
 	f := &fault{http.StatusInternalServerError, err.Error()}
+	if refusal, ok := errors.AsType[template.Error](err); ok {
+		f.Code = templateStatuses[refusal.Kind]
+	}
 	switch p, ok := errors.AsType[problem](err); {
 	case ok:
 		f.Code = p.status
@@ -151,7 +157,7 @@ func (b *box) running() (*live, error) {
 // Handler serves every route.
 func (s *Server) Handler() http.Handler {
 	mux := http.NewServeMux()
-	for _, routes := range []map[string]http.HandlerFunc{s.e2bRoutes(), s.guestRoutes(), s.ownRoutes(), s.operationRoutes()} {
+	for _, routes := range []map[string]http.HandlerFunc{s.e2bRoutes(), s.templateRoutes(), s.guestRoutes(), s.ownRoutes(), s.operationRoutes()} {
 		for pattern, handler := range routes {
 			mux.HandleFunc(pattern, handler)
 		}

@@ -17,6 +17,7 @@ import (
 	"golang.org/x/sync/semaphore"
 
 	"postern/internal/config"
+	"postern/internal/server/template"
 	"postern/internal/text"
 )
 
@@ -30,6 +31,7 @@ const (
 type caller struct {
 	name string
 	config.Key
+	templates *template.Catalog
 
 	// bodies and logReaders keep one key from taking the server's memory.
 	bodies     *semaphore.Weighted

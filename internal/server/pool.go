@@ -12,8 +12,6 @@ import (
 )
 
 const (
-	// e2bHome is where programs written for E2B expect to be able to work.
-	e2bHome = "/home/user"
 
 	// A refill waits for a lull, so that it does not slow the sandbox that was just handed out.
 	refillPause = 100 * time.Millisecond
@@ -45,13 +43,18 @@ func newProfile(ctx context.Context, name string, options config.Options, shared
 	return p, nil
 }
 
-func (p *profile) boot(ctx context.Context, id string) (*sandbox.Guest, error) {
+// boot takes the profile's image unless disk is set. No disk makes a guest larger than the profile's own.
+func (p *profile) boot(ctx context.Context, id string, disk *sandbox.Disk) (*sandbox.Guest, error) {
 	guest, err := p.NewGuest(ctx, id, nil)
 	if err != nil {
 		return nil, err
 	}
 	defer context.AfterFunc(ctx, func() { guest.Stop(sandbox.Failure(ctx.Err())) })()
-	if err := guest.Boot(e2bHome); err != nil {
+	if disk != nil {
+		disk.Size = disk.Size.Within(p.Size())
+		guest.UseDisk(*disk)
+	}
+	if err := guest.Boot(true); err != nil {
 		guest.Discard()
 		return nil, err
 	}
@@ -72,7 +75,7 @@ func (p *profile) take(ctx context.Context, newID func() string) (*sandbox.Guest
 			}
 			guest.Discard()
 		default:
-			return p.boot(ctx, newID())
+			return p.boot(ctx, newID(), nil)
 		}
 	}
 }
@@ -86,7 +89,7 @@ func (p *profile) keepWarm(ctx context.Context, newID func() string) {
 				sleep(ctx, refillPause)
 			case <-ctx.Done():
 			}
-		} else if guest, err := p.boot(ctx, newID()); err == nil {
+		} else if guest, err := p.boot(ctx, newID(), nil); err == nil {
 			guest.Machine().WarmUp()
 			p.warm <- guest
 		} else if ctx.Err() == nil {

@@ -6,6 +6,7 @@ package server
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"net/http"
@@ -42,6 +43,7 @@ type Server struct {
 	keys     keyring
 	profiles map[string]*profile
 	store    store
+	builds   builds
 	metrics  *metrics
 	lock     *os.File
 
@@ -98,7 +100,7 @@ func New(options config.Options, notifier sandbox.Notifier) (*Server, error) {
 		}
 	}
 	s.auditDir = s.profiles[config.BaseProfile].Options().Audit.Dir
-	if err := s.loadStored(); err != nil {
+	if err := errors.Join(s.loadStored(), s.openTemplates(ctx)); err != nil {
 		return nil, err
 	}
 	for _, p := range s.profiles {

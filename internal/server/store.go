@@ -30,6 +30,9 @@ type record struct {
 	ID      string `json:"id"`
 	Owner   string `json:"owner"`
 	Profile string `json:"profile"`
+	// Template and TemplateName are set if it started from one that its key built.
+	Template     string `json:"template,omitempty"`
+	TemplateName string `json:"template_name,omitempty"`
 	// Token lets its holder run commands and reach files.
 	Token     string            `json:"token"`
 	Metadata  map[string]string `json:"metadata"`

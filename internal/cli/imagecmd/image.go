@@ -22,7 +22,7 @@ import (
 
 // Command returns `postern image`.
 func Command() *cobra.Command {
-	cmd := output.Group("image", "Make guest images from container images")
+	cmd := output.Group("image", "Make guest images from container images and Dockerfiles")
 	var name string
 	pull := &cobra.Command{
 		Use: "pull REF", Short: "Fetch an image from an OCI registry", Args: cobra.ExactArgs(1),

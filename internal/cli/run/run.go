@@ -56,13 +56,17 @@ The exit status is the command's own, or 125 (Postern failed), 124 (--timeout),
 
 // bind gives cmd its flags, and help that shows them in groups.
 func bind(cmd *cobra.Command, options *config.Options, which config.Command) {
+	own := cmd.Flags().FlagUsagesWrapped(120)
 	groups := options.Bind(cmd.Flags(), which)
+	if own != "" {
+		groups = "\nFlags:\n" + own + groups
+	}
 	cmd.PreRun = func(*cobra.Command, []string) { tuneRuntime() }
 	cmd.SetFlagErrorFunc(func(_ *cobra.Command, err error) error {
-		return failed(fmt.Errorf("%w (see `postern %s --help`)", config.FlagError(err), cmd.Name()))
+		return failed(fmt.Errorf("%w (see `%s --help`)", config.FlagError(err), cmd.CommandPath()))
 	})
 	cmd.SetUsageFunc(func(cmd *cobra.Command) error {
-		_, err := fmt.Fprintf(cmd.OutOrStderr(), "Usage:\n  postern %s\n\nExamples:\n%s\n%s", cmd.Use, cmd.Example, groups)
+		_, err := fmt.Fprintf(cmd.OutOrStderr(), "Usage:\n  %s %s\n\nExamples:\n%s\n%s", cmd.Parent().CommandPath(), cmd.Use, cmd.Example, groups)
 		return err
 	})
 }

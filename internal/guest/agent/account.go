@@ -24,18 +24,21 @@ type account struct {
 	borrowed bool
 }
 
-// findAccount reads USER[:GROUP], each a name or a number, and makes sure that the user has a home.
-func (a *Agent) findAccount(spec string) (account, error) {
+// lookUpAccount reads USER[:GROUP], each a name or a number.
+func lookUpAccount(spec string) (account, error) {
 	name, group, _ := strings.Cut(spec, ":")
 	found, err := lookUpUser(cmp.Or(name, "0"))
+	if err == nil && group != "" {
+		found.gid, err = lookUpGroup(group)
+	}
+	return found, err
+}
+
+// findAccount also makes sure that the user has a home.
+func (a *Agent) findAccount(spec string) (account, error) {
+	found, err := lookUpAccount(spec)
 	if err != nil {
 		return account{}, err
-	}
-	if group != "" {
-		found.gid, err = lookUpGroup(group)
-		if err != nil {
-			return account{}, err
-		}
 	}
 	found.borrowed = a.system.OneUser
 	if a.system.Shared || !found.ownsHome() {

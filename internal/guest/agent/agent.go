@@ -44,6 +44,8 @@ type System struct {
 	OneUser bool
 	// Tasks is the cgroup of all processes but the agent. It is nil if Shared.
 	Tasks *os.File
+	// Changes is a file of the disk that lists what the agent wrote for one sandbox. It is empty if Shared.
+	Changes string
 }
 
 // Agent serves one host.
@@ -69,7 +71,7 @@ func New(system System) (*Agent, error) {
 	unix.Umask(0o022)
 	a := &Agent{system: system, children: newChildren()}
 	a.server = sync.OnceValue(func() *envd.Server { return envd.Start(guest{a}) })
-	return a, errors.Join(a.setNames(), os.MkdirAll(system.Workspace, 0o755))
+	return a, errors.Join(a.takeBackEarlier(), a.setNames(), os.MkdirAll(system.Workspace, 0o755))
 }
 
 // Serve dials the host and serves it until the connection ends. After a restore, it dials the new host.
@@ -139,6 +141,10 @@ func (a *Agent) perform(stream *agentproto.Stream, request agentproto.Request) e
 		return a.correctClock(request.Time)
 	case agentproto.Freeze:
 		return a.freeze()
+	case agentproto.Flush:
+		return a.flush(request.Kill)
+	case agentproto.AddUser:
+		return a.addUser(request.User, request.Sudo)
 	case agentproto.WarmUp:
 		trust.WarmUp(os.DirFS("/"))
 		runtime.GC()

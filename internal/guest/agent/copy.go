@@ -4,6 +4,7 @@ package agent
 
 import (
 	"archive/tar"
+	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -37,6 +38,13 @@ func (g guest) Unpack(request agentproto.Request, r io.Reader) error {
 	if err != nil {
 		return err
 	}
+	owner := account{uid: user.UID, gid: user.GID}
+	if request.Copy.Owner != "" {
+		owner, err = lookUpAccount(request.Copy.Owner)
+		if err != nil {
+			return err
+		}
+	}
 	return user.Do(func() error {
 		target := user.Resolve(request.Dir, request.Copy.Path)
 		if info, err := os.Stat(target); err == nil && info.IsDir() || strings.HasSuffix(request.Copy.Path, "/") {
@@ -46,7 +54,7 @@ func (g guest) Unpack(request agentproto.Request, r io.Reader) error {
 		if request.Copy.IsFile {
 			dir, name = filepath.Split(target)
 		}
-		if err := os.MkdirAll(dir, 0o755); err != nil {
+		if err := makeOwnedFolders(dir, owner); err != nil {
 			return err
 		}
 		root, err := os.OpenRoot(dir)
@@ -54,10 +62,25 @@ func (g guest) Unpack(request agentproto.Request, r io.Reader) error {
 			return err
 		}
 		defer root.Close()
-		if err := unpack(root, name, account{uid: user.UID, gid: user.GID}, tar.NewReader(r)); err != nil {
+		if err := unpack(root, name, owner, tar.NewReader(r)); err != nil {
 			return err
 		}
 		_, err = io.Copy(io.Discard, r)
 		return err
 	})
+}
+
+// makeOwnedFolders is [makeFolders] for a path that may pass through any link.
+func makeOwnedFolders(dir string, owner account) error {
+	dir = filepath.Clean(dir)
+	if _, err := os.Stat(dir); !errors.Is(err, os.ErrNotExist) {
+		return err
+	}
+	if err := makeOwnedFolders(filepath.Dir(dir), owner); err != nil {
+		return err
+	}
+	if err := os.Mkdir(dir, 0o755); err != nil {
+		return err
+	}
+	return os.Chown(owner.owner(dir))
 }

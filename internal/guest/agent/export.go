@@ -5,7 +5,6 @@ package agent
 import (
 	"archive/tar"
 	"bufio"
-	"bytes"
 	"errors"
 	"fmt"
 	"io"
@@ -20,20 +19,6 @@ import (
 	"postern/internal/guest/agentproto"
 )
 
-// A change is a file that the agent wrote for this sandbox alone. before is nil if it was new.
-type change struct {
-	path          string
-	before, after []byte
-}
-
-func (a *Agent) noteChange(path string, data []byte) {
-	if a.system.Shared {
-		return
-	}
-	before, _ := os.ReadFile(path)
-	a.changes = append(a.changes, change{path, before, data})
-}
-
 // export sends the root file system as a tar, after taking back what the task has left of the agent's changes.
 func (a *Agent) export(stream *agentproto.Stream) error {
 	if a.system.Shared {
@@ -41,13 +26,7 @@ func (a *Agent) export(stream *agentproto.Stream) error {
 	}
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	for _, c := range a.changes {
-		if now, _ := os.ReadFile(c.path); bytes.Equal(now, c.after) && c.before == nil {
-			os.Remove(c.path)
-		} else if bytes.Equal(now, c.after) {
-			_ = os.WriteFile(c.path, c.before, 0o644) // The host takes the CA out too.
-		}
-	}
+	takeBack(a.changes)
 	// A copy of the root's mount has none of those below it, such as a FUSE mount whose server is frozen.
 	tree, err := unix.OpenTree(unix.AT_FDCWD, "/", unix.OPEN_TREE_CLONE|unix.OPEN_TREE_CLOEXEC)
 	if err != nil {

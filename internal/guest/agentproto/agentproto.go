@@ -82,6 +82,8 @@ const (
 	SetClock    // to Time
 	CopyPathIn  // as Copy says
 	CopyPathOut // as Copy says
+	Flush       // Freeze, and make the disk whole, so that another guest can start from a copy
+	AddUser     // unless User exists
 )
 
 // Request opens a stream. Each Op uses some of the fields.
@@ -105,6 +107,11 @@ type Request struct {
 	Size      Size
 
 	Copy Copy
+
+	// Kill has Flush end every process first.
+	Kill bool
+	// Sudo lets the user of AddUser become root.
+	Sudo bool
 }
 
 // Copy is about one file or folder, which has the name "." in its tar.
@@ -114,6 +121,8 @@ type Copy struct {
 	// Name is what the copy is called if Path is a folder. If it is empty, the content goes there.
 	Name   string
 	IsFile bool
+	// Owner, as USER[:GROUP], gets what is made. The default is the request's User.
+	Owner string
 }
 
 // File is a file to put in the guest.

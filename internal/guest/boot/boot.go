@@ -54,7 +54,7 @@ func run() error {
 	if err != nil {
 		return err
 	}
-	a, err := agent.New(agent.System{Tasks: cgroup, Put: put, Workspace: Workspace, Homes: "/home"})
+	a, err := agent.New(agent.System{Tasks: cgroup, Put: put, Workspace: Workspace, Homes: "/home", Changes: storeDir + "/changes.json"})
 	if err != nil {
 		return err
 	}

@@ -57,7 +57,8 @@ func switchRoot() error {
 	if err != nil {
 		return err
 	}
-	if err := errors.Join(os.Mkdir("/scratch/upper", 0o755), os.Mkdir("/scratch/work", 0o755), os.Mkdir("/scratch/store", 0o755)); err != nil {
+	// A stored disk has these already.
+	if err := errors.Join(os.MkdirAll("/scratch/upper", 0o755), os.MkdirAll("/scratch/work", 0o755), os.MkdirAll("/scratch/store", 0o755)); err != nil {
 		return err
 	}
 	// Without redirect_dir, renaming a folder of the image fails.

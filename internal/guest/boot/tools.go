@@ -63,7 +63,7 @@ func linkIntoImage() error {
 	_ = link(agentproto.Program, "/usr/local/sbin/modprobe")
 	_ = link(agentproto.Program, "/usr/local/sbin/runc")
 	for _, engine := range []string{"docker", "containerd", "containers"} {
-		if err := os.Mkdir(storeDir+"/"+engine, 0o711); err != nil {
+		if err := os.MkdirAll(storeDir+"/"+engine, 0o711); err != nil {
 			return err
 		}
 		_ = unix.Rmdir("/var/lib/" + engine) // A package may have left it empty.

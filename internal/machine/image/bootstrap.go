@@ -19,7 +19,7 @@ import (
 
 var defaultPackages = []string{
 	"bash", "ca-certificates", "curl", "git", "git-lfs", "iproute2", "less", "mount", "netbase", "openssh-client", "patch",
-	"procps", "python-is-python3", "python3", "python3-pip", "python3-venv", "unzip", "xz-utils",
+	"procps", "python-is-python3", "python3", "python3-pip", "python3-venv", "sudo", "unzip", "xz-utils",
 }
 
 // Places in the tree that exist only while it is built. editTree drops them.

@@ -10,6 +10,7 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"slices"
 
 	"postern/internal/dirs"
 )
@@ -41,6 +42,7 @@ type Image struct {
 	Packages      []string // those asked for beyond the default set
 	Agent         *Agent   // nil unless it was built for one
 	Config        Config
+	Source        string
 }
 
 // Config holds a container image's ENV, USER and WORKDIR.
@@ -48,6 +50,11 @@ type Config struct {
 	Env  []string `json:"env,omitempty"`
 	User string   `json:"user,omitempty"`
 	Dir  string   `json:"dir,omitempty"`
+}
+
+// Equal compares all settings.
+func (c Config) Equal(other Config) bool {
+	return slices.Equal(c.Env, other.Env) && c.User == other.User && c.Dir == other.Dir
 }
 
 var validName = regexp.MustCompile(`^[a-zA-Z0-9][a-zA-Z0-9._:/@-]*$`)
@@ -131,5 +138,6 @@ func open(dir string) (Image, error) {
 		Packages:      m.Packages,
 		Agent:         m.Agent,
 		Config:        m.Config,
+		Source:        m.Source,
 	}, nil
 }

@@ -7,9 +7,11 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"maps"
 	"os"
 	"path"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"github.com/Microsoft/hcsshim/ext4/tar2ext4"
@@ -22,7 +24,12 @@ const (
 	maxImageBytes   = 64 << 30
 	maxImageEntries = 2_000_000
 	maxNameBytes    = 256 << 20
+	// entryBytes is about what a file takes on a disk, besides its content.
+	entryBytes = 4096
 )
+
+// ErrTooLarge means that a tree is past its MaxBytes.
+var ErrTooLarge = errors.New("the image does not fit in the room")
 
 // A Tree is a root file system as a tar stream, and what goes with it.
 type Tree struct {
@@ -34,6 +41,8 @@ type Tree struct {
 	Kernel Image
 	// Edit, if set, may change each regular file of up to a few megabytes.
 	Edit func(content []byte) []byte
+	// MaxBytes, if set, lowers the limit on the files' size.
+	MaxBytes int64
 }
 
 // Add stores a tree under a name. Nothing is unpacked on the host, so no entry can reach it.
@@ -65,6 +74,45 @@ func Add(ctx context.Context, name string, tree Tree) (Image, error) {
 	return open(dir)
 }
 
+// WriteTo makes dir an image folder that is no part of the cache.
+func (t Tree) WriteTo(dir string) (Image, error) {
+	if err := os.MkdirAll(filepath.Join(dir, modulesDir), 0o755); err != nil {
+		return Image{}, err
+	}
+	if err := t.write(dir); err != nil {
+		return Image{}, err
+	}
+	return open(dir)
+}
+
+// LinkTo makes dir the same image, which then outlives this one. The two share their files where they can.
+func (i Image) LinkTo(dir string) (Image, error) {
+	m, err := readManifest(i.Dir)
+	if err != nil {
+		return Image{}, err
+	}
+	if err := os.MkdirAll(filepath.Join(dir, modulesDir), 0o755); err != nil {
+		return Image{}, err
+	}
+	names := slices.Concat(slices.Collect(maps.Keys(m.Files)), i.moduleSource(), []string{manifestFile})
+	for _, name := range names {
+		if err := linkOrCopy(filepath.Join(i.Dir, name), filepath.Join(dir, name)); err != nil {
+			return Image{}, err
+		}
+	}
+	return open(dir)
+}
+
+// moduleSource names the disk of modules, or else the package that it can be made from.
+func (i Image) moduleSource() []string {
+	for _, name := range []string{moduleDiskFile, kernelPackage} {
+		if exists(filepath.Join(i.Dir, name)) {
+			return []string{name}
+		}
+	}
+	return nil
+}
+
 func (t Tree) write(dir string) error {
 	base, err := readManifest(t.Kernel.Dir)
 	if err != nil {
@@ -78,13 +126,7 @@ func (t Tree) write(dir string) error {
 	for _, module := range modules {
 		shared = append(shared, modulesDir+"/"+module)
 	}
-	for _, name := range []string{moduleDiskFile, kernelPackage} {
-		if exists(filepath.Join(t.Kernel.Dir, name)) {
-			shared = append(shared, name)
-			break // The disk can be made from the package.
-		}
-	}
-	for _, name := range shared {
+	for _, name := range append(shared, t.Kernel.moduleSource()...) {
 		if err := linkOrCopy(filepath.Join(t.Kernel.Dir, name), filepath.Join(dir, name)); err != nil {
 			return err
 		}
@@ -192,6 +234,9 @@ func (t Tree) clean(w io.Writer) error {
 		header.Name, header.Format = inside(header.Name), tar.FormatPAX
 		if err := total.add(header); err != nil {
 			return err
+		}
+		if t.MaxBytes > 0 && total.bytes+total.entries*entryBytes > t.MaxBytes {
+			return fmt.Errorf("%w of %d MiB", ErrTooLarge, t.MaxBytes>>20)
 		}
 		switch {
 		case header.Name == "" || header.Typeflag == tar.TypeBlock || header.Typeflag == tar.TypeChar:

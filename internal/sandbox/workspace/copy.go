@@ -52,6 +52,12 @@ func ScanSource(opts Options) (Source, error) {
 	return source, nil
 }
 
+// ScanContext is Scan for the part of a build's folder that wants picks.
+func ScanContext(opts Options, wants func(name string, isDir bool) bool) (*Snapshot, error) {
+	opts.role, opts.wants = role{name: "the build's folder"}, wants
+	return Scan(opts)
+}
+
 // RefuseLink fails if a path of the host ends in a link. A guest's earlier result may have put it there.
 func RefuseLink(name string) error {
 	if target, err := os.Readlink(name); err == nil {

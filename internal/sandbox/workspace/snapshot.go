@@ -29,6 +29,8 @@ type Options struct {
 	Hide    []string          // folders of the host that are excluded if they lie in Dir
 
 	role role
+	// wants, if set, picks what is copied. A folder that it refuses is not entered.
+	wants func(name string, isDir bool) bool
 }
 
 // Snapshot is what a folder held when Scan checked it.
@@ -40,6 +42,7 @@ type Snapshot struct {
 	role    role
 	secrets secrets
 	exclude excludes
+	wants   func(name string, isDir bool) bool
 	order   []string // parents before their content
 	entries map[string]*entry
 	// single is the file or folder that has the name "." in a tar, if only that is copied.
@@ -107,7 +110,7 @@ func Scan(opts Options) (*Snapshot, error) {
 		return nil, fmt.Errorf("cannot use %q as %s: %w", opts.Dir, opts.role, err)
 	}
 	defer root.Close()
-	s := &Snapshot{dir: dir, role: opts.role, secrets: newSecrets(opts.Secrets), exclude: append(exclude, hiddenIn(dir, opts.Hide)...), entries: map[string]*entry{}}
+	s := &Snapshot{dir: dir, role: opts.role, wants: opts.wants, secrets: newSecrets(opts.Secrets), exclude: append(exclude, hiddenIn(dir, opts.Hide)...), entries: map[string]*entry{}}
 	if err := s.list(root, ".", new(treeSize)); err != nil {
 		return nil, err
 	}
@@ -154,6 +157,9 @@ func (s *Snapshot) list(root *os.Root, dir string, count *treeSize) error {
 	for _, child := range children {
 		name := path.Join(dir, child.Name())
 		if isStaging(child.Name()) || s.exclude.match(name, child.IsDir()) || !s.role.covers(name, child.IsDir()) {
+			continue
+		}
+		if s.wants != nil && !s.wants(name, child.IsDir()) {
 			continue
 		}
 		if credential, found := s.secrets.find([]byte(name)); found {

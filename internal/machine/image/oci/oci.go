@@ -71,7 +71,7 @@ func read(path string) (found v1.Image, cleanUp func(), err error) {
 	}
 	if !info.IsDir() {
 		archive := path
-		opener := func() (io.ReadCloser, error) { return openArchive(archive) }
+		opener := func() (io.ReadCloser, error) { return OpenArchive(archive) }
 		found, err = tarball.Image(opener, nil)
 		if err == nil {
 			return found, cleanUp, nil
@@ -92,7 +92,8 @@ func read(path string) (found v1.Image, cleanUp func(), err error) {
 	return found, cleanUp, err
 }
 
-func openArchive(path string) (io.ReadCloser, error) {
+// OpenArchive opens a tar, which may be in gzip.
+func OpenArchive(path string) (io.ReadCloser, error) {
 	file, err := os.Open(path)
 	if err != nil {
 		return nil, err
@@ -169,6 +170,10 @@ func pick(index v1.ImageIndex, depth int) (v1.Image, error) {
 }
 
 func store(ctx context.Context, found v1.Image, source, as string) (image.Image, error) {
+	return withTree(ctx, found, source, func(tree image.Tree) (image.Image, error) { return image.Add(ctx, as, tree) })
+}
+
+func withTree(ctx context.Context, found v1.Image, source string, write func(image.Tree) (image.Image, error)) (image.Image, error) {
 	kernel, err := image.Find("")
 	if err != nil {
 		return image.Image{}, fmt.Errorf("a container image boots with the default image's kernel, but %w", err)
@@ -183,5 +188,5 @@ func store(ctx context.Context, found v1.Image, source, as string) (image.Image,
 	tree := mutate.Extract(found)
 	defer tree.Close()
 	defer context.AfterFunc(ctx, func() { tree.Close() })()
-	return image.Add(ctx, as, image.Tree{Tar: tree, Source: source, Kernel: kernel, Config: image.Config{Env: file.Config.Env, User: file.Config.User, Dir: file.Config.WorkingDir}})
+	return write(image.Tree{Tar: tree, Source: source, Kernel: kernel, Config: image.Config{Env: file.Config.Env, User: file.Config.User, Dir: file.Config.WorkingDir}})
 }
