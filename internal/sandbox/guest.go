@@ -15,6 +15,7 @@ import (
 	"postern/gateway/credential"
 	"postern/internal/config"
 	"postern/internal/dirs"
+	"postern/internal/guest/agentproto"
 	"postern/internal/machine"
 )
 
@@ -98,6 +99,7 @@ const E2BUser = "user"
 
 // Boot starts a machine that trusts this sandbox's gateway. It has [E2BUser] if withE2BUser or --user asks for it.
 func (g *Guest) Boot(withE2BUser bool) error {
+	g.inherited.EnvdVersion = agentproto.EnvdVersion
 	if err := g.Restore(""); err != nil {
 		return err
 	}
@@ -147,6 +149,9 @@ func (g *Guest) Restore(snapshot string) error {
 
 // Machine is nil before a boot.
 func (g *Guest) Machine() *machine.Machine { return g.machine.Load() }
+
+// EnvdVersion is that of the agent that the guest booted with. It is empty for a snapshot of the first release.
+func (g *Guest) EnvdVersion() string { return g.inherited.EnvdVersion }
 
 // Defaults returns the variables, user and folder that a command starts with.
 func (g *Guest) Defaults() machine.Command {

@@ -25,6 +25,8 @@ type State struct {
 	Canaries     map[string]string   `json:"canaries,omitempty"`
 	// HasOwnUser says that a template chose the default user, and --user does not.
 	HasOwnUser bool `json:"has_own_user,omitempty"`
+	// EnvdVersion is what its agent can do of the E2B API. The first release stored none.
+	EnvdVersion string `json:"envd_version,omitempty"`
 	// Stream and Seq name the record at which the guest was stored.
 	Stream string `json:"stream"`
 	Seq    uint64 `json:"seq"`
@@ -36,6 +38,7 @@ func (s *Sandbox) Save(dir, event string) (*State, error) {
 		return nil, ErrHeld
 	}
 	state := &State{Placeholders: s.Guest.credentials.Placeholders(), Canaries: s.Guest.inherited.Canaries, HasOwnUser: s.Guest.inherited.HasOwnUser}
+	state.EnvdVersion = s.Guest.EnvdVersion()
 	var unrecorded error
 	err := s.Guest.Machine().Save(dir, func() {
 		record := &audit.Record{Kind: audit.KindLifecycle, Event: event}

@@ -18,11 +18,7 @@ import (
 	"postern/internal/sandbox"
 )
 
-const (
-	// envdVersion tells the SDKs which calls they may make.
-	envdVersion = "0.5.7"
-	pageSize    = 100
-)
+const pageSize = 100
 
 func (s *Server) e2bRoutes() map[string]http.HandlerFunc {
 	create, list := route(s, http.StatusCreated, s.createE2B), route(s, http.StatusOK, s.listSandboxes)
@@ -70,7 +66,7 @@ func (b *box) view() *view {
 	}
 	return &view{
 		ID: r.ID, Profile: cmp.Or(r.Template, r.Profile), Alias: r.TemplateName, Client: r.Owner, State: state,
-		StartedAt: r.StartedAt, EndAt: r.EndAt, CPUs: r.CPUs, MemoryMB: r.MemoryMB, DiskMB: r.DiskMB, Metadata: r.Metadata, Envd: envdVersion, Token: r.Token,
+		StartedAt: r.StartedAt, EndAt: r.EndAt, CPUs: r.CPUs, MemoryMB: r.MemoryMB, DiskMB: r.DiskMB, Metadata: r.Metadata, Envd: b.envdVersion(), Token: r.Token,
 	}
 }
 
