@@ -43,6 +43,7 @@ type box struct {
 	// suspended means paused in place, with no VMM to store it.
 	suspended, gone atomic.Bool
 	timer           *time.Timer
+	usage           usageLog
 }
 
 type live struct {

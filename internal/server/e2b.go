@@ -31,6 +31,7 @@ func (s *Server) e2bRoutes() map[string]http.HandlerFunc {
 		"DELETE /sandboxes/{id}":         route(s, http.StatusNoContent, func(c call, _ none) (none, error) { return none{}, s.kill(c.box) }),
 		"POST /sandboxes/{id}/timeout":   route(s, http.StatusNoContent, s.setTimeout),
 		"POST /sandboxes/{id}/pause":     route(s, http.StatusNoContent, s.pauseE2B),
+		"GET /sandboxes/{id}/metrics":    route(s, http.StatusOK, s.sandboxUsage),
 		"PUT /sandboxes/{id}/network":    route(s, http.StatusNoContent, s.setNetwork),
 		"POST /sandboxes/{id}/fork":      route(s, http.StatusCreated, s.forkCall),
 		"POST /sandboxes/{id}/snapshots": route(s, http.StatusCreated, s.snapshotCall),

@@ -14,26 +14,31 @@ import (
 	"net"
 	"net/http"
 	"net/http/httputil"
+	"net/url"
+	"path"
 	"slices"
 	"strings"
 	"sync"
 
 	"postern/internal/guest/agentproto"
-	"postern/internal/machine"
 	"postern/internal/sandbox"
 	"postern/internal/server/e2b"
 )
 
 const (
 	envdPort = "49983"
+
+	watchMethods = "WatchDir CreateWatcher GetWatcherEvents RemoveWatcher"
 )
+
+var errNotRunning = problem{http.StatusBadGateway, "the sandbox was not found, or is paused"}
 
 // guestRoutes go to the agent in the sandbox that a header names.
 func (s *Server) guestRoutes() map[string]http.HandlerFunc {
 	routes := map[string]http.HandlerFunc{"GET /health": s.toGuest, "GET /files": s.toGuest, "POST /files": s.toGuest, "GET /folders": s.toGuest, "POST /folders": s.toGuest}
 	for service, methods := range map[string]string{
 		"process.Process":       "Start Connect StreamInput List SendInput CloseStdin SendSignal Update",
-		"filesystem.Filesystem": "Stat MakeDir Move ListDir Remove",
+		"filesystem.Filesystem": "Stat MakeDir Move ListDir Remove " + watchMethods,
 	} {
 		for method := range strings.FieldsSeq(methods) {
 			routes["POST /"+service+"/"+method] = s.toGuest
@@ -54,28 +59,56 @@ func refuseCall(w http.ResponseWriter, r *http.Request, err error) {
 	e2b.End(w, err)
 }
 
-func (s *Server) admit(r *http.Request) (*box, *live, error) {
-	gone := problem{http.StatusBadGateway, "the sandbox was not found, or is paused"}
+// authenticate returns the sandbox whose access token r has, or is signed with.
+func (s *Server) authenticate(r *http.Request) (*box, error) {
+	if isSigned(r) {
+		// The signature covers the user in the URL, and no other way to name one.
+		r.Header.Del("Authorization")
+		return s.findSigner(r)
+	}
 	b := s.find(r.Header.Get("E2b-Sandbox-Id"))
-	switch {
-	case b == nil:
-		return nil, nil, gone
-	case subtle.ConstantTimeCompare([]byte(r.Header.Get("X-Access-Token")), []byte(b.record.Load().Token)) != 1:
-		return nil, nil, problem{http.StatusUnauthorized, "send the sandbox's access token in X-Access-Token"}
-	case cmp.Or(r.Header.Get("E2b-Sandbox-Port"), envdPort) != envdPort:
+	if b == nil {
+		return nil, errNotRunning
+	}
+	if subtle.ConstantTimeCompare([]byte(r.Header.Get("X-Access-Token")), []byte(b.record.Load().Token)) != 1 {
+		return nil, problem{http.StatusUnauthorized, "send the sandbox's access token in X-Access-Token"}
+	}
+	return b, nil
+}
+
+func (s *Server) admit(r *http.Request) (*box, *live, error) {
+	b, err := s.authenticate(r)
+	if err != nil {
+		return nil, nil, err
+	}
+	if cmp.Or(r.Header.Get("E2b-Sandbox-Port"), envdPort) != envdPort {
 		return nil, nil, unsupported("reaching a port by header (publish it under /postern/v1)")
 	}
 	l, err := s.reach(r.Context(), b)
 	if err != nil {
-		return nil, nil, gone
+		return nil, nil, errNotRunning
 	}
 	return b, l, nil
+}
+
+// needsNewAgent is true of a call that the first release's agent would not know, or would carry out in part.
+func needsNewAgent(r *http.Request) bool {
+	for name := range r.Header {
+		if strings.HasPrefix(name, e2b.MetadataHeader) {
+			return true
+		}
+	}
+	return slices.Contains(strings.Fields(watchMethods), path.Base(r.URL.Path))
 }
 
 func (s *Server) toGuest(w http.ResponseWriter, r *http.Request) {
 	b, l, err := s.admit(r)
 	if err != nil {
 		fail(w, err)
+		return
+	}
+	if b.envdVersion() == firstEnvdVersion && needsNewAgent(r) {
+		refuseCall(w, r, &e2b.Error{Code: e2b.Unimplemented, Message: unsupported("watching, or file metadata, in a sandbox that an earlier release started").Error()})
 		return
 	}
 	if err := l.guestCalls.take(tooManyGuestCalls); err != nil {
@@ -168,20 +201,20 @@ func completeStart(r *http.Request, l *live, env map[string]string) error {
 	return err
 }
 
-// addressAgent passes on no header that could hold a caller's key or token.
+var agentHeaders = []string{"Content-Type", "Content-Encoding", "Connect-Timeout-Ms"}
+
+// addressAgent passes on no header or parameter that could hold a caller's key, token or signature.
 func addressAgent(r *httputil.ProxyRequest, l *live) {
 	r.Out.URL.Scheme, r.Out.URL.Host, r.Out.Host, r.Out.Header = "http", "agent", "agent", http.Header{}
-	for _, name := range []string{"Content-Type", "Content-Encoding", "Connect-Timeout-Ms"} {
-		if value := r.In.Header.Get(name); value != "" {
-			r.Out.Header.Set(name, value)
+	for name := range r.In.Header {
+		if slices.Contains(agentHeaders, name) || strings.HasPrefix(name, e2b.MetadataHeader) {
+			r.Out.Header.Set(name, r.In.Header.Get(name))
 		}
 	}
+	query := r.In.URL.Query()
+	r.Out.URL.RawQuery = url.Values{"path": query["path"], "name": query["name"]}.Encode()
 	user, _, _ := r.In.BasicAuth()
-	user = cmp.Or(r.In.URL.Query().Get("username"), user)
-	if user == "" || user == sandbox.E2BUser && l.Guest.Machine().Info().VMM == machine.None {
-		user = l.Guest.Defaults().User
-	}
-	r.Out.Header.Set(agentproto.UserHeader, user)
+	r.Out.Header.Set(agentproto.UserHeader, cmp.Or(query.Get("username"), user, l.Guest.Defaults().User))
 	r.Out.Header.Set(agentproto.DirHeader, l.Guest.Defaults().Dir)
 }
 

@@ -17,8 +17,15 @@ await box.files.rename("/home/user/deep/blob", "/home/user/moved");
 assert.deepEqual(await box.files.read("/home/user/moved", { format: "bytes" }), blob);
 assert.equal((await box.files.getInfo("/home/user/moved")).size, blob.length);
 await box.files.remove("/home/user/moved");
-assert.deepEqual((await box.files.list("/home/user")).map((entry) => [entry.name, entry.type]), [["deep", "dir"]]);
-await assert.rejects(box.files.watchDir("/tmp", () => {}), /not supported/);
+const visible = (await box.files.list("/home/user")).filter((entry) => !entry.name.startsWith("."));
+assert.deepEqual(visible.map((entry) => [entry.name, entry.type]), [["deep", "dir"]]);
+/** @type {(name: string) => void} */
+let saw = () => {};
+const changed = new Promise((resolve) => (saw = resolve));
+const watch = await box.files.watchDir("/home/user", (event) => saw(event.name), { recursive: true });
+await box.files.write("/home/user/deep/new", "");
+assert.equal(await changed, "deep/new");
+await watch.stop();
 
 assert.equal(await output("echo $GREETING"), "hello\n");
 await assert.rejects(output("exit 3"), { exitCode: 3 });

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable
+from urllib.request import urlopen
 
 from e2b import (
     AuthenticationException,
@@ -41,7 +42,30 @@ def files(box: Sandbox) -> None:
     assert not box.files.exists("/home/user/new")
     raises(NotFoundException, lambda: box.files.read("/home/user/new"))
     assert "permission denied" in raises(Exception, lambda: box.files.write("/etc/x", "", user="agent"))
-    assert "not supported" in raises(Exception, lambda: box.files.watch_dir("/tmp"))
+
+
+def users(box: Sandbox) -> None:
+    box.commands.run("umask 077; echo hidden >/tmp/key; ln -s key /tmp/link")
+    assert box.files.read("/tmp/key", user="root") == "hidden\n"
+    assert "permission denied" in raises(Exception, lambda: box.files.read("/tmp/key", user="user"))
+    raises(AuthenticationException, lambda: box.files.read("/tmp/key", user="stranger"))
+    raises(AuthenticationException, lambda: box.commands.run("true", user="stranger"))
+    link = box.files.get_info("/tmp/link")
+    assert (link.type, link.mode, link.symlink_target) == (FileType.FILE, 0o600, "/tmp/key"), link
+
+    box.files.make_dir("~/project", user="user")
+    watch = box.files.watch_dir("~/project", user="user")
+    box.files.write("project/notes", "text", user="user", metadata={"Task": "7"})
+    assert watch.get_new_events()[0].name == "notes"
+    watch.stop()
+    notes = box.files.get_info("/home/user/project/notes")
+    assert (notes.owner, notes.metadata) == ("user", {"task": "7"}), notes
+    assert box.commands.run("pwd", cwd="~/project", user="user").stdout == "/home/user/project\n"
+    with urlopen(box.download_url("project/notes", "user", 600)) as response:
+        assert response.read() == b"text"
+
+    usage = box.get_metrics()[0]
+    assert 0 < usage.mem_used < usage.mem_total and 0 < usage.disk_used < usage.disk_total, usage
 
 
 def commands(box: Sandbox) -> None:
@@ -57,6 +81,13 @@ def commands(box: Sandbox) -> None:
     assert sleeper.pid in [process.pid for process in box.commands.list()]
     assert sleeper.kill()
     raises(CommandExitException, sleeper.wait)
+
+    late = box.commands.run("read line; echo late; exit 5", background=True, stdin=True)
+    late.disconnect()
+    box.commands.send_stdin(late.pid, "\n")
+    while late.pid in [process.pid for process in box.commands.list()]:
+        time.sleep(0.05)
+    assert "code 5" in raises(CommandExitException, box.commands.connect(late.pid).wait)
 
     screen = bytearray()
     terminal = box.pty.create(PtySize(rows=30, cols=100))
@@ -97,6 +128,6 @@ def lifecycle(box: Sandbox) -> None:
 
 raises(AuthenticationException, lambda: Sandbox.create(api_key="e2b_" + "0" * 40))
 sandbox = Sandbox.create(metadata={"task": "a b&c"}, envs={"GREETING": "hello"}, timeout=600)
-for part in (files, commands, network, lifecycle):
+for part in (files, users, commands, network, lifecycle):
     part(sandbox)
 print("done")

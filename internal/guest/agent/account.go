@@ -13,7 +13,12 @@ import (
 	"strconv"
 	"strings"
 	"syscall"
+
+	"postern/internal/guest/envd"
 )
+
+// e2bUser is the account that programs written for E2B take for granted.
+const e2bUser = "user"
 
 // account is a user of the guest.
 type account struct {
@@ -37,6 +42,10 @@ func lookUpAccount(spec string) (account, error) {
 // findAccount also makes sure that the user has a home.
 func (a *Agent) findAccount(spec string) (account, error) {
 	found, err := lookUpAccount(spec)
+	if errors.Is(err, envd.ErrNoUser) && spec == e2bUser && a.system.Shared {
+		// The accounts are the host's, so this one gets only an id and a home.
+		found, err = account{name: e2bUser, uid: firstAddedID, gid: firstAddedID}, nil
+	}
 	if err != nil {
 		return account{}, err
 	}
@@ -68,7 +77,7 @@ func lookUpUser(name string) (account, error) {
 	case err != nil && isNumber:
 		return account{name: name, uid: number, gid: number}, nil
 	case err != nil:
-		return account{}, fmt.Errorf("there is no user %q: name one from the guest's /etc/passwd, or give a number", name)
+		return account{}, fmt.Errorf("%w %q: name one from the guest's /etc/passwd, or give a number", envd.ErrNoUser, name)
 	}
 	found := account{name: entry.Username, home: entry.HomeDir}
 	uid, uidOK := parseID(entry.Uid)

@@ -25,7 +25,7 @@ const (
 	// so a release that changes it must still speak the earlier ones.
 	Version = "1"
 	// EnvdVersion is the release of E2B's envd whose calls the agent serves. The SDKs choose their calls by it.
-	EnvdVersion = "0.5.7"
+	EnvdVersion = "0.6.4"
 	// Port is what the agent dials at the gateway's address.
 	Port = 2
 	// WakeSize is the size of the datagram, to that port of the guest, that tells a restored agent to dial again.

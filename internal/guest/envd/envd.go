@@ -6,6 +6,7 @@ package envd
 
 import (
 	"encoding/json"
+	"errors"
 	"io"
 	"net"
 	"net/http"
@@ -23,6 +24,9 @@ type Guest interface {
 	Pack(request agentproto.Request, tar io.Writer) error
 	Unpack(request agentproto.Request, tar io.Reader) error
 }
+
+// ErrNoUser is what a Guest says of a name that it does not know.
+var ErrNoUser = errors.New("there is no user")
 
 // A User is who a call acts as.
 type User struct {
@@ -45,15 +49,18 @@ type Server struct {
 	guest Guest
 	conns chan net.Conn
 
-	mu    sync.Mutex // guards tasks
-	tasks map[int]*task
+	mu      sync.Mutex // guards the rest
+	tasks   map[int]*task
+	ended   history
+	watches map[string]*folderWatch
 }
 
 // Start returns a server that runs for as long as the guest.
 func Start(guest Guest) *Server {
-	s := &Server{guest: guest, conns: make(chan net.Conn), tasks: map[int]*task{}}
+	s := &Server{guest: guest, conns: make(chan net.Conn), tasks: map[int]*task{}, watches: map[string]*folderWatch{}}
 	mux := http.NewServeMux()
 	mux.HandleFunc("GET /health", func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusNoContent) })
+	mux.HandleFunc("GET /usage", new(meter).serve)
 	mux.HandleFunc("GET /files", s.download)
 	mux.HandleFunc("POST /files", s.upload)
 	mux.HandleFunc("GET /folders", s.downloadFolder)
@@ -64,6 +71,8 @@ func Start(guest Guest) *Server {
 		"process.Process/SendSignal": s.about((*task).signal), "process.Process/Update": s.about((*task).resize),
 		"filesystem.Filesystem/Stat": s.onFiles(stat), "filesystem.Filesystem/MakeDir": s.onFiles(makeDir), "filesystem.Filesystem/Move": s.onFiles(move),
 		"filesystem.Filesystem/ListDir": s.onFiles(listDir), "filesystem.Filesystem/Remove": s.onFiles(remove),
+		"filesystem.Filesystem/WatchDir": streaming(s.streamWatch), "filesystem.Filesystem/CreateWatcher": unary(s.createWatch),
+		"filesystem.Filesystem/GetWatcherEvents": unary(s.pollWatch), "filesystem.Filesystem/RemoveWatcher": unary(s.removeWatch),
 	} {
 		mux.HandleFunc("POST /"+method, handler)
 	}
@@ -102,6 +111,15 @@ func streaming[Request any](call func(http.ResponseWriter, *http.Request, Reques
 		}
 		e2b.End(w, err)
 	}
+}
+
+// user is who r acts as.
+func (s *Server) user(r *http.Request) (User, error) {
+	found, err := s.guest.User(userName(r))
+	if errors.Is(err, ErrNoUser) {
+		return found, &e2b.Error{Code: e2b.Unauthenticated, Message: err.Error()}
+	}
+	return found, err
 }
 
 // userName is the one that the host has settled on.

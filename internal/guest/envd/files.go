@@ -5,16 +5,11 @@ package envd
 import (
 	"cmp"
 	"errors"
-	"io/fs"
 	"net/http"
 	"os"
-	"os/user"
 	"path/filepath"
 	"runtime"
-	"strconv"
 	"strings"
-	"syscall"
-	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -26,9 +21,9 @@ const maxListed = 100_000
 
 // asUser runs work with a user's own rights to files. It gives work the way from a caller's path to a whole one.
 func (s *Server) asUser(r *http.Request, work func(resolve func(string) string) error) error {
-	u, err := s.guest.User(userName(r))
+	u, err := s.user(r)
 	if err != nil {
-		return &e2b.Error{Code: e2b.InvalidArgument, Message: err.Error()}
+		return err
 	}
 	resolve := func(path string) string { return u.Resolve(r.Header.Get(agentproto.DirHeader), path) }
 	return u.Do(func() error { return work(resolve) })
@@ -76,20 +71,6 @@ type fileAnswer struct {
 	Entries []*entry `json:"entries,omitempty"`
 }
 
-type entry struct {
-	Name        string    `json:"name"`
-	Type        string    `json:"type"`
-	Path        string    `json:"path"`
-	Size        int64     `json:"size,string"`
-	Mode        uint32    `json:"mode"`
-	Permissions string    `json:"permissions"`
-	Owner       string    `json:"owner"`
-	Group       string    `json:"group"`
-	Modified    time.Time `json:"modifiedTime"`
-	Target      string    `json:"symlinkTarget,omitempty"`
-	IsSymlink   bool      `json:"isSymlink,omitempty"`
-}
-
 func (s *Server) onFiles(act func(fileCall) (fileAnswer, error)) http.HandlerFunc {
 	return unary(func(r *http.Request, call fileCall) (answer fileAnswer, err error) {
 		if call.Path+call.Source == "" && !strings.HasSuffix(r.URL.Path, "ListDir") {
@@ -104,32 +85,19 @@ func (s *Server) onFiles(act func(fileCall) (fileAnswer, error)) http.HandlerFun
 }
 
 func stat(call fileCall) (fileAnswer, error) {
-	info, err := os.Lstat(call.Path)
-	if err != nil {
-		return fileAnswer{}, err
-	}
-	owner := info.Sys().(*syscall.Stat_t)
-	e := &entry{
-		Name: info.Name(), Type: "FILE_TYPE_FILE", Path: call.Path, Size: info.Size(), Mode: uint32(info.Mode().Perm()), Permissions: info.Mode().String(),
-		Owner: strconv.Itoa(int(owner.Uid)), Group: strconv.Itoa(int(owner.Gid)), Modified: info.ModTime().UTC(), IsSymlink: info.Mode().Type() == fs.ModeSymlink,
-	}
-	if e.IsSymlink {
-		e.Target, _ = os.Readlink(call.Path) // It may be gone by now.
-	}
-	if followed, err := os.Stat(call.Path); err == nil && followed.IsDir() {
-		e.Type = "FILE_TYPE_DIRECTORY"
-	}
-	if account, err := user.LookupId(e.Owner); err == nil {
-		e.Owner = account.Username
-	}
-	if group, err := user.LookupGroupId(e.Group); err == nil {
-		e.Group = group.Name
-	}
-	return fileAnswer{Entry: e}, nil
+	found, err := describe(call.Path)
+	return fileAnswer{Entry: found}, err
 }
 
 func makeDir(call fileCall) (fileAnswer, error) {
-	if err := errors.Join(os.MkdirAll(filepath.Dir(call.Path), 0o755), os.Mkdir(call.Path, 0o755)); err != nil {
+	// The SDKs take "already exists" to mean that the folder is there.
+	if info, err := os.Stat(call.Path); err == nil && !info.IsDir() {
+		return fileAnswer{}, &e2b.Error{Code: e2b.InvalidArgument, Message: call.Path + " exists, and is not a folder"}
+	}
+	if err := os.MkdirAll(filepath.Dir(call.Path), 0o755); err != nil {
+		return fileAnswer{}, err
+	}
+	if err := os.Mkdir(call.Path, 0o755); err != nil {
 		return fileAnswer{}, err
 	}
 	return stat(call)

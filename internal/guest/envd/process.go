@@ -5,6 +5,7 @@ package envd
 import (
 	"bytes"
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"io"
@@ -12,7 +13,7 @@ import (
 	"net/http"
 	"slices"
 	"strconv"
-	"sync"
+	"strings"
 	"syscall"
 	"time"
 
@@ -20,31 +21,30 @@ import (
 	"postern/internal/server/e2b"
 )
 
-const keepalive = 30 * time.Second
+const (
+	keepalive = 30 * time.Second
+	maxTag    = 4 << 10
+)
 
-// A task is a process, and those who watch it. Output that nobody watches is dropped.
+// A task is a process that has not ended.
 type task struct {
 	*Process
+	*run
 	request e2b.Start
+}
+
+// A run is what a caller attaches to. It outlives its task, and holds nothing large of the request.
+type run struct {
+	pid  int
+	tag  string
+	feed feed
 	// ended is closed once end is set.
 	ended chan struct{}
 	end   e2b.Ended
-
-	mu       sync.Mutex // guards watchers
-	watchers []*watcher
 }
 
-type watcher struct {
-	output chan *e2b.Output
-	gone   chan struct{}
-}
-
-func (t *task) watch() *watcher {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	w := &watcher{make(chan *e2b.Output), make(chan struct{})}
-	t.watchers = append(t.watchers, w)
-	return w
+func (r *run) matches(call e2b.Call) bool {
+	return r.pid == call.Process.PID || call.Process.Tag != "" && r.tag == call.Process.Tag
 }
 
 func (t *task) publish(kind agentproto.Kind, data []byte) error {
@@ -58,20 +58,22 @@ func (t *task) publish(kind agentproto.Kind, data []byte) error {
 	default:
 		output.Stdout = data
 	}
-	t.mu.Lock()
-	watchers := slices.Clone(t.watchers)
-	t.mu.Unlock()
-	for _, w := range watchers {
-		select {
-		case w.output <- output:
-		case <-w.gone:
-		}
-	}
+	t.feed.send(output)
 	return nil
 }
 
 func (s *Server) start(w http.ResponseWriter, r *http.Request, start e2b.Start) error {
+	user, err := s.user(r)
+	if err != nil {
+		return err
+	}
+	if len(start.Tag) > maxTag {
+		return &e2b.Error{Code: e2b.InvalidArgument, Message: "the tag is longer than 4 KiB"}
+	}
 	config := start.Process
+	if strings.HasPrefix(config.Cwd+"/", "~/") {
+		config.Cwd = user.Resolve("", config.Cwd)
+	}
 	request := agentproto.Request{Args: append([]string{config.Cmd}, config.Args...), Env: start.Env, Dir: config.Cwd, User: userName(r), Terminal: start.PTY != nil}
 	for name, value := range config.Envs {
 		request.Env = append(request.Env, name+"="+value)
@@ -79,13 +81,13 @@ func (s *Server) start(w http.ResponseWriter, r *http.Request, start e2b.Start) 
 	if start.PTY != nil {
 		request.Size = agentproto.Size{Rows: start.PTY.Size.Rows, Cols: start.PTY.Size.Cols}
 	}
-	t := &task{request: start, ended: make(chan struct{})}
-	first := t.watch()
-	var err error
+	t := &task{request: start, run: &run{tag: start.Tag, ended: make(chan struct{})}}
+	first := t.feed.watch()
 	t.Process, err = s.guest.Start(request, t.publish)
 	if err != nil {
 		return &e2b.Error{Code: e2b.InvalidArgument, Message: fmt.Sprintf("cannot start %q: %v", config.Cmd, err)}
 	}
+	t.pid = t.PID
 	if start.PTY == nil && start.Stdin != nil && !*start.Stdin {
 		t.Input.Close()
 	}
@@ -93,7 +95,7 @@ func (s *Server) start(w http.ResponseWriter, r *http.Request, start e2b.Start) 
 	s.tasks[t.PID] = t
 	s.mu.Unlock()
 	go s.await(t, r.Header.Get("Connect-Timeout-Ms"))
-	return t.report(w, r, first)
+	return t.report(r.Context(), w, first)
 }
 
 // await ends the process at the deadline of the call that started it, as E2B does.
@@ -115,35 +117,37 @@ func (s *Server) await(t *task, timeout string) {
 	}
 	s.mu.Lock()
 	delete(s.tasks, t.PID)
+	s.ended = s.ended.with(t.run)
 	s.mu.Unlock()
 	close(t.ended)
 }
 
-func (t *task) report(w http.ResponseWriter, r *http.Request, own *watcher) error {
-	defer func() {
-		close(own.gone)
-		t.mu.Lock()
-		defer t.mu.Unlock()
-		t.watchers = slices.DeleteFunc(t.watchers, func(w *watcher) bool { return w == own })
-	}()
+// report sends the start, the output and the end, for as long as the caller stays.
+func (r *run) report(ctx context.Context, w http.ResponseWriter, own *watcher) error {
+	defer r.feed.leave(own)
 	ticker := time.NewTicker(keepalive)
 	defer ticker.Stop()
-	for event := (e2b.Event{Start: &e2b.Started{PID: t.PID}}); ; {
+	for event := (e2b.Event{Start: &e2b.Started{PID: r.pid}}); ; {
 		if err := e2b.Send(w, e2b.Update{Event: event}); err != nil || event.End != nil {
 			return err
+		}
+		if len(own.missed) > 0 {
+			event = e2b.Event{Data: own.missed[0]}
+			own.missed = own.missed[1:]
+			continue
 		}
 		select {
 		case output := <-own.output:
 			event = e2b.Event{Data: output}
 		case <-ticker.C:
 			event = e2b.Event{Keepalive: &struct{}{}}
-		case <-t.ended:
-			event = (e2b.Event{End: &t.end})
-			if t.end.Status == e2b.DeadlineExceeded {
+		case <-r.ended:
+			event = e2b.Event{End: &r.end}
+			if r.end.Status == e2b.DeadlineExceeded {
 				return &e2b.Error{Code: e2b.DeadlineExceeded, Message: "the command passed its timeout, and was killed"}
 			}
-		case <-r.Context().Done():
-			return r.Context().Err()
+		case <-ctx.Done():
+			return ctx.Err()
 		}
 	}
 }
@@ -152,7 +156,7 @@ func (s *Server) find(call e2b.Call) (*task, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for _, t := range s.tasks {
-		if t.PID == call.Process.PID || call.Process.Tag != "" && t.request.Tag == call.Process.Tag {
+		if t.matches(call) {
 			return t, nil
 		}
 	}
@@ -161,10 +165,16 @@ func (s *Server) find(call e2b.Call) (*task, error) {
 
 func (s *Server) connect(w http.ResponseWriter, r *http.Request, call e2b.Call) error {
 	t, err := s.find(call)
-	if err != nil {
+	if err == nil {
+		return t.report(r.Context(), w, t.feed.watch())
+	}
+	s.mu.Lock()
+	ended := s.ended.find(call)
+	s.mu.Unlock()
+	if ended == nil {
 		return err
 	}
-	return t.report(w, r, t.watch())
+	return ended.report(r.Context(), w, ended.feed.watch())
 }
 
 type listed struct {

@@ -14,6 +14,7 @@ import (
 	"strings"
 	"syscall"
 
+	"postern/internal/guest/agentproto"
 	"postern/internal/server/e2b"
 )
 
@@ -41,32 +42,57 @@ func (s *Server) download(w http.ResponseWriter, r *http.Request) {
 }
 
 type written struct {
-	Name string `json:"name"`
-	Type string `json:"type"`
-	Path string `json:"path"`
+	Name     string   `json:"name"`
+	Type     string   `json:"type"`
+	Path     string   `json:"path"`
+	Metadata metadata `json:"metadata,omitempty"`
 }
 
 func (s *Server) upload(w http.ResponseWriter, r *http.Request) {
-	var all []written
-	err := s.asUser(r, func(resolve func(string) string) error {
+	all, err := s.storeAll(r)
+	e2b.Reply(w, all, err)
+}
+
+func (s *Server) storeAll(r *http.Request) (all []written, err error) {
+	labels, err := metadataOf(r.Header)
+	if err != nil {
+		return nil, err
+	}
+	user, err := s.user(r)
+	if err != nil {
+		return nil, err
+	}
+	err = user.Do(func() error {
 		return eachUpload(r, func(name string, content io.Reader) error {
 			if name == "" {
 				return &e2b.Error{Code: e2b.InvalidArgument, Message: "the file has no path"}
 			}
-			path := resolve(name)
-			all = append(all, written{filepath.Base(path), "file", path})
-			if err := os.MkdirAll(filepath.Dir(path), 0o755); err != nil {
+			path := user.Resolve(r.Header.Get(agentproto.DirHeader), name)
+			all = append(all, written{filepath.Base(path), "file", path, labels})
+			if err := user.store(path, content); err != nil {
 				return err
 			}
-			file, err := os.Create(path)
-			if err != nil {
-				return err
-			}
-			_, err = io.Copy(file, content)
-			return errors.Join(err, file.Close())
+			return labels.replace(path)
 		})
 	})
-	e2b.Reply(w, all, err)
+	return all, err
+}
+
+func (u User) store(path string, content io.Reader) error {
+	if err := os.MkdirAll(filepath.Dir(path), 0o755); err != nil {
+		return err
+	}
+	_, absent := os.Lstat(path)
+	file, err := os.Create(path)
+	if err != nil {
+		return err
+	}
+	if absent != nil {
+		// As on E2B, a new file gets its user's group in any folder, and a watcher sees that change.
+		_ = file.Chown(u.UID, u.GID) // Some file systems have no owners.
+	}
+	_, err = io.Copy(file, content)
+	return errors.Join(err, file.Close())
 }
 
 func eachUpload(r *http.Request, store func(name string, content io.Reader) error) (err error) {

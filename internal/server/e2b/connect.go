@@ -17,6 +17,9 @@ import (
 // StreamType is the Content-Type of a streaming call.
 const StreamType = "application/connect+json"
 
+// MetadataHeader starts the name of each header that labels an uploaded file.
+const MetadataHeader = "X-Metadata-"
+
 // MaxMessage bounds one message.
 const MaxMessage = 16 << 20
 
@@ -39,6 +42,7 @@ func (e *Error) Error() string { return e.Message }
 // The codes in use.
 const (
 	InvalidArgument  = "invalid_argument"
+	Unauthenticated  = "unauthenticated"
 	NotFound         = "not_found"
 	AlreadyExists    = "already_exists"
 	PermissionDenied = "permission_denied"
@@ -50,7 +54,8 @@ const (
 )
 
 var statuses = map[string]int{
-	InvalidArgument: 400, PermissionDenied: 403, NotFound: 404, AlreadyExists: 409, Exhausted: 507, Internal: 500, Unimplemented: 501, Unavailable: 503, DeadlineExceeded: 504,
+	InvalidArgument: 400, Unauthenticated: 401, PermissionDenied: 403, NotFound: 404, AlreadyExists: 409,
+	Exhausted: 507, Internal: 500, Unimplemented: 501, Unavailable: 503, DeadlineExceeded: 504,
 }
 
 // AsError gives any failure a code.
