@@ -27,6 +27,8 @@ type Serve struct {
 	Drain                   time.Duration
 	// Domain is empty for localhost.
 	Domain string
+	// PublicPorts lets a profile's sandboxes take traffic with no token.
+	PublicPorts bool
 
 	// BuildProfile and ImageRegistries are each profile's own.
 	BuildProfile            string
