@@ -13,12 +13,18 @@ import (
 	"time"
 
 	"postern/audit"
+	"postern/internal/machine"
 )
 
 const (
 	maxPorts        = 64
 	maxPortSessions = 1024
 )
+
+// ErrTooManySessions refuses one more connection to a guest's ports.
+var ErrTooManySessions = fmt.Errorf("this sandbox's ports have their %d connections already: close one", maxPortSessions)
+
+var errNetworkEnded = Refused{errors.New("the sandbox's network has ended")}
 
 // ownPorts are this process's listeners, which no guest may reach.
 var ownPorts sync.Map
@@ -66,8 +72,8 @@ func (s *Sandbox) Publish(hostPort, guestPort uint16) (string, error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	switch {
-	case p.ctx.Err() != nil || s.Guest.inherited.Gateway.Cut:
-		return "", Refused{errors.New("the sandbox's network has ended")}
+	case s.networkHasEnded():
+		return "", errNetworkEnded
 	case p.open[guestPort] != "" && hostPort == 0:
 		return p.open[guestPort], nil
 	case len(p.open) >= maxPorts:
@@ -84,7 +90,7 @@ func (s *Sandbox) Publish(hostPort, guestPort uint16) (string, error) {
 		defer release()
 		for p.ctx.Err() == nil {
 			if client, err := listener.AcceptTCP(); err == nil {
-				p.relays.Go(func() { s.relay(client, guestPort) })
+				p.relays.Go(func() { s.servePublished(client, guestPort) })
 			} else if p.ctx.Err() == nil {
 				time.Sleep(50 * time.Millisecond) // Out of descriptors, most likely.
 			}
@@ -93,34 +99,102 @@ func (s *Sandbox) Publish(hostPort, guestPort uint16) (string, error) {
 	return p.open[guestPort], nil
 }
 
-func (s *Sandbox) relay(client *net.TCPConn, port uint16) {
-	p := s.ports
+func (s *Sandbox) networkHasEnded() bool {
+	return s.ports.ctx.Err() != nil || s.Guest.inherited.Gateway.Cut
+}
+
+func (s *Sandbox) servePublished(client *net.TCPConn, port uint16) {
 	defer client.Close()
-	sessions := p.sessions.Add(1)
-	defer p.sessions.Add(-1)
-	if sessions > maxPortSessions {
-		return
+	if session, err := s.openSession(context.Background(), port, client.RemoteAddr().String()); err == nil {
+		session.relay(client, client.CloseWrite)
 	}
-	started := time.Now()
-	record := &audit.Record{Kind: audit.KindIngress, ID: NewID(), Port: port, Address: client.RemoteAddr().String()}
+}
+
+// DialPort connects to a guest's port for the client at the address from. The connection
+// is recorded and counted as one to a published port is, and ends when the network is cut.
+func (s *Sandbox) DialPort(ctx context.Context, port uint16, from string) (net.Conn, error) {
+	if s.held.Load() {
+		return nil, ErrHeld
+	}
+	session, err := s.openSession(ctx, port, from)
+	if err != nil {
+		return nil, err
+	}
+	// Unlike a stream to the guest, a pipe can be closed whether or not the guest agrees.
+	ours, theirs := net.Pipe()
+	go session.relay(ours, ours.Close)
+	return theirs, nil
+}
+
+// A portSession is one connection to a guest's port.
+type portSession struct {
+	sandbox *Sandbox
+	guest   machine.Conn
+	started time.Time
+	result  audit.Record
+}
+
+// openSession records a connection before it makes it. Unless it fails, relay must follow.
+func (s *Sandbox) openSession(ctx context.Context, port uint16, from string) (*portSession, error) {
+	if err := s.takeSession(); err != nil {
+		return nil, err
+	}
+	record := &audit.Record{Kind: audit.KindIngress, ID: NewID(), Port: port, Address: from}
 	if err := s.log.writeIfRoom(record); err != nil {
-		return
+		s.ports.releaseSession()
+		return nil, err
 	}
-	result := &audit.Record{Kind: audit.KindResult, ID: record.ID}
-	if guest, err := s.Guest.Machine().DialPort(p.ctx, port); err != nil {
-		result.Error = err.Error()
-	} else {
-		defer guest.Close()
-		defer context.AfterFunc(p.ctx, func() { client.Close() })()
-		var sending sync.WaitGroup
-		sending.Go(func() {
-			result.BytesIn, _ = io.Copy(guest, client) // Either side may end it.
-			_ = guest.CloseWrite()
-		})
-		result.BytesOut, _ = io.Copy(client, guest)
-		_ = client.CloseWrite()
-		sending.Wait()
+	session := &portSession{sandbox: s, started: time.Now(), result: audit.Record{Kind: audit.KindResult, ID: record.ID}}
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	defer context.AfterFunc(s.ports.ctx, cancel)()
+	var err error
+	session.guest, err = s.Guest.Machine().DialPort(ctx, port)
+	if err != nil {
+		session.result.Error = err.Error()
+		session.finish()
+		return nil, err
 	}
-	result.DurationMS = float64(time.Since(started).Microseconds()) / 1000
-	_ = s.log.Write(result) // The stream counts what it loses.
+	return session, nil
+}
+
+func (s *Sandbox) takeSession() error {
+	p := s.ports
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if s.networkHasEnded() {
+		return errNetworkEnded
+	}
+	if p.sessions.Load() >= maxPortSessions {
+		return ErrTooManySessions
+	}
+	p.sessions.Add(1)
+	p.relays.Add(1)
+	return nil
+}
+
+func (p *ports) releaseSession() {
+	p.sessions.Add(-1)
+	p.relays.Done()
+}
+
+// relay copies both ways, and calls closeWrite when the guest has no more to send.
+func (p *portSession) relay(client net.Conn, closeWrite func() error) {
+	defer p.finish()
+	defer p.guest.Close()
+	defer context.AfterFunc(p.sandbox.ports.ctx, func() { client.Close() })()
+	var sending sync.WaitGroup
+	sending.Go(func() {
+		p.result.BytesIn, _ = io.Copy(p.guest, client) // Either side may end it.
+		_ = p.guest.CloseWrite()
+	})
+	p.result.BytesOut, _ = io.Copy(client, p.guest)
+	_ = closeWrite()
+	sending.Wait()
+}
+
+func (p *portSession) finish() {
+	p.result.DurationMS = float64(time.Since(p.started).Microseconds()) / 1000
+	_ = p.sandbox.log.Write(&p.result) // The stream counts what it loses.
+	p.sandbox.ports.releaseSession()
 }

@@ -29,7 +29,8 @@ const (
 	defaultLife = 5 * time.Minute
 	longestLife = 24 * time.Hour
 
-	tooManyRunning = "this server runs its %d sandboxes already: kill one, or try again later"
+	// Harbor waits and tries again only if it finds "maximum number of concurrent".
+	tooManyRunning = "this server runs its maximum number of concurrent sandboxes, %d: kill one, or try again later"
 	tooManyStored  = "this server stores its %d paused sandboxes and snapshots already: delete one"
 )
 

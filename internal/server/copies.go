@@ -3,7 +3,6 @@
 package server
 
 import (
-	"context"
 	"net/http"
 	"os"
 	"slices"
@@ -39,21 +38,21 @@ type forked struct {
 	Error   *fault `json:"error,omitempty"`
 }
 
-func (s *Server) fork(ctx context.Context, who *caller, b *box, count int, life time.Duration) ([]forked, error) {
+func (s *Server) fork(c call, count int, life time.Duration) ([]forked, error) {
 	if count < 1 || count > maxForks {
 		return nil, problem{http.StatusBadRequest, "the count must be between 1 and 100"}
 	}
-	dir, r, err := s.copy(b, "forked")
+	dir, r, err := s.copy(c.box, "forked")
 	if err != nil {
 		return nil, err
 	}
 	defer os.RemoveAll(dir)
 	children := make([]forked, count)
 	for i := range children {
-		if child, err := s.create(ctx, who, r, origin{snapshot: dir}, life); err != nil {
+		if child, err := s.create(c.Context(), c.who, r, origin{snapshot: dir}, life); err != nil {
 			children[i].Error = asFault(err)
 		} else {
-			children[i].Sandbox = child.view()
+			children[i].Sandbox = c.view(child)
 		}
 	}
 	return children, nil

@@ -27,7 +27,7 @@ func (s *Server) e2bRoutes() map[string]http.HandlerFunc {
 		"POST /sandboxes": create, "POST /v2/sandboxes": create, "GET /sandboxes": list, "GET /v2/sandboxes": list,
 		"POST /sandboxes/{id}/connect": connect, "POST /v2/sandboxes/{id}/connect": connect,
 		"POST /sandboxes/{id}/resume":    route(s, http.StatusCreated, s.connect),
-		"GET /sandboxes/{id}":            route(s, http.StatusOK, func(c call, _ none) (*view, error) { return c.box.view(), nil }),
+		"GET /sandboxes/{id}":            route(s, http.StatusOK, func(c call, _ none) (*view, error) { return c.view(c.box), nil }),
 		"DELETE /sandboxes/{id}":         route(s, http.StatusNoContent, func(c call, _ none) (none, error) { return none{}, s.kill(c.box) }),
 		"POST /sandboxes/{id}/timeout":   route(s, http.StatusNoContent, s.setTimeout),
 		"POST /sandboxes/{id}/pause":     route(s, http.StatusNoContent, s.pauseE2B),
@@ -41,25 +41,27 @@ func (s *Server) e2bRoutes() map[string]http.HandlerFunc {
 
 // A view has the fields of each of E2B's shapes for a sandbox.
 type view struct {
-	ID        string            `json:"sandboxID"`
-	Profile   string            `json:"templateID"`
-	Alias     string            `json:"alias,omitempty"`
-	Client    string            `json:"clientID"`
-	State     string            `json:"state"`
-	StartedAt time.Time         `json:"startedAt"`
-	EndAt     time.Time         `json:"endAt"`
-	CPUs      int               `json:"cpuCount"`
-	MemoryMB  int64             `json:"memoryMB"`
-	DiskMB    int64             `json:"diskSizeMB"`
-	Metadata  map[string]string `json:"metadata"`
-	Envd      string            `json:"envdVersion"`
-	Token     string            `json:"envdAccessToken"`
+	ID           string            `json:"sandboxID"`
+	Profile      string            `json:"templateID"`
+	Alias        string            `json:"alias,omitempty"`
+	Client       string            `json:"clientID"`
+	State        string            `json:"state"`
+	StartedAt    time.Time         `json:"startedAt"`
+	EndAt        time.Time         `json:"endAt"`
+	CPUs         int               `json:"cpuCount"`
+	MemoryMB     int64             `json:"memoryMB"`
+	DiskMB       int64             `json:"diskSizeMB"`
+	Metadata     map[string]string `json:"metadata"`
+	Envd         string            `json:"envdVersion"`
+	Token        string            `json:"envdAccessToken"`
+	Domain       string            `json:"domain"`
+	TrafficToken string            `json:"trafficAccessToken"`
 	// A paused sandbox is kept until it is killed.
 	Retention *int       `json:"pausedRetentionSeconds"`
 	ExpiresAt *time.Time `json:"expiresAt"`
 }
 
-func (b *box) view() *view {
+func (c call) view(b *box) *view {
 	r := b.record.Load()
 	state := "running"
 	if b.isPaused() {
@@ -68,6 +70,7 @@ func (b *box) view() *view {
 	return &view{
 		ID: r.ID, Profile: cmp.Or(r.Template, r.Profile), Alias: r.TemplateName, Client: r.Owner, State: state,
 		StartedAt: r.StartedAt, EndAt: r.EndAt, CPUs: r.CPUs, MemoryMB: r.MemoryMB, DiskMB: r.DiskMB, Metadata: r.Metadata, Envd: b.envdVersion(), Token: r.Token,
+		Domain: c.domain, TrafficToken: r.trafficToken(),
 	}
 }
 
@@ -84,6 +87,9 @@ type order struct {
 	Env      map[string]string `json:"env"`
 	sandbox.Narrowing
 	AutoPause bool `json:"auto_pause"`
+
+	// The rest comes only from the E2B API. Its sandboxes are public by default, where the profile allows that.
+	mayBePublic, needsPublic bool
 }
 
 func (s *Server) createCall(c call, o order) (*view, error) {
@@ -108,30 +114,33 @@ func (s *Server) createCall(c call, o order) (*view, error) {
 	if len(fmt.Sprint(r.Metadata)) > maxMetadata {
 		return nil, problem{http.StatusBadRequest, "the metadata is larger than 16 KiB"}
 	}
+	allowsPublic := s.allowsPublicPorts(r.Profile)
+	r.Public = allowsPublic && o.mayBePublic
+	if o.needsPublic && !allowsPublic {
+		return nil, problem{http.StatusForbidden, "this profile's ports need the traffic token: leave out allowPublicTraffic, or have the operator set --public-ports"}
+	}
 	r.AutoPause, r.idempotencyKey = o.AutoPause, c.Header.Get("Idempotency-Key")
 	if r.idempotencyKey != "" {
 		for _, b := range s.list() {
 			if earlier := b.record.Load(); earlier.Owner == c.who.name && earlier.idempotencyKey == r.idempotencyKey {
-				return b.view(), nil
+				return c.view(b), nil
 			}
 		}
 	}
 	b, err := s.create(c.Context(), c.who, r, from, o.Timeout.duration())
-	return b.view(), err
+	return c.view(b), err
 }
 
 type network struct {
 	AllowOut []string `json:"allowOut"`
 	DenyOut  []string `json:"denyOut"`
 	Internet *bool    `json:"allow_internet_access"`
-	Public   bool     `json:"allowPublicTraffic"`
+	Public   *bool    `json:"allowPublicTraffic"`
 }
 
 // hosts returns nil if the profile is not narrowed.
 func (n network) hosts() (hosts []hostname.Pattern, err error) {
-	if n.Public {
-		return nil, unsupported("public traffic")
-	} else if slices.ContainsFunc(n.DenyOut, func(r string) bool { return r != "0.0.0.0/0" && r != "::/0" }) {
+	if slices.ContainsFunc(n.DenyOut, func(r string) bool { return r != "0.0.0.0/0" && r != "::/0" }) {
 		return nil, unsupported("a denyOut other than all traffic")
 	}
 	if len(n.DenyOut) > 0 || n.Internet != nil && !*n.Internet {
@@ -166,8 +175,13 @@ func (s *Server) createE2B(c call, in struct {
 	if err != nil {
 		return nil, err
 	}
-	return s.createCall(c, order{in.TemplateID, in.Timeout, in.Metadata, in.EnvVars, sandbox.Narrowing{Hosts: hosts}, in.AutoPause})
+	return s.createCall(c, order{
+		Profile: in.TemplateID, Timeout: in.Timeout, Metadata: in.Metadata, Env: in.EnvVars, Narrowing: sandbox.Narrowing{Hosts: hosts},
+		AutoPause: in.AutoPause, mayBePublic: isTrueOrUnset(in.Network.Public), needsPublic: in.Network.Public != nil && *in.Network.Public,
+	})
 }
+
+func isTrueOrUnset(field *bool) bool { return field == nil || *field }
 
 func (s *Server) listSandboxes(c call, _ none) ([]*view, error) {
 	query := c.URL.Query()
@@ -175,7 +189,7 @@ func (s *Server) listSandboxes(c call, _ none) ([]*view, error) {
 	after, _ := time.Parse(time.RFC3339, query.Get("startedAfter"))
 	all := []*view{}
 	for _, b := range s.list() {
-		v := b.view()
+		v := c.view(b)
 		matches := v.Client == c.who.name && v.StartedAt.After(after) && slices.Contains([]string{"", v.Profile, v.Alias}, query.Get("template")) &&
 			strings.Contains(cmp.Or(strings.Join(query["state"], ","), v.State), v.State)
 		for key, values := range wanted {
@@ -224,7 +238,7 @@ func (s *Server) connect(c call, in struct {
 		return nil, err
 	}
 	err := c.box.locked(func() error { return s.resume(c.Context(), c.who, c.box, in.Timeout.duration()) })
-	return c.box.view(), err
+	return c.view(c.box), err
 }
 
 func (s *Server) setTimeout(c call, in struct{ Timeout seconds }) (none, error) {
@@ -252,6 +266,9 @@ func (s *Server) pauseE2B(c call, in struct {
 }
 
 func (s *Server) setNetwork(c call, in network) (none, error) {
+	if in.Public != nil && *in.Public != c.box.record.Load().Public {
+		return none{}, unsupported("changing allowPublicTraffic")
+	}
 	hosts, err := in.hosts()
 	if err != nil {
 		return none{}, err
@@ -263,7 +280,7 @@ func (s *Server) forkCall(c call, in struct {
 	Timeout seconds
 	Count   int
 }) ([]forked, error) {
-	return s.fork(c.Context(), c.who, c.box, cmp.Or(in.Count, 1), in.Timeout.duration())
+	return s.fork(c, cmp.Or(in.Count, 1), in.Timeout.duration())
 }
 
 func (s *Server) snapshotCall(c call, in memory) (snapshotView, error) {

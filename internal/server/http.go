@@ -52,6 +52,8 @@ func asFault(err error) *fault {
 		f.Code = http.StatusNotImplemented
 	case errors.Is(err, sandbox.ErrLogFull):
 		f.Code = http.StatusInsufficientStorage
+	case errors.Is(err, sandbox.ErrTooManySessions):
+		f.Code = http.StatusTooManyRequests
 	case errors.Is(err, sandbox.ErrHeld):
 		f.Code = http.StatusLocked
 	case errors.Is(err, gateway.ErrNoSuchRequest):
@@ -75,6 +77,8 @@ type call struct {
 	who *caller
 	// box is the caller's own, if the route names one.
 	box *box
+	// domain is what the names of ports end in, for this caller.
+	domain string
 }
 
 type none = struct{}
@@ -82,7 +86,7 @@ type none = struct{}
 // keyed checks the key, and that a sandbox in the route is that key's.
 func (s *Server) keyed(handle func(call) error) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
-		c := call{Request: r, w: w, who: s.keys.find(r)}
+		c := call{Request: r, w: w, who: s.keys.find(r), domain: s.domainFor(r)}
 		if c.who == nil {
 			fail(w, problem{http.StatusUnauthorized, "send this server's API key in X-API-Key"})
 			return
@@ -156,8 +160,13 @@ func (b *box) running() (*live, error) {
 
 // Handler serves every route.
 func (s *Server) Handler() http.Handler {
+	api := newMux(s.e2bRoutes(), s.templateRoutes(), s.guestRoutes(), s.ownRoutes(), s.operationRoutes())
+	return s.routeByName(api, newMux(s.guestRoutes()))
+}
+
+func newMux(groups ...map[string]http.HandlerFunc) *http.ServeMux {
 	mux := http.NewServeMux()
-	for _, routes := range []map[string]http.HandlerFunc{s.e2bRoutes(), s.templateRoutes(), s.guestRoutes(), s.ownRoutes(), s.operationRoutes()} {
+	for _, routes := range groups {
 		for pattern, handler := range routes {
 			mux.HandleFunc(pattern, handler)
 		}

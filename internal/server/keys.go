@@ -92,8 +92,10 @@ func readKey(from, dir string) (string, error) {
 
 // find returns nil for a request with no good key.
 func (k keyring) find(r *http.Request) *caller {
-	return k[sha256.Sum256([]byte(cmp.Or(r.Header.Get("X-API-Key"), strings.TrimPrefix(r.Header.Get("Authorization"), "Bearer "))))]
+	return k.holder(cmp.Or(r.Header.Get("X-API-Key"), strings.TrimPrefix(r.Header.Get("Authorization"), "Bearer ")))
 }
+
+func (k keyring) holder(key string) *caller { return k[sha256.Sum256([]byte(key))] }
 
 // recorded is how the log names the holder of a key.
 func recorded(keyName string) string { return "key " + keyName }

@@ -39,11 +39,13 @@ type record struct {
 	Env       map[string]string `json:"env,omitempty"`
 	Narrowing sandbox.Narrowing `json:"narrowing"`
 	AutoPause bool              `json:"auto_pause,omitempty"`
-	StartedAt time.Time         `json:"started_at"`
-	EndAt     time.Time         `json:"end_at"`
-	CPUs      int               `json:"cpus"`
-	MemoryMB  int64             `json:"memory_mb"`
-	DiskMB    int64             `json:"disk_mb"`
+	// Public says that its ports take traffic with no token, for as long as its profile allows that.
+	Public    bool      `json:"public,omitempty"`
+	StartedAt time.Time `json:"started_at"`
+	EndAt     time.Time `json:"end_at"`
+	CPUs      int       `json:"cpus"`
+	MemoryMB  int64     `json:"memory_mb"`
+	DiskMB    int64     `json:"disk_mb"`
 	// Runs counts its starts and resumes. Each has an audit stream of its own.
 	Runs int `json:"runs"`
 	// LogUse is what its earlier runs added to the log. A copy has a log of its own.

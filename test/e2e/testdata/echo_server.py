@@ -1,0 +1,26 @@
+"""Runs in a guest. It shows a request's headers, and echoes after an upgrade."""
+
+import sys
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+
+class Echo(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+
+    def do_GET(self) -> None:
+        if self.headers["Upgrade"]:
+            self.send_response(101)
+            self.send_header("Connection", "Upgrade")
+            self.send_header("Upgrade", "websocket")
+            self.end_headers()
+            for line in self.rfile:
+                self.wfile.write(line)
+            return
+        self.send_response(200)
+        self.send_header("Set-Cookie", "a=1; Domain=localhost")
+        self.send_header("Connection", "close")
+        self.end_headers()
+        self.wfile.write(f"guest saw {self.path}\n{self.headers}".encode())
+
+
+ThreadingHTTPServer(("127.0.0.1", int(sys.argv[1])), Echo).serve_forever()
