@@ -77,7 +77,9 @@ type Config struct {
 // Info says what was booted.
 type Info struct {
 	// Accel and Image are empty for None.
-	VMM, Accel, Image      string
+	VMM, Accel, Image string
+	// ImageDir is the folder that it booted from. It is empty for a restored snapshot, which has no kernel files.
+	ImageDir               string
 	Jailed                 bool
 	CPUs                   int
 	MemoryBytes, DiskBytes int64

@@ -63,7 +63,7 @@ func (v virtual) boot(ctx context.Context, c candidate, snapshot string, timeout
 		files[vmm.KernelFile] = v.image.Kernel
 	}
 	info := Info{
-		VMM: c.vmm, Accel: c.accel, Image: v.image.ID, Jailed: command.Jailed, Defaults: v.image.Config,
+		VMM: c.vmm, Accel: c.accel, Image: v.image.ID, ImageDir: v.image.Dir, Jailed: command.Jailed, Defaults: v.image.Config,
 		CPUs: spec.CPUs, MemoryBytes: spec.MemoryBytes, DiskBytes: cmp.Or(v.config.DiskBytes, DefaultDiskBytes),
 	}
 	return launch{

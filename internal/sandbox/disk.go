@@ -46,10 +46,12 @@ func (p *Profile) Size() Size {
 	return Size{cmp.Or(o.CPUs, machine.DefaultCPUs), cmp.Or(o.Memory, machine.DefaultMemoryBytes), cmp.Or(o.Disk, machine.DefaultDiskBytes)}
 }
 
-// UseDisk comes before Boot.
+// UseDisk comes before Boot. The disk chooses the default user, unless the guest was stored and so has one already.
 func (g *Guest) UseDisk(d Disk) {
 	g.disk = &d
-	g.inherited.HasOwnUser = true
+	if g.inherited.Stream == "" {
+		g.inherited.HasOwnUser = true
+	}
 }
 
 func (d *Disk) applyTo(config *machine.Config) {

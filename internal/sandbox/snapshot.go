@@ -34,13 +34,29 @@ type State struct {
 
 // Save stores the guest in the folder dir, and records event. Unless it fails, the guest stays paused until Wake.
 func (s *Sandbox) Save(dir, event string) (*State, error) {
+	return s.save(event, func(still func()) error { return s.Guest.Machine().Save(dir, still) })
+}
+
+// SaveDisk is Save without the memory. It writes the file path, for [Disk.Changes].
+func (s *Sandbox) SaveDisk(path, event string) (*State, error) {
+	return s.save(event, func(still func()) error {
+		err := s.Guest.Machine().SaveChanges(s.Guest.life, path, false)
+		if err == nil {
+			still()
+		}
+		return err
+	})
+}
+
+// save has store call still at a moment when nothing in the guest moves.
+func (s *Sandbox) save(event string, store func(still func()) error) (*State, error) {
 	if s.held.Load() {
 		return nil, ErrHeld
 	}
 	state := &State{Placeholders: s.Guest.credentials.Placeholders(), Canaries: s.Guest.inherited.Canaries, HasOwnUser: s.Guest.inherited.HasOwnUser}
 	state.EnvdVersion = s.Guest.EnvdVersion()
 	var unrecorded error
-	err := s.Guest.Machine().Save(dir, func() {
+	err := store(func() {
 		record := &audit.Record{Kind: audit.KindLifecycle, Event: event}
 		unrecorded = s.log.Write(record)
 		state.Gateway, state.Stream, state.Seq = s.Gateway.State(), record.Sandbox, record.Seq

@@ -20,6 +20,7 @@ import (
 	"golang.org/x/sync/semaphore"
 
 	"postern/audit"
+	"postern/internal/build"
 	"postern/internal/machine"
 	"postern/internal/sandbox"
 	"postern/internal/server/template"
@@ -43,8 +44,10 @@ type box struct {
 	live atomic.Pointer[live]
 	// suspended means paused in place, with no VMM to store it.
 	suspended, gone atomic.Bool
-	timer           *time.Timer
-	usage           usageLog
+	// pausing is set while it is being stored.
+	pausing atomic.Bool
+	timer   *time.Timer
+	usage   usageLog
 }
 
 type live struct {
@@ -75,7 +78,7 @@ func (b *box) change(edit func(*record)) {
 	b.record.Store(&r)
 }
 
-func (b *box) isPaused() bool { return b.live.Load() == nil || b.suspended.Load() }
+func (b *box) isPaused() bool { return b.live.Load() == nil || b.suspended.Load() || b.pausing.Load() }
 
 // end returns once a running guest is gone.
 func (b *box) end(ending sandbox.Ending) {
@@ -103,7 +106,7 @@ type origin struct {
 func (s *Server) create(ctx context.Context, who *caller, r record, from origin, life time.Duration) (*box, error) {
 	r.Owner, r.Token, r.StartedAt = who.name, rand.Text(), time.Now().UTC()
 	// A copy takes none of these from its parent.
-	r.ID, r.Source = "", ""
+	r.ID, r.Source, r.Name, r.TakenAt = "", "", "", time.Time{}
 	r.Runs, r.LogUse = 0, sandbox.LogUse{}
 	b := newBox(r)
 	b.mu.Lock()
@@ -138,6 +141,7 @@ func (s *Server) start(ctx context.Context, who *caller, b *box, from origin, li
 	}
 	info := started.Guest.Machine().Info()
 	r.CPUs, r.MemoryMB, r.DiskMB, r.State = info.CPUs, info.MemoryBytes>>20, info.DiskBytes>>20, nil
+	r.Image, r.DiskOnly = info.Image, nil
 	l := newLive(started)
 	b.record.Store(&r)
 	b.live.Store(l)
@@ -145,6 +149,9 @@ func (s *Server) start(ctx context.Context, who *caller, b *box, from origin, li
 	s.mu.Lock()
 	s.boxes[r.ID] = b
 	s.mu.Unlock()
+	if from.template != nil {
+		_ = s.keepImage(l) // The template may be deleted while it runs. Only a pause without memory needs this, and says so.
+	}
 	go s.cleanUpAfter(b, l)
 	s.metrics.starts.Observe(time.Since(began).Seconds())
 	return nil
@@ -153,11 +160,15 @@ func (s *Server) start(ctx context.Context, who *caller, b *box, from origin, li
 func (s *Server) startSandbox(ctx context.Context, p *profile, r *record, from origin) (*sandbox.Sandbox, error) {
 	var guest *sandbox.Guest
 	var err error
+	isRestored := from.snapshot != "" && r.DiskOnly == nil
 	switch {
-	case from.snapshot != "":
+	case isRestored:
 		guest, err = p.NewGuest(ctx, cmp.Or(r.ID, s.newID()), r.State)
+	case from.snapshot != "":
+		guest, err = p.boot(ctx, cmp.Or(r.ID, s.newID()), s.storedDisk(from.snapshot, r), r.State)
 	case from.template != nil:
-		guest, err = p.boot(ctx, s.newID(), &from.template.Disk)
+		r.Startup = from.template.Startup
+		guest, err = p.boot(ctx, s.newID(), &from.template.Disk, nil)
 	default:
 		guest, err = p.take(ctx, s.newID)
 	}
@@ -174,14 +185,14 @@ func (s *Server) startSandbox(ctx context.Context, p *profile, r *record, from o
 	if err != nil {
 		return nil, err
 	}
-	if from.snapshot != "" {
+	if isRestored {
 		err = guest.Restore(from.snapshot)
 	}
 	if err == nil {
 		err = opened.Begin()
 	}
-	if err == nil && from.template != nil {
-		err = from.template.Startup.Run(ctx, opened, withVariables(guest.Defaults(), r.Env), nil)
+	if err == nil && !isRestored && r.Startup != (build.Startup{}) {
+		err = r.Startup.Run(ctx, opened, withVariables(guest.Defaults(), r.Env), nil)
 	}
 	if err != nil {
 		err = opened.End(sandbox.Failure(err))
@@ -225,6 +236,7 @@ func (s *Server) cleanUpAfter(b *box, l *live) {
 	b.live.Store(nil)
 	s.running.release()
 	close(l.sealed)
+	s.sweepImages()
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if b.live.Load() == nil {
@@ -263,7 +275,7 @@ func (s *Server) setLife(b *box, life time.Duration) {
 			return
 		}
 		if r.AutoPause {
-			if err := s.pause(b); err == nil {
+			if err := s.pause(b, !r.AutoPauseDropsMemory); err == nil {
 				return
 			}
 		}
@@ -272,12 +284,12 @@ func (s *Server) setLife(b *box, life time.Duration) {
 }
 
 // pause needs b.mu.
-func (s *Server) pause(b *box) error {
+func (s *Server) pause(b *box, withMemory bool) error {
 	l := b.live.Load()
 	if l == nil || b.suspended.Load() {
 		return problem{http.StatusConflict, "the sandbox is paused already"}
-	} else if l.Guest.Machine().Info().VMM != machine.None {
-		return s.pauseToDisk(b)
+	} else if l.Guest.Machine().Info().VMM != machine.None || !withMemory {
+		return s.pauseToDisk(b, withMemory)
 	}
 	err := l.Suspend(true)
 	b.suspended.Store(err == nil)
@@ -285,14 +297,16 @@ func (s *Server) pause(b *box) error {
 }
 
 // pauseToDisk needs b.mu.
-func (s *Server) pauseToDisk(b *box) error {
+func (s *Server) pauseToDisk(b *box, withMemory bool) error {
 	l, r := b.live.Load(), *b.record.Load()
 	if l == nil {
 		return nil
 	} else if err := s.stored.take(tooManyStored); err != nil {
 		return err
 	}
-	dir, err := s.store.save(l.Sandbox, &r, "stored")
+	b.pausing.Store(true)
+	defer b.pausing.Store(false)
+	dir, err := s.save(l, &r, "stored", withMemory)
 	if err == nil {
 		err = s.store.keep(dir, pausedFolder, &r)
 		if err != nil {
@@ -317,6 +331,7 @@ func (s *Server) pauseToDisk(b *box) error {
 }
 
 func (s *Server) unstore(folder, id string) error {
+	defer s.sweepImages()
 	s.stored.release()
 	return s.store.remove(folder, id)
 }
@@ -334,7 +349,8 @@ func (s *Server) resume(ctx context.Context, who *caller, b *box, life time.Dura
 	if err := p.checkLife(life); err != nil {
 		return err
 	}
-	if b.suspended.Load() {
+	wasSuspended := b.suspended.Load()
+	if wasSuspended {
 		if err := l.AdmitStep(); err != nil {
 			return err
 		}
@@ -343,12 +359,37 @@ func (s *Server) resume(ctx context.Context, who *caller, b *box, life time.Dura
 		}
 		b.suspended.Store(false)
 	}
-	s.setLife(b, max(p.orDefault(life), time.Until(r.EndAt)))
+	if life := p.orDefault(life); wasSuspended || life > time.Until(r.EndAt) {
+		s.setLife(b, max(life, time.Until(r.EndAt)))
+	}
 	return nil
 }
 
-// reach returns the guest that traffic is for.
-func (s *Server) reach(_ context.Context, b *box) (*live, error) { return b.running() }
+// reach returns the guest that traffic is for, and resumes it if its creator asked for that. The token is checked already.
+// A guest that an alert holds does not count as paused here, so nothing below lets it go on.
+func (s *Server) reach(ctx context.Context, b *box) (*live, error) {
+	if b.isPaused() && b.record.Load().ResumeSeconds != 0 {
+		// Other requests wait for the same resume, so it outlives the first one.
+		if err := b.locked(func() error { return s.resumeOnTraffic(context.WithoutCancel(ctx), b) }); err != nil {
+			return nil, err
+		}
+	}
+	if b.isPaused() {
+		return nil, errNotRunning
+	}
+	return b.running()
+}
+
+// resumeOnTraffic needs b.mu. It leaves a sandbox paused if its processes or its network are gone, or its key.
+func (s *Server) resumeOnTraffic(ctx context.Context, b *box) error {
+	r := b.record.Load()
+	owner, p := s.keys.named(r.Owner), s.profiles[r.Profile]
+	isCut := r.State != nil && r.State.Gateway.Cut
+	if !b.isPaused() || r.DiskOnly != nil || isCut || owner == nil || p == nil {
+		return nil
+	}
+	return s.resume(ctx, owner, b, min(r.ResumeSeconds.duration(), p.longest()))
+}
 
 func (p *profile) orDefault(life time.Duration) time.Duration {
 	return cmp.Or(life, min(defaultLife, p.longest()))

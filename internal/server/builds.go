@@ -96,7 +96,7 @@ func (s *Server) registerBuild(c call, in struct {
 	if in.MemoryMB != 0 && in.MemoryMB < leastMemoryMB {
 		return registered{}, problem{http.StatusBadRequest, "a template needs at least 128 MiB of memory"}
 	}
-	if c.who.profileNamed(ref.Name) != "" || s.findSnapshot(c.who, ref.Name) != nil {
+	if c.who.profileNamed(ref.Name) != "" || s.isSnapshotName(c.who, ref.Name) {
 		return registered{}, problem{http.StatusBadRequest, ref.Name + " is a profile or a snapshot: give the template another name"}
 	}
 	size := sandbox.Size{CPUs: int(in.CPUCount), MemoryBytes: int64(in.MemoryMB) << 20, DiskBytes: int64(in.MinFreeDiskMB) << 20}

@@ -4,6 +4,7 @@ package server
 
 import (
 	"cmp"
+	"encoding/json"
 	"fmt"
 	"maps"
 	"net/http"
@@ -35,7 +36,7 @@ func (s *Server) e2bRoutes() map[string]http.HandlerFunc {
 		"PUT /sandboxes/{id}/network":    route(s, http.StatusNoContent, s.setNetwork),
 		"POST /sandboxes/{id}/fork":      route(s, http.StatusCreated, s.forkCall),
 		"POST /sandboxes/{id}/snapshots": route(s, http.StatusCreated, s.snapshotCall),
-		"GET /snapshots":                 route(s, http.StatusOK, s.listSnapshots),
+		"GET /snapshots":                 route(s, http.StatusOK, s.pageOfSnapshots),
 	}
 }
 
@@ -56,9 +57,15 @@ type view struct {
 	Token        string            `json:"envdAccessToken"`
 	Domain       string            `json:"domain"`
 	TrafficToken string            `json:"trafficAccessToken"`
+	Lifecycle    lifecycle         `json:"lifecycle"`
 	// A paused sandbox is kept until it is killed.
 	Retention *int       `json:"pausedRetentionSeconds"`
 	ExpiresAt *time.Time `json:"expiresAt"`
+}
+
+type lifecycle struct {
+	OnTimeout  string `json:"onTimeout"`
+	AutoResume bool   `json:"autoResume"`
 }
 
 func (c call) view(b *box) *view {
@@ -67,10 +74,14 @@ func (c call) view(b *box) *view {
 	if b.isPaused() {
 		state = "paused"
 	}
+	onTimeout := "kill"
+	if r.AutoPause {
+		onTimeout = "pause"
+	}
 	return &view{
 		ID: r.ID, Profile: cmp.Or(r.Template, r.Profile), Alias: r.TemplateName, Client: r.Owner, State: state,
 		StartedAt: r.StartedAt, EndAt: r.EndAt, CPUs: r.CPUs, MemoryMB: r.MemoryMB, DiskMB: r.DiskMB, Metadata: r.Metadata, Envd: b.envdVersion(), Token: r.Token,
-		Domain: c.domain, TrafficToken: r.trafficToken(),
+		Domain: c.domain, TrafficToken: r.trafficToken(), Lifecycle: lifecycle{onTimeout, r.ResumeSeconds != 0},
 	}
 }
 
@@ -89,14 +100,18 @@ type order struct {
 	AutoPause bool `json:"auto_pause"`
 
 	// The rest comes only from the E2B API. Its sandboxes are public by default, where the profile allows that.
-	mayBePublic, needsPublic bool
+	mayBePublic, needsPublic         bool
+	autoResume, autoPauseDropsMemory bool
 }
 
 func (s *Server) createCall(c call, o order) (*view, error) {
+	defer s.images.hold()()
 	var from origin
 	r := record{Profile: cmp.Or(o.Profile, config.BaseProfile), Narrowing: o.Narrowing, Metadata: map[string]string{}, Env: map[string]string{}}
 	if stored := s.findSnapshot(c.who, o.Profile); stored != nil {
 		r.Profile, r.State, from.snapshot = stored.Profile, stored.State, s.store.path(snapshotFolder, stored.ID)
+		r.Image, r.Startup, r.DiskOnly = stored.Image, stored.Startup, stored.DiskOnly
+		r.CPUs, r.MemoryMB, r.DiskMB = stored.CPUs, stored.MemoryMB, stored.DiskMB
 		maps.Copy(r.Env, stored.Env)
 		if o.Hosts == nil && len(o.Rego)+len(o.Locks) == 0 {
 			r.Narrowing = stored.Narrowing
@@ -119,6 +134,10 @@ func (s *Server) createCall(c call, o order) (*view, error) {
 	if o.needsPublic && !allowsPublic {
 		return nil, problem{http.StatusForbidden, "this profile's ports need the traffic token: leave out allowPublicTraffic, or have the operator set --public-ports"}
 	}
+	if o.autoResume {
+		r.ResumeSeconds = max(o.Timeout, seconds(defaultLife.Seconds()))
+	}
+	r.AutoPauseDropsMemory = o.autoPauseDropsMemory
 	r.AutoPause, r.idempotencyKey = o.AutoPause, c.Header.Get("Idempotency-Key")
 	if r.idempotencyKey != "" {
 		for _, b := range s.list() {
@@ -166,9 +185,12 @@ func (s *Server) createE2B(c call, in struct {
 	AutoPause, Secure bool
 	AutoPauseMemory   *bool
 	AutoResume        struct{ Enabled bool }
+	// The SDK itself starts the template's MCP gateway, with a command.
+	MCP map[string]json.RawMessage
 }) (*view, error) {
-	if in.AutoResume.Enabled || in.AutoPauseMemory != nil && !*in.AutoPauseMemory {
-		return nil, unsupported("resuming on traffic, or pausing without memory,")
+	dropsMemory := !isTrueOrUnset(in.AutoPauseMemory)
+	if dropsMemory && (in.AutoResume.Enabled || !in.AutoPause) {
+		return nil, problem{http.StatusBadRequest, "autoPauseMemory: false needs autoPause, and cannot go with autoResume"}
 	}
 	in.Network.Internet = in.Internet
 	hosts, err := in.Network.hosts()
@@ -177,7 +199,8 @@ func (s *Server) createE2B(c call, in struct {
 	}
 	return s.createCall(c, order{
 		Profile: in.TemplateID, Timeout: in.Timeout, Metadata: in.Metadata, Env: in.EnvVars, Narrowing: sandbox.Narrowing{Hosts: hosts},
-		AutoPause: in.AutoPause, mayBePublic: isTrueOrUnset(in.Network.Public), needsPublic: in.Network.Public != nil && *in.Network.Public,
+		AutoPause: in.AutoPause, autoResume: in.AutoResume.Enabled, autoPauseDropsMemory: dropsMemory,
+		mayBePublic: isTrueOrUnset(in.Network.Public), needsPublic: in.Network.Public != nil && *in.Network.Public,
 	})
 }
 
@@ -190,7 +213,7 @@ func (s *Server) listSandboxes(c call, _ none) ([]*view, error) {
 	all := []*view{}
 	for _, b := range s.list() {
 		v := c.view(b)
-		matches := v.Client == c.who.name && v.StartedAt.After(after) && slices.Contains([]string{"", v.Profile, v.Alias}, query.Get("template")) &&
+		matches := v.Client == c.who.name && !v.StartedAt.Before(after) && slices.Contains([]string{"", v.Profile, v.Alias}, query.Get("template")) &&
 			strings.Contains(cmp.Or(strings.Join(query["state"], ","), v.State), v.State)
 		for key, values := range wanted {
 			// The SDKs encode these twice.
@@ -220,24 +243,22 @@ func (s *Server) listSandboxes(c call, _ none) ([]*view, error) {
 	return all, nil
 }
 
-// memory is a field with which a caller could ask for the disk alone.
+// memory is a field with which a caller asks for the disk alone.
 type memory struct{ Memory *bool }
 
-func (m memory) check() error {
-	if m.Memory != nil && !*m.Memory {
-		return unsupported("keeping only the file system")
-	}
-	return nil
-}
+func (m memory) keepsMemory() bool { return isTrueOrUnset(m.Memory) }
 
 func (s *Server) connect(c call, in struct {
 	Timeout seconds
 	memory
 }) (*view, error) {
-	if err := in.check(); err != nil {
-		return nil, err
-	}
-	err := c.box.locked(func() error { return s.resume(c.Context(), c.who, c.box, in.Timeout.duration()) })
+	err := c.box.locked(func() error {
+		// Such a disk lacks what the guest had not written out yet.
+		if !in.keepsMemory() && c.box.isPaused() && c.box.record.Load().DiskOnly == nil {
+			return unsupported("booting a sandbox that was paused with its memory")
+		}
+		return s.resume(c.Context(), c.who, c.box, in.Timeout.duration())
+	})
 	return c.view(c.box), err
 }
 
@@ -259,10 +280,7 @@ func (s *Server) pauseE2B(c call, in struct {
 	RequireHealthyGuest bool
 	memory
 }) (none, error) {
-	if err := in.check(); err != nil {
-		return none{}, err
-	}
-	return none{}, c.box.locked(func() error { return s.pause(c.box) })
+	return none{}, c.box.locked(func() error { return s.pause(c.box, in.keepsMemory()) })
 }
 
 func (s *Server) setNetwork(c call, in network) (none, error) {
@@ -281,11 +299,4 @@ func (s *Server) forkCall(c call, in struct {
 	Count   int
 }) ([]forked, error) {
 	return s.fork(c, cmp.Or(in.Count, 1), in.Timeout.duration())
-}
-
-func (s *Server) snapshotCall(c call, in memory) (snapshotView, error) {
-	if err := in.check(); err != nil {
-		return snapshotView{}, err
-	}
-	return s.snapshot(c.box)
 }

@@ -97,5 +97,14 @@ func (k keyring) find(r *http.Request) *caller {
 
 func (k keyring) holder(key string) *caller { return k[sha256.Sum256([]byte(key))] }
 
+func (k keyring) named(name string) *caller {
+	for _, who := range k {
+		if who.name == name {
+			return who
+		}
+	}
+	return nil
+}
+
 // recorded is how the log names the holder of a key.
 func recorded(keyName string) string { return "key " + keyName }

@@ -44,8 +44,8 @@ func newProfile(ctx context.Context, name string, options config.Options, shared
 }
 
 // boot takes the profile's image unless disk is set. No disk makes a guest larger than the profile's own.
-func (p *profile) boot(ctx context.Context, id string, disk *sandbox.Disk) (*sandbox.Guest, error) {
-	guest, err := p.NewGuest(ctx, id, nil)
+func (p *profile) boot(ctx context.Context, id string, disk *sandbox.Disk, from *sandbox.State) (*sandbox.Guest, error) {
+	guest, err := p.NewGuest(ctx, id, from)
 	if err != nil {
 		return nil, err
 	}
@@ -75,7 +75,7 @@ func (p *profile) take(ctx context.Context, newID func() string) (*sandbox.Guest
 			}
 			guest.Discard()
 		default:
-			return p.boot(ctx, newID(), nil)
+			return p.boot(ctx, newID(), nil, nil)
 		}
 	}
 }
@@ -89,7 +89,7 @@ func (p *profile) keepWarm(ctx context.Context, newID func() string) {
 				sleep(ctx, refillPause)
 			case <-ctx.Done():
 			}
-		} else if guest, err := p.boot(ctx, newID(), nil); err == nil {
+		} else if guest, err := p.boot(ctx, newID(), nil, nil); err == nil {
 			guest.Machine().WarmUp()
 			p.warm <- guest
 		} else if ctx.Err() == nil {

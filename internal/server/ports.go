@@ -25,8 +25,6 @@ const (
 	maxPortHeaders  = 64 << 10
 )
 
-var errUnreachable = problem{http.StatusBadGateway, "the sandbox was not found, or is paused"}
-
 // trafficToken opens a sandbox's ports, and tells nothing of its access token.
 func (r *record) trafficToken() string {
 	mac := hmac.New(sha256.New, []byte(r.Token))
@@ -85,7 +83,7 @@ func (s *Server) dialTarget(r *http.Request, to target) (net.Conn, *record, erro
 	}
 	b := s.find(to.sandbox)
 	if b == nil {
-		return nil, nil, errUnreachable
+		return nil, nil, errNotRunning
 	}
 	sandbox := b.record.Load()
 	if !s.mayReach(sandbox, uint16(port), r.Header) {
@@ -93,7 +91,7 @@ func (s *Server) dialTarget(r *http.Request, to target) (net.Conn, *record, erro
 	}
 	l, err := s.reach(r.Context(), b)
 	if err != nil {
-		return nil, nil, errUnreachable
+		return nil, nil, errNotRunning
 	}
 	conn, err := l.DialPort(r.Context(), uint16(port), r.RemoteAddr)
 	if err != nil && asFault(err).Code == http.StatusInternalServerError {

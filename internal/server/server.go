@@ -43,6 +43,7 @@ type Server struct {
 	keys     keyring
 	profiles map[string]*profile
 	store    store
+	images   keptImages
 	builds   builds
 	metrics  *metrics
 	lock     *os.File
@@ -175,7 +176,7 @@ func (s *Server) Drain(ctx context.Context) {
 	for s.running.used.Load() > 0 {
 		for _, b := range s.list() {
 			b.mu.Lock()
-			if err := s.pauseToDisk(b); err != nil {
+			if err := s.pauseToDisk(b, true); err != nil {
 				b.end(sandbox.Ending{Outcome: audit.Killed, Reason: "the server stopped, and could not store it: " + err.Error()})
 			}
 			b.mu.Unlock()

@@ -6,18 +6,23 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"time"
 
 	"golang.org/x/sys/unix"
 
+	"postern/internal/build"
+	"postern/internal/machine/image"
 	"postern/internal/sandbox"
 )
 
 const (
-	recordVersion = 1
+	// Version 2 added names, resuming on traffic, and guests that are stored without memory.
+	recordVersion = 2
 	recordFile    = "sandbox.json"
+	changesFile   = "changes"
 
 	pausedFolder   = "paused"
 	snapshotFolder = "snapshots"
@@ -39,6 +44,10 @@ type record struct {
 	Env       map[string]string `json:"env,omitempty"`
 	Narrowing sandbox.Narrowing `json:"narrowing"`
 	AutoPause bool              `json:"auto_pause,omitempty"`
+	// AutoPauseDropsMemory makes the pause at its timeout keep only the disk.
+	AutoPauseDropsMemory bool `json:"auto_pause_drops_memory,omitempty"`
+	// ResumeSeconds is how long it runs once traffic has resumed it. With zero, traffic does not.
+	ResumeSeconds seconds `json:"resume_seconds,omitempty"`
 	// Public says that its ports take traffic with no token, for as long as its profile allows that.
 	Public    bool      `json:"public,omitempty"`
 	StartedAt time.Time `json:"started_at"`
@@ -46,14 +55,21 @@ type record struct {
 	CPUs      int       `json:"cpus"`
 	MemoryMB  int64     `json:"memory_mb"`
 	DiskMB    int64     `json:"disk_mb"`
+	// Image is the id of the image that it booted from, and Startup what its template runs after each boot.
+	Image   string        `json:"image,omitempty"`
+	Startup build.Startup `json:"startup,omitzero"`
 	// Runs counts its starts and resumes. Each has an audit stream of its own.
 	Runs int `json:"runs"`
 	// LogUse is what its earlier runs added to the log. A copy has a log of its own.
 	LogUse sandbox.LogUse `json:"log_use,omitzero"`
 	// State is set in a stored one.
 	State *sandbox.State `json:"state,omitempty"`
-	// Source is the sandbox that a snapshot was taken of.
-	Source string `json:"source,omitempty"`
+	// DiskOnly is set in one that is stored without memory. It has the defaults to boot with.
+	DiskOnly *image.Config `json:"disk_only,omitempty"`
+	// Source is the sandbox that a snapshot was taken of, and Name its NAME:TAG if it has one.
+	Source  string    `json:"source,omitempty"`
+	Name    string    `json:"name,omitempty"`
+	TakenAt time.Time `json:"taken_at,omitzero"`
 
 	idempotencyKey string
 }
@@ -64,12 +80,17 @@ type store string
 func (s store) path(folder, id string) string { return filepath.Join(string(s), folder, id) }
 
 // save stores a running guest with r under partialFolder, and leaves it paused.
-func (s store) save(live *sandbox.Sandbox, r *record, event string) (dir string, err error) {
+func (s store) save(live *sandbox.Sandbox, r *record, event string, withMemory bool) (dir string, err error) {
 	dir = s.path(partialFolder, sandbox.NewID())
 	if err := os.MkdirAll(dir, 0o700); err != nil {
 		return "", err
 	}
-	r.State, err = live.Save(dir, event)
+	if withMemory {
+		r.State, err = live.Save(dir, event)
+	} else {
+		r.DiskOnly = new(live.Guest.Machine().Info().Defaults)
+		r.State, err = live.SaveDisk(filepath.Join(dir, changesFile), event)
+	}
 	r.LogUse = live.LogUse()
 	if err != nil {
 		os.RemoveAll(dir)
@@ -110,11 +131,7 @@ func writeRecord(path string, r *record) error {
 }
 
 func flush(dir string) error {
-	entries, err := os.ReadDir(dir)
-	for _, entry := range entries {
-		err = errors.Join(err, flushOne(filepath.Join(dir, entry.Name())))
-	}
-	return errors.Join(err, flushOne(dir))
+	return filepath.WalkDir(dir, func(path string, _ fs.DirEntry, err error) error { return errors.Join(err, flushOne(path)) })
 }
 
 func flushOne(path string) error {
@@ -138,8 +155,8 @@ func readRecord(dir string) (*record, error) {
 	if err == nil {
 		err = json.Unmarshal(content, &r)
 	}
-	if err == nil && (r.Version != recordVersion || r.State == nil || r.State.Gateway == nil) {
-		err = fmt.Errorf("it is damaged, or has format %d where this Postern reads %d", r.Version, recordVersion)
+	if err == nil && (r.Version < 1 || r.Version > recordVersion || r.State == nil || r.State.Gateway == nil) {
+		err = fmt.Errorf("it is damaged, or has format %d where this Postern reads up to %d", r.Version, recordVersion)
 	}
 	return &r, err
 }
@@ -153,15 +170,21 @@ func (s *Server) loadStored() error {
 			r, err := readRecord(dir)
 			if err != nil {
 				s.notifier.Always(fmt.Sprintf("%s is left as it is: %v", dir, err))
+				s.images.hasUnknownUsers = true
 				continue
 			}
 			s.stored.used.Add(1)
 			if folder == pausedFolder {
 				s.boxes[r.ID] = newBox(*r)
-			} else {
-				s.snapshots[r.ID] = r
+				continue
 			}
+			// Format 1 has no time, and pages of the list need one.
+			if info, err := entry.Info(); err == nil && r.TakenAt.IsZero() {
+				r.TakenAt = info.ModTime()
+			}
+			s.snapshots[r.ID] = r
 		}
 	}
+	s.sweepImages()
 	return os.RemoveAll(s.store.path(partialFolder, ""))
 }

@@ -42,9 +42,9 @@ func TestAGuestsFiguresStayWithinItsMachine(t *testing.T) {
 
 func TestASandboxOfTheFirstReleaseReportsWhatItsAgentCanDo(t *testing.T) {
 	stored := fixture.Must(readRecord("../../test/samples/snapshot-v1"))
-	want.Equal(t, newBox(*stored).view().Envd, "0.5.7")
+	want.Equal(t, call{}.view(newBox(*stored)).Envd, "0.5.7")
 	stored.State.EnvdVersion = envdVersion
-	want.Equal(t, newBox(*stored).view().Envd, "0.6.4")
+	want.Equal(t, call{}.view(newBox(*stored)).Envd, "0.6.4")
 
 	upload := httptest.NewRequest(http.MethodPost, "/files?path=WatchDir", nil)
 	want.Equal(t, needsNewAgent(upload), false)

@@ -145,8 +145,8 @@ func TestWhatTheServerLacksIsRefusedByName(t *testing.T) {
 	s := hostWorld(t).serve("")
 	id := field(s.expect(`POST /sandboxes {"templateID": "base"}`, 201), "sandboxID")
 	for _, line := range []string{
-		`POST /sandboxes {"mcp": {}}`, `POST /sandboxes {"network": {"allowOut": ["10.0.0.0/8"]}}`, `POST /sandboxes {"network": {"denyOut": ["a.example"]}}`,
-		`POST /sandboxes {"autoResume": {"enabled": true}}`, "GET /sandboxes/" + id + "/metrics", "POST /sandboxes/" + id + "/fork", "GET /templates",
+		`POST /sandboxes {"iam": {}}`, `POST /sandboxes {"network": {"allowOut": ["10.0.0.0/8"]}}`, `POST /sandboxes {"network": {"denyOut": ["a.example"]}}`,
+		"POST /sandboxes/" + id + `/pause {"memory": false}`, "GET /sandboxes/" + id + "/metrics", "POST /sandboxes/" + id + "/fork", "GET /templates",
 	} {
 		s.expect(line, 501, "not supported")
 	}

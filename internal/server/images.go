@@ -1,0 +1,106 @@
+//go:build linux
+
+package server
+
+import (
+	"errors"
+	"io/fs"
+	"net/http"
+	"os"
+	"path/filepath"
+	"strings"
+	"sync"
+
+	"postern/internal/machine"
+	"postern/internal/machine/image"
+	"postern/internal/sandbox"
+)
+
+const imageFolder = "images"
+
+// keptImages are the server's own links to the images of its sandboxes and snapshots. A guest that is
+// stored without memory boots from one, whatever has become of its template or its profile's image.
+type keptImages struct {
+	// inUse is held for reading while an image may have a user that is not listed yet.
+	inUse sync.RWMutex
+	// hasUnknownUsers says that a stored guest could not be read. Then no image is removed.
+	hasUnknownUsers bool
+}
+
+func (k *keptImages) hold() (release func()) {
+	k.inUse.RLock()
+	return k.inUse.RUnlock
+}
+
+func (s store) imagePath(id string) string {
+	return s.path(imageFolder, strings.TrimPrefix(id, "sha256:"))
+}
+
+// save is store.save with the image kept. One with memory needs that only if it is stored without later.
+func (s *Server) save(l *live, r *record, event string, withMemory bool) (dir string, err error) {
+	if l.Guest.Machine().Info().VMM == machine.None {
+		return "", machine.ErrNoSnapshots
+	}
+	if err := s.keepImage(l); err != nil && !withMemory {
+		return "", err
+	}
+	return s.store.save(l.Sandbox, r, event, withMemory)
+}
+
+func (s *Server) keepImage(l *live) error {
+	defer s.images.hold()()
+	info := l.Guest.Machine().Info()
+	kept := s.store.imagePath(info.Image)
+	if _, err := os.Stat(kept); err == nil {
+		return nil
+	}
+	// A snapshot of an earlier release has no kept image. Then this finds the default one, which may be the same.
+	source, err := image.Find(info.ImageDir)
+	if err != nil || source.ID != info.Image {
+		return problem{http.StatusConflict, "the image that this sandbox booted from is gone, so it cannot boot again: keep its memory"}
+	}
+	partial := s.store.path(partialFolder, sandbox.NewID())
+	defer os.RemoveAll(partial)
+	if _, err := source.LinkTo(partial); err != nil {
+		return err
+	}
+	if err := errors.Join(flush(partial), os.MkdirAll(filepath.Dir(kept), 0o700)); err != nil {
+		return err
+	}
+	// Another sandbox may have kept the same one meanwhile.
+	if err := os.Rename(partial, kept); err != nil && !errors.Is(err, fs.ErrExist) {
+		return err
+	}
+	return flushOne(filepath.Dir(kept))
+}
+
+// storedDisk is what the guest boots from that r says is stored in dir without memory.
+func (s *Server) storedDisk(dir string, r *record) *sandbox.Disk {
+	return &sandbox.Disk{
+		Image: s.store.imagePath(r.Image), Changes: filepath.Join(dir, changesFile), Defaults: *r.DiskOnly, Cold: true,
+		Size: sandbox.Size{CPUs: r.CPUs, MemoryBytes: r.MemoryMB << 20},
+	}
+}
+
+// sweepImages removes those that nothing uses. If it would have to wait, it leaves them to the next sweep.
+func (s *Server) sweepImages() {
+	entries, _ := os.ReadDir(s.store.path(imageFolder, "")) // There may be none yet.
+	if len(entries) == 0 || s.images.hasUnknownUsers || !s.images.inUse.TryLock() {
+		return
+	}
+	defer s.images.inUse.Unlock()
+	used := map[string]bool{}
+	s.mu.Lock()
+	for _, b := range s.boxes {
+		used[s.store.imagePath(b.record.Load().Image)] = true
+	}
+	for _, r := range s.snapshots {
+		used[s.store.imagePath(r.Image)] = true
+	}
+	s.mu.Unlock()
+	for _, entry := range entries {
+		if !used[s.store.imagePath(entry.Name())] {
+			_ = s.store.remove(imageFolder, entry.Name()) // The next sweep tries again.
+		}
+	}
+}
