@@ -107,7 +107,7 @@ func (s *Server) toGuest(w http.ResponseWriter, r *http.Request) {
 		fail(w, err)
 		return
 	}
-	if b.envdVersion() == firstEnvdVersion && needsNewAgent(r) {
+	if needsNewAgent(r) && b.envdVersion() == firstEnvdVersion {
 		refuseCall(w, r, &e2b.Error{Code: e2b.Unimplemented, Message: unsupported("watching, or file metadata, in a sandbox that an earlier release started").Error()})
 		return
 	}
