@@ -33,6 +33,10 @@ const (
 	KindLifecycle Kind = "lifecycle"
 	KindIngress   Kind = "ingress"
 	KindEnd       Kind = "end"
+	// KindProtected is about one protected Path of a server's sandbox.
+	KindProtected Kind = "protected"
+	// KindReport is a caller's Outcome and Labels for the sandbox Parent, in a stream of its own.
+	KindReport Kind = "report"
 )
 
 // The signed kinds, which only the stream itself writes. Each vouches for all

@@ -125,7 +125,7 @@ func describeResult(r *audit.Record) string {
 	if r.Model != "" {
 		text = append(text, ", "+r.Model...)
 	}
-	if used := tokensOf(r); r.Model != "" || used.TokenTotal() > 0 {
+	if used := TokensOf(r); r.Model != "" || used.TokenTotal() > 0 {
 		text = fmt.Appendf(text, ", %d tokens in and %d out%s", r.TokensIn, r.TokensOut, used.TokenDetail())
 	}
 	if len(r.Tools) > 0 {
@@ -188,6 +188,10 @@ func describeOther(r *audit.Record) string {
 		return fmt.Sprintf("%.19s is now in force", r.Policy)
 	case audit.KindGrant:
 		return strings.TrimSpace(fmt.Sprintf("%s %s %s", r.Action, hostname.Join(r.Host, r.Port), r.Who)) + detail + reference(r)
+	case audit.KindReport:
+		return strings.TrimSpace(fmt.Sprintf("%s %s", r.Outcome, LabelText(r.Labels))) + ", by " + r.Caller
+	case audit.KindProtected:
+		return strings.TrimSuffix(r.Path+" "+r.Event+": "+r.Error+describeFiles(r.Files), ": ")
 	case audit.KindIngress:
 		return fmt.Sprintf("%s to port %d%s", r.Address, r.Port, reference(r))
 	case audit.KindLimit:

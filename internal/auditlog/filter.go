@@ -55,6 +55,9 @@ func (f Filter) Matcher() func(*audit.Record) bool {
 		if r.Kind == audit.KindStart && len(f.Labels) > 0 {
 			labelled[r.Sandbox] = f.hasLabels(r.Labels)
 		}
+		if r.Kind == audit.KindReport && labelled[r.Parent] {
+			labelled[r.Sandbox] = true
+		}
 		if len(f.Labels) > 0 && !labelled[r.Sandbox] || !f.hasSandbox(r.Sandbox) {
 			return false
 		}

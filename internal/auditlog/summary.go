@@ -6,7 +6,6 @@ import (
 	"encoding/json"
 	"fmt"
 	"maps"
-	"slices"
 	"strings"
 	"time"
 
@@ -62,6 +61,9 @@ type Summary struct {
 	Outcome audit.Outcome     `json:"outcome"`
 	Exit    *int              `json:"exit"`
 	Reason  string            `json:"reason"`
+	// Metadata and Reported are an API caller's.
+	Metadata map[string]string `json:"metadata,omitempty"`
+	Reported Reported          `json:"reported,omitzero"`
 	Totals
 }
 
@@ -70,6 +72,8 @@ type LabelSummary struct {
 	Label     string           `json:"label"`
 	Sandboxes int              `json:"sandboxes"`
 	Outcomes  map[string]int64 `json:"outcomes"`
+	// Reported counts the outcomes that callers gave.
+	Reported map[string]int64 `json:"reported,omitempty"`
 	Totals
 }
 
@@ -106,6 +110,15 @@ func (z *Summarizer) Add(r *audit.Record) {
 		z.byID = map[string]*Summary{}
 		z.pending = Pending[*HostUse]{}
 	}
+	if r.Kind == audit.KindReport {
+		if about := z.byID[r.Parent]; about != nil {
+			about.Reported.add(r)
+		}
+		return
+	}
+	if isReportStream(r.Sandbox) {
+		return
+	}
 	s := z.byID[r.Sandbox]
 	if s == nil {
 		s = &Summary{Sandbox: r.Sandbox, Labels: map[string]string{}, Started: r.Time, Outcome: Unfinished, Totals: newTotals()}
@@ -121,7 +134,7 @@ func (z *Summarizer) Add(r *audit.Record) {
 			use.BytesOut += r.BytesOut
 			use.BytesIn += r.BytesIn
 		}
-		s.AddTokens(tokensOf(r))
+		s.AddTokens(TokensOf(r))
 		countEach(s.ToolCalls, r.Tools...)
 	case audit.KindStart:
 		s.VMM = r.VMM
@@ -130,6 +143,7 @@ func (z *Summarizer) Add(r *audit.Record) {
 		s.Exit = nil
 		s.Reason = ""
 		maps.Copy(s.Labels, r.Labels)
+		s.Metadata = maps.Clone(r.Metadata)
 	case audit.KindEnd:
 		s.Outcome = r.Outcome
 		s.Exit = r.Exit
@@ -213,29 +227,10 @@ func (s *Summary) Clone() *Summary {
 	}
 	clone := *s
 	clone.Labels = maps.Clone(s.Labels)
+	clone.Reported.Labels = maps.Clone(s.Reported.Labels)
 	clone.Totals = newTotals()
 	clone.add(s.Totals)
 	return &clone
-}
-
-// Labels returns a summary for each KEY=VALUE, in order.
-func (z *Summarizer) Labels() []*LabelSummary {
-	byLabel := map[string]*LabelSummary{}
-	all := []*LabelSummary{}
-	for _, s := range z.order {
-		for key, value := range s.Labels {
-			label := key + "=" + value
-			if byLabel[label] == nil {
-				byLabel[label] = &LabelSummary{Label: label, Outcomes: map[string]int64{}, Totals: newTotals()}
-				all = append(all, byLabel[label])
-			}
-			byLabel[label].Sandboxes++
-			byLabel[label].Outcomes[string(s.Outcome)]++
-			byLabel[label].add(s.Totals)
-		}
-	}
-	slices.SortFunc(all, func(a, b *LabelSummary) int { return strings.Compare(a.Label, b.Label) })
-	return all
 }
 
 func (t *Totals) add(more Totals) {

@@ -19,7 +19,8 @@ type Tokens struct {
 	TokensEstimated bool `json:"tokens_estimated"`
 }
 
-func tokensOf(r *audit.Record) Tokens {
+// TokensOf returns the counts of a result record.
+func TokensOf(r *audit.Record) Tokens {
 	return Tokens{
 		TokensIn:         r.TokensIn,
 		TokensOut:        r.TokensOut,

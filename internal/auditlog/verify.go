@@ -36,7 +36,7 @@ type Verification struct {
 func Verify(ctx context.Context, dir string, options audit.VerifyOptions) (*Verification, error) {
 	if len(options.Keys) == 0 {
 		var err error
-		options.Keys, err = ownKeys()
+		options.Keys, err = OwnKeys()
 		if err != nil {
 			return nil, err
 		}
@@ -92,7 +92,8 @@ func Verify(ctx context.Context, dir string, options audit.VerifyOptions) (*Veri
 	return v, nil
 }
 
-func ownKeys() ([]ed25519.PublicKey, error) {
+// OwnKeys returns this host's public key, if it has one.
+func OwnKeys() ([]ed25519.PublicKey, error) {
 	file, err := dirs.AuditKey()
 	if _, absent := os.Stat(file); err != nil || absent != nil {
 		return nil, nil //nolint:nilerr // An auditor's machine has no key of its own.

@@ -26,7 +26,7 @@ var noticedIfEmpty = map[string]string{"guardrail": "it adds no guardrail", "loc
 // noticedIfBlank lists the other keys that restrict. For those, [] plainly means none.
 var noticedIfBlank = []string{
 	"policy", "data", "shadow", "bundle-url", "bundle-key", "bundle-only-newer", "min-age", "as-of", "findings", "approver-key",
-	"internal", "redact", "canary", "protect", "exclude", "on-alert", "webhook-key", "user", "timeout", "tls-cert", "tls-key",
+	"internal", "redact", "canary", "protect", "protect-path", "exclude", "on-alert", "webhook-key", "user", "timeout", "tls-cert", "tls-key",
 }
 
 // checkEmptyKeys reads the map at place, which is "" or ends with a dot.

@@ -77,6 +77,7 @@ func (o *Options) readYAML(content []byte, given *pflag.FlagSet) error {
 	file, badCredential := decodeCredentials(content)
 	var profiles *yaml.Node
 	top := o.keys(given, forAll, file)
+	top["prices"] = o.readPrices
 	top["keys"], top["profiles"] = o.readKeys, func(node *yaml.Node) error {
 		profiles = node
 		return nil

@@ -141,6 +141,7 @@ func (o *Options) groups() []group {
 			{"on-alert", forAll, one(&l.OnAlert, parseChoice(Log, Cut, Pause, Kill)), "`ACTION` after an alert: log (default), cut, pause or kill"},
 			{"canary", forAll, many(&l.Canaries, parseVariableName), "put a fake secret in the guest's `NAME`; sending it anywhere is an alert"},
 			{"protect", ForRun, many(&l.Protect, parseText), "changing or deleting a workspace file that matches `GLOB` is an alert"},
+			{"protect-path", ForServe, many(&l.ProtectPaths, ParseProtectedPath), "a change at or below the guest's `PATH` is an alert, and shows in the result"},
 			{"webhook", forAll, one(&l.Webhook, parseURLText), "post each alert to `URL`"},
 			{"webhook-key", forAll, one(&l.WebhookKey, parseText), "sign those posts with the secret in `FILE`"},
 		}},

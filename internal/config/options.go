@@ -106,8 +106,10 @@ type Audit struct {
 
 // Alarm says what raises an alert, and what follows one.
 type Alarm struct {
-	OnAlert             string
-	Canaries, Protect   []string
+	OnAlert           string
+	Canaries, Protect []string
+	// ProtectPaths are in the guests of a server.
+	ProtectPaths        []string
 	Webhook, WebhookKey string
 }
 

@@ -42,6 +42,7 @@ type Serve struct {
 	// Profiles are those besides BaseProfile.
 	Profiles map[string]*Options
 	Keys     map[string]*Key
+	Prices   Prices
 }
 
 // A Key is an API key, and what it may do.
@@ -122,6 +123,7 @@ func (o *Options) inherited() *Options {
 	p.Network.InternalRanges = slices.Clone(o.Network.InternalRanges)
 	p.Network.CAs = slices.Clone(o.Network.CAs)
 	p.Serve.ImageRegistries = slices.Clone(o.Serve.ImageRegistries)
+	p.Alarm.ProtectPaths = slices.Clone(o.Alarm.ProtectPaths)
 	p.Alarm.Canaries = slices.Clone(o.Alarm.Canaries)
 	return p
 }

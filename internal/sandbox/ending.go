@@ -75,3 +75,6 @@ func (s *Sandbox) giveUp(reason string) {
 		time.AfterFunc(giveUpGrace, func() { s.Guest.Stop(ending) })
 	}
 }
+
+// IsEnding reports whether the sandbox was stopped, or will be in a moment because it gave up.
+func (s *Sandbox) IsEnding() bool { return s.gaveUp.Load() != nil || s.Guest.life.Err() != nil }

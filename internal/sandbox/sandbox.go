@@ -65,6 +65,7 @@ type Sandbox struct {
 	// thawOnResume is set if it was held during a snapshot, which froze its processes.
 	thawOnResume atomic.Bool
 	ports        *ports
+	protected    protection
 	// access is nil unless the sandbox runs a Task.
 	access control.Task
 }

@@ -27,6 +27,8 @@ type State struct {
 	HasOwnUser bool `json:"has_own_user,omitempty"`
 	// EnvdVersion is what its agent can do of the E2B API. The first release stored none.
 	EnvdVersion string `json:"envd_version,omitempty"`
+	// Protected is what each protected path held when it was named.
+	Protected map[string]digestTree `json:"protected,omitempty"`
 	// Stream and Seq name the record at which the guest was stored.
 	Stream string `json:"stream"`
 	Seq    uint64 `json:"seq"`
@@ -55,6 +57,7 @@ func (s *Sandbox) save(event string, store func(still func()) error) (*State, er
 	}
 	state := &State{Placeholders: s.Guest.credentials.Placeholders(), Canaries: s.Guest.inherited.Canaries, HasOwnUser: s.Guest.inherited.HasOwnUser}
 	state.EnvdVersion = s.Guest.EnvdVersion()
+	state.Protected = s.protected.current()
 	var unrecorded error
 	err := store(func() {
 		record := &audit.Record{Kind: audit.KindLifecycle, Event: event}

@@ -194,6 +194,9 @@ func (s *Server) startSandbox(ctx context.Context, p *profile, r *record, from o
 	if err == nil && !isRestored && r.Startup != (build.Startup{}) {
 		err = r.Startup.Run(ctx, opened, withVariables(guest.Defaults(), r.Env), nil)
 	}
+	if err == nil {
+		err = opened.StartProtection(ctx)
+	}
 	if err != nil {
 		err = opened.End(sandbox.Failure(err))
 		r.LogUse = opened.LogUse()
@@ -227,6 +230,7 @@ func (s *Server) cleanUpAfter(b *box, l *live) {
 		l.Guest.Stop(sandbox.Failure(l.Guest.Machine().Err()))
 	}()
 	ending := l.Guest.Wait()
+	s.compareAtEnd(b, l, ending)
 	if err := l.End(ending); err != nil {
 		s.notifier.Print(fmt.Sprintf("sandbox %s: %v", l.Guest.ID, err))
 	}

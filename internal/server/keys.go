@@ -13,6 +13,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync"
 
 	"golang.org/x/sync/semaphore"
 
@@ -36,6 +37,8 @@ type caller struct {
 	// bodies and logReaders keep one key from taking the server's memory.
 	bodies     *semaphore.Weighted
 	logReaders slots
+	// reportMu makes counting a sandbox's reports and adding one a single step.
+	reportMu sync.Mutex
 }
 
 func newCaller(name string, key config.Key, maxSandboxes int) *caller {

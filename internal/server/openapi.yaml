@@ -160,6 +160,40 @@ paths:
                 properties:
                   outcome: {type: string, enum: [unfinished, paused, killed, failed, timeout, gave_up, alert]}
         default: *fault
+  /postern/v1/sandboxes/{id}/protect:
+    parameters: [*id]
+    post:
+      summary: Note what some of the guest's paths hold now, so that the result lists what changes there
+      requestBody:
+        content: {application/json: {schema: {type: object, required: [paths], properties: {paths: {type: array, maxItems: 32, items: {type: string, pattern: ^/}}}}}}
+      responses: *done
+  /postern/v1/sandboxes/{id}/report:
+    parameters: [*id]
+    post:
+      summary: Record the caller's outcome and labels, also after the sandbox has ended
+      requestBody:
+        content:
+          application/json:
+            schema:
+              type: object
+              description: A sandbox takes 16 reports. A later one replaces the outcome, and the labels that it names
+              properties:
+                outcome: {type: string, enum: [passed, failed, error, skipped]}
+                labels: {$ref: "#/components/schemas/Strings"}
+      responses: *done
+  /postern/v1/sandboxes/{id}/result:
+    parameters: [*id]
+    get:
+      summary: The task's signed result, also after it has ended. The signature covers these very bytes
+      responses:
+        "200":
+          description: docs/audit-format.md describes each field
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [v, sandbox, outcome, gave_up, out_of_scope, alerts, protected, models, cost, reported, streams, ledger_head, sig]
+        default: *fault
   /postern/v1/snapshots:
     get:
       summary: The key's snapshots

@@ -40,9 +40,12 @@ func (s *Server) ownRoutes() map[string]http.HandlerFunc {
 		"POST" + one + "snapshot":                 route(s, http.StatusCreated, s.snapshotCall),
 		"GET /postern/v1/snapshots":               route(s, http.StatusOK, s.listSnapshots),
 		"DELETE /postern/v1/snapshots/{snapshot}": route(s, http.StatusNoContent, s.deleteSnapshot),
-		// These two read the log, so they also answer for a sandbox that is gone.
+		"POST" + one + "protect":                  route(s, http.StatusNoContent, protect),
+		// These read the log, so they also answer for a sandbox that is gone.
 		"GET /postern/v1/sandboxes/{logged}/audit":   s.keyed(s.streamAudit),
 		"GET /postern/v1/sandboxes/{logged}/outcome": route(s, http.StatusOK, s.outcome),
+		"GET /postern/v1/sandboxes/{logged}/result":  route(s, http.StatusOK, s.signedResult),
+		"POST /postern/v1/sandboxes/{logged}/report": route(s, http.StatusNoContent, s.addReport),
 	}
 }
 

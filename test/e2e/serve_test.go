@@ -122,6 +122,7 @@ func TestEveryDescribedRouteAnswersAsItIsDescribed(t *testing.T) {
 	s.in(id, "cd /; python3 -m http.server -b 127.0.0.1 8000 &>/dev/null & until curl -s localhost:8000; do sleep 0.1; done")
 	want.Equal(t, w.sh("curl -s "+field(s.expect("POST"+at+`/ports {"port": 8000}`, 201), "address")+"/kept").stdout, "kept\n")
 
+	s.expect("POST"+at+`/protect {"paths": ["/kept"]}`, 204)
 	snapshot := field(s.expect("POST"+at+"/snapshot", 201), "snapshotID")
 	s.expect("GET /postern/v1/snapshots", 200, snapshot)
 	s.as(apiKey).expect("POST "+own+` {"profile": "`+snapshot+`"}`, 403)
@@ -130,6 +131,8 @@ func TestEveryDescribedRouteAnswersAsItIsDescribed(t *testing.T) {
 	s.expect("DELETE /postern/v1/snapshots/"+snapshot, 204)
 	s.expect("GET"+at+"/audit", 200, `"kind":"ingress"`, `"kind":"seal"`)
 	s.expect("GET"+at+"/outcome", 200, `"outcome":"killed"`)
+	s.expect("POST"+at+`/report {"outcome": "passed"}`, 204)
+	s.expect("GET"+at+"/result", 200, `"at_end":true`)
 
 	for path, item := range s.openAPI.Paths.Map() {
 		for method, operation := range item.Operations() {

@@ -16,6 +16,7 @@ type Domain string
 const (
 	Stream Domain = "postern-audit-v1 stream\n"
 	Ledger Domain = "postern-audit-v1 ledger\n"
+	Result Domain = "postern-audit-v1 result\n"
 )
 
 const (

@@ -17,7 +17,7 @@ import (
 func Command() *cobra.Command {
 	cmd := output.Group("audit", "Read, verify and export audit records")
 	cmd.Long = cmd.Short + ".\n\nWithout DIR, each command takes the folder that `postern run` uses without --audit."
-	cmd.AddCommand(show(), verify(), exportCommand(), provenance(), ui(), key(), head(), prune())
+	cmd.AddCommand(show(), verify(), verifyResult(), exportCommand(), provenance(), ui(), key(), head(), prune())
 	return cmd
 }
 

@@ -2,6 +2,7 @@ package auditcmd
 
 import (
 	"bufio"
+	"errors"
 	"fmt"
 	"strings"
 
@@ -17,7 +18,7 @@ import (
 
 func show() *cobra.Command {
 	var follow, summary, alerts, shadow bool
-	var sentTo string
+	var sentTo, by string
 	cmd := &cobra.Command{
 		Use: "show [DIR]", Short: "Print records, a summary, or whether anything was sent to a host", Args: cobra.MaximumNArgs(1),
 		Example: `  postern audit show --decision deny --since 1h
@@ -28,6 +29,7 @@ func show() *cobra.Command {
 	query, format := filterFlags(cmd), output.Format(cmd)
 	cmd.Flags().BoolVarP(&follow, "follow", "f", false, "wait for new records")
 	cmd.Flags().BoolVar(&summary, "summary", false, "add up what each sandbox and each label did")
+	cmd.Flags().StringVar(&by, "by", "", "with --summary, add up for each value of the callers' metadata `KEY`")
 	cmd.Flags().BoolVar(&alerts, "alerts", false, "print only alerts, and look for sandboxes that pass each other messages")
 	cmd.Flags().StringVar(&sentTo, "sent-to", "", "answer yes, no or unknown: did anything go to `HOST[:PORT]`?")
 	cmd.Flags().BoolVar(&shadow, "shadow", false, "add up where the shadow policy answered otherwise")
@@ -39,8 +41,10 @@ func show() *cobra.Command {
 		switch {
 		case err != nil:
 			return err
+		case by != "" && !summary:
+			return errors.New("--by groups a summary: add --summary")
 		case summary:
-			return showSummary(cmd, q, format.IsJSON())
+			return showSummary(cmd, q, by, format.IsJSON())
 		case shadow:
 			return showShadow(cmd, q, format.IsJSON())
 		case cmd.Flags().Changed("sent-to"):

@@ -15,12 +15,16 @@ import (
 	"postern/internal/text"
 )
 
-func showSummary(cmd *cobra.Command, q auditlog.Query, asJSON bool) error {
+func showSummary(cmd *cobra.Command, q auditlog.Query, by string, asJSON bool) error {
 	erase := withProgress(cmd, &q, false)
 	z, err := auditlog.Summarize(cmd.Context(), q)
 	erase()
 	if err != nil {
 		return err
+	}
+	if by != "" {
+		showGroups(cmd, z.ByMetadata(by), asJSON)
+		return nil
 	}
 	if asJSON {
 		output.JSON(cmd, struct {
@@ -40,14 +44,30 @@ func showSummary(cmd *cobra.Command, q auditlog.Query, asJSON bool) error {
 			outcome += fmt.Sprint(", status ", *s.Exit)
 		}
 		row(out, "outcome", strings.TrimSuffix(outcome+": "+s.Reason, ": "))
+		row(out, "reported", strings.TrimSpace(string(s.Reported.Outcome)+" "+auditlog.LabelText(s.Reported.Labels)))
 		printTotals(out, s.Totals)
 	}
-	for _, l := range z.Labels() {
-		fmt.Fprintf(out, "label %s  sandboxes: %d\n", text.Line(l.Label), l.Sandboxes)
-		row(out, "outcomes", counts(l.Outcomes))
-		printTotals(out, l.Totals)
-	}
+	printGroups(out, "label", z.Labels())
 	return nil
+}
+
+func showGroups(cmd *cobra.Command, groups []*auditlog.LabelSummary, asJSON bool) {
+	if !asJSON {
+		printGroups(cmd.OutOrStdout(), "metadata", groups)
+		return
+	}
+	output.JSON(cmd, struct {
+		Groups []*auditlog.LabelSummary `json:"groups"`
+	}{groups})
+}
+
+func printGroups(out io.Writer, kind string, groups []*auditlog.LabelSummary) {
+	for _, group := range groups {
+		fmt.Fprintf(out, "%s %s  sandboxes: %d\n", kind, text.Line(group.Label), group.Sandboxes)
+		row(out, "outcomes", counts(group.Outcomes))
+		row(out, "reported", counts(group.Reported))
+		printTotals(out, group.Totals)
+	}
 }
 
 func printTotals(out io.Writer, t auditlog.Totals) {

@@ -23,13 +23,17 @@ import (
 
 var verifyStatus = map[string]int{auditlog.Intact: 0, auditlog.Altered: 1, auditlog.Unsealed: 3, auditlog.UnknownKey: 4}
 
-// trustFlags adds --key and --head.
-func trustFlags(cmd *cobra.Command, options *audit.VerifyOptions) {
+func keyFlag(cmd *cobra.Command, keys *[]ed25519.PublicKey) {
 	cmd.Flags().Func("key", "trust the public key in `FILE`, and not this host's own (repeatable)", func(path string) error {
 		key, err := readPublicKey(path)
-		options.Keys = append(options.Keys, key)
+		*keys = append(*keys, key)
 		return err
 	})
+}
+
+// trustFlags adds --key and --head.
+func trustFlags(cmd *cobra.Command, options *audit.VerifyOptions) {
+	keyFlag(cmd, &options.Keys)
 	cmd.Flags().Func("head", "require the ledger entry in `FILE`, as `postern audit head` printed it (repeatable)", func(path string) error {
 		content, err := os.ReadFile(path)
 		options.Heads = append(options.Heads, bytes.TrimSpace(text.Clean(content)))

@@ -26,9 +26,10 @@ func Command() *cobra.Command {
 	cmd.Long = cmd.Short + `.
 
 ls, exec, cp, pause and resume reach a running "postern run" of this user, or a server at
-POSTERN_URL with POSTERN_API_KEY. pull is for a run, and create, fork and rm are for a server.
+POSTERN_URL with POSTERN_API_KEY. pull is for a run, and create, fork, rm, protect, report
+and result are for a server.
 requests, approve and deny reach every sandbox that this user runs on this host.`
-	cmd.AddCommand(list(), create(), execute(), copyFiles(), pull(), pause(), resume(), fork(), remove(), requests(), approve(), deny())
+	cmd.AddCommand(list(), create(), execute(), copyFiles(), pull(), pause(), resume(), fork(), remove(), protect(), reportOutcome(), result(), requests(), approve(), deny())
 	return cmd
 }
 
