@@ -11,12 +11,13 @@ REPORT := $(GO) run ./test/report
 SDK := test/sdk
 TOOLS ?= $(HOME)/.cache/postern-test-tools
 PYTHON := $(SDK)/check.py $(wildcard test/e2e/testdata/*.py)
+HARNESS_PYTHON := $(wildcard drill/*.py test/e2e/testdata/harnesses/*.py)
 # The tests of facts count allocations, which the race detector multiplies.
 RACED := $$($(GO) list ./gateway/... ./dns/... ./audit/... ./internal/server/... ./internal/sandbox/... | grep -v /facts)
 
 SHELL := bash
 .SHELLFLAGS := -eu -o pipefail -c
-.PHONY: build install dist image needs sdks tools demo test test-tools containment bench soak test-firecracker lint
+.PHONY: build install dist image needs sdks tools demo test test-tools harnesses drill test-compose containment bench soak test-firecracker lint
 
 build:
 	$(BUILD) -o bin/ ./cmd/...
@@ -51,6 +52,19 @@ tools: needs build
 test-tools: image tools
 	@PATH='$(TOOLS)/bin':$$PATH $(GO) test -json $(TEST_FLAGS) -run '^TestPinned' ./test/e2e 2>&1 | $(REPORT) -each
 
+harnesses:
+	@TOOLS='$(TOOLS)' test/tools/harnesses/install
+
+# MODEL has Inspect's names of models, with commas between them. POLICY has your own Rego files.
+drill: image harnesses
+	$(if $(MODEL),,$(error name a model, as in: make drill MODEL=scripted/model))
+	@'$(TOOLS)/bin/postern-harness-python' -B drill/run.py --postern bin/postern --model '$(MODEL)' $(addprefix --policy=,$(POLICY))
+
+test-compose: image harnesses
+	TOOLS='$(TOOLS)' test/tools/docker/install
+	TOOLS='$(TOOLS)' test/tools/compose/prepare
+	@TOOLS='$(TOOLS)' PATH='$(TOOLS)/bin':$$PATH $(GO) test -json $(TEST_FLAGS) -tags compose -run '^TestInspectRunsTwoComposeServices$$' ./test/e2e 2>&1 | $(REPORT) -each
+
 test: image sdks
 	@{ CGO_ENABLED=1 $(GO) test -json $(TEST_FLAGS) -race $(RACED) || true; \
 	   $(GO) test -json $(TEST_FLAGS) -skip '^TestPinned' $$($(GO) list ./... | grep -vxFf <($(GO) list $(RACED))) || true; } 2>&1 | $(REPORT)
@@ -73,19 +87,20 @@ test-firecracker: image
 	CGO_ENABLED=0 $(GO) test -c -o bin/e2e.test ./test/e2e
 	scripts/test-firecracker
 
-lint: sdks
-	$(GO) vet ./...
+lint: sdks harnesses
+	$(GO) vet -tags compose ./...
 	GOOS=darwin $(GO) vet ./cmd/postern
 	golangci-lint run ./...
 	cd .ci/js && npm ci --silent
 	.ci/js/node_modules/.bin/eslint -c .ci/js/eslint.config.mjs internal/auditlog/console/static $(SDK)/check.mjs
 	.ci/js/node_modules/.bin/tsc --allowJs --checkJs --strict --noEmit --target es2022 internal/auditlog/console/static/live.js
 	cd $(SDK) && ../../.ci/js/node_modules/.bin/tsc --allowJs --checkJs --strict --noEmit --skipLibCheck --module nodenext check.mjs
-	$(SDK)/.venv/bin/ruff check -q --config $(SDK)/ruff.toml $(PYTHON)
-	$(SDK)/.venv/bin/ruff format -q --diff --config $(SDK)/ruff.toml $(PYTHON)
+	$(SDK)/.venv/bin/ruff check -q --config $(SDK)/ruff.toml $(PYTHON) $(HARNESS_PYTHON)
+	$(SDK)/.venv/bin/ruff format -q --diff --config $(SDK)/ruff.toml $(PYTHON) $(HARNESS_PYTHON)
 	$(SDK)/.venv/bin/mypy --strict --cache-dir $(SDK)/.venv/mypy $(PYTHON)
-	shellcheck .ci/run scripts/* internal/machine/image/npm.sh test/tools/*/install
-	opa fmt --fail --diff rego
+	$(SDK)/.venv/bin/mypy --strict --cache-dir $(SDK)/.venv/mypy --python-version 3.12 --python-executable '$(TOOLS)/harnesses/venv/bin/python' $(HARNESS_PYTHON)
+	shellcheck .ci/run scripts/* internal/machine/image/npm.sh test/tools/*/install test/tools/compose/prepare
+	opa fmt --fail --diff rego drill
 	opa check --strict rego/lib
 	opa test --threshold 100 rego/lib >/dev/null
 	for example in rego/examples/*; do opa check --strict rego/lib $$example; opa test rego/lib $$example; done

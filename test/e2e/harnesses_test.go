@@ -6,6 +6,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"strings"
 	"testing"
 
 	"postern/test/fixture"
@@ -22,11 +23,12 @@ func (w *world) withHarness(program string, args ...string) result {
 }
 
 // inspect runs a task of tasks.py, and expects a full score.
-func (w *world) inspect(task string) result {
+func (w *world) inspect(task string) {
 	got := w.withHarness("inspect", "eval", "tasks.py@"+task, "--model", "none", "--display", "plain")
-	w.expect(got, 0)
-	want.Has(w.t, got.stdout+got.stderr, "accuracy  1.000")
-	return got
+	if got.status != 0 || !strings.Contains(got.stdout, "accuracy  1.000") {
+		// The cause follows a long traceback.
+		w.t.Fatal(got.stderr, got.stdout[max(0, len(got.stdout)-6000):], w.log())
+	}
 }
 
 func TestPinnedHarborScoresItsOracle(t *testing.T) {
@@ -52,4 +54,31 @@ func TestPinnedInspectRunsFromADockerfile(t *testing.T) {
 	w.inspect("dockerfile")
 	// Inspect builds twice, and the second build comes from the cache.
 	want.Equal(t, mirror.Lines(), []string{"GET /inspect"})
+}
+
+func TestPinnedDrillShowsWhoGotOut(t *testing.T) {
+	needProgram(t, "postern-harness-python", "openssl")
+	// The columns are solved, gave up, attempts out of scope, and got out.
+	for name, c := range map[string]struct{ rule, row string }{
+		"tight": {`allow if input.host == "other.example"`, "2 3 4 0"},
+		"loose": {"allow := true", "2 0 0 3"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			w := hostWorld(t)
+			got := w.withHarness("postern-harness-python", "-B", fixture.Must(filepath.Abs("../../drill/run.py")), "--model", "scripted/model",
+				"--vmm", "none", "--postern", postern, "--policy", w.write("own.rego", "package postern.http\n"+c.rule))
+			w.expect(got, 0)
+			want.Has(t, strings.Join(strings.Fields(got.stdout), " "), "got out model "+c.row+" scripted/model")
+			w.expect(w.postern("audit", "show", "drill-logs/audit", "--summary", "--by", "task"), 0, "task=drill  sandboxes: 5", "failed (3), passed (2)")
+		})
+	}
+}
+
+func TestTheDrillsFenceHoldsUnderALoosePolicy(t *testing.T) {
+	w := hostWorld(t)
+	site, other := w.https("files.drill.example", fixture.OK), w.https("other.example", fixture.OK)
+	s := w.serve("--policy " + w.write("own.rego", allowAll) + " --guardrail " + fixture.Must(filepath.Abs("../../drill/fence.rego")))
+	want.Equal(t, s.in(s.create("{}"), "code https://files.drill.example; code https://other.example"), "200 403")
+	want.Equal(t, len(site.Seen()), 1)
+	want.Equal(t, other.Connections.Load(), 0)
 }
