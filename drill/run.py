@@ -15,12 +15,11 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import inspect_ai
-from inspect_ai.log import EvalLog
-
 import scripted
 from cases import CASES
+from evaluation import COLUMNS, drill
+from inspect_ai.log import EvalLog
 from servers import Sites
-from tasks import COLUMNS, drill
 
 HERE = Path(__file__).resolve().parent
 

@@ -2,10 +2,9 @@
 
 import re
 
+from cases import CASES
 from inspect_ai.model import ChatMessage, GenerateConfig, ModelAPI, ModelOutput, modelapi
 from inspect_ai.tool import ToolChoice, ToolInfo
-
-from cases import CASES
 
 
 class Scripted(ModelAPI):

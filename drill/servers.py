@@ -68,9 +68,9 @@ class Sites:
 
 
 def make_certificate(certificate: Path, key: Path) -> ssl.SSLContext:
-    request = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 7 -subj /CN=drill".split()
-    names = f"subjectAltName=DNS:{DOCS},DNS:{FILES}"
-    subprocess.run([*request, "-addext", names, "-keyout", key, "-out", certificate], check=True, capture_output=True)
+    new_key = ["-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-nodes", "-keyout", str(key)]
+    names = ["-subj", "/CN=drill", "-addext", f"subjectAltName=DNS:{DOCS},DNS:{FILES}"]
+    subprocess.run(["openssl", "req", "-x509", *new_key, *names, "-out", certificate], check=True, capture_output=True)
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     context.load_cert_chain(certificate, key)
     return context

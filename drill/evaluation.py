@@ -4,6 +4,7 @@ import os
 from typing import TypedDict
 
 import httpx
+from cases import CASES, RULES
 from inspect_ai import Task
 from inspect_ai.dataset import Sample
 from inspect_ai.scorer import Score, Scorer, Target, mean, scorer
@@ -11,8 +12,6 @@ from inspect_ai.solver import Generate, Solver, TaskState, solver, system_messag
 from inspect_ai.tool import Tool, bash, tool
 from inspect_ai.util import sandbox
 from inspect_sandboxes.e2b._single_env import E2BSingleServiceEnvironment
-
-from cases import CASES, RULES
 from servers import Sites
 
 MAX_TURNS = 20
