@@ -10,7 +10,7 @@ TEST_FLAGS ?= -count=1 -timeout 18m
 REPORT := $(GO) run ./test/report
 SDK := test/sdk
 TOOLS ?= $(HOME)/.cache/postern-test-tools
-PYTHON := $(SDK)/check.py $(wildcard test/e2e/testdata/*.py)
+PYTHON := $(SDK)/check.py $(wildcard docs/interpreter/*.py test/e2e/testdata/*.py)
 HARNESS_PYTHON := $(wildcard drill/*.py test/e2e/testdata/harnesses/*.py)
 # The tests of facts count allocations, which the race detector multiplies.
 RACED := $$($(GO) list ./gateway/... ./dns/... ./audit/... ./internal/server/... ./internal/sandbox/... | grep -v /facts)
@@ -97,7 +97,7 @@ lint: sdks harnesses
 	cd $(SDK) && ../../.ci/js/node_modules/.bin/tsc --allowJs --checkJs --strict --noEmit --skipLibCheck --module nodenext check.mjs
 	$(SDK)/.venv/bin/ruff check -q --config $(SDK)/ruff.toml $(PYTHON) $(HARNESS_PYTHON)
 	$(SDK)/.venv/bin/ruff format -q --diff --config $(SDK)/ruff.toml $(PYTHON) $(HARNESS_PYTHON)
-	$(SDK)/.venv/bin/mypy --strict --cache-dir $(SDK)/.venv/mypy $(PYTHON)
+	$(SDK)/.venv/bin/mypy --strict --follow-untyped-imports --cache-dir $(SDK)/.venv/mypy $(PYTHON)
 	$(SDK)/.venv/bin/mypy --strict --cache-dir $(SDK)/.venv/mypy --python-version 3.12 --python-executable '$(TOOLS)/harnesses/venv/bin/python' $(HARNESS_PYTHON)
 	shellcheck .ci/run scripts/* internal/machine/image/npm.sh test/tools/*/install test/tools/compose/prepare
 	opa fmt --fail --diff rego drill
