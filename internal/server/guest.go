@@ -66,11 +66,11 @@ func (s *Server) authenticate(r *http.Request) (*box, error) {
 		r.Header.Del("Authorization")
 		return s.findSigner(r)
 	}
-	b := s.find(r.Header.Get("E2b-Sandbox-Id"))
+	b := s.find(r.Header.Get(sandboxHeader))
 	if b == nil {
 		return nil, errNotRunning
 	}
-	if subtle.ConstantTimeCompare([]byte(r.Header.Get("X-Access-Token")), []byte(b.record.Load().Token)) != 1 {
+	if subtle.ConstantTimeCompare([]byte(r.Header.Get(accessTokenHeader)), []byte(b.record.Load().Token)) != 1 {
 		return nil, problem{http.StatusUnauthorized, "send the sandbox's access token in X-Access-Token"}
 	}
 	return b, nil
@@ -80,9 +80,6 @@ func (s *Server) admit(r *http.Request) (*box, *live, error) {
 	b, err := s.authenticate(r)
 	if err != nil {
 		return nil, nil, err
-	}
-	if cmp.Or(r.Header.Get("E2b-Sandbox-Port"), envdPort) != envdPort {
-		return nil, nil, unsupported("reaching a port by header (publish it under /postern/v1)")
 	}
 	l, err := s.reach(r.Context(), b)
 	if err != nil {

@@ -25,7 +25,7 @@ var (
 
 // isSigned is true of a file transfer that has a signature in the place of the access token.
 func isSigned(r *http.Request) bool {
-	return r.URL.Path == "/files" && r.Header.Get("X-Access-Token") == "" && r.URL.Query().Has("signature")
+	return r.URL.Path == "/files" && r.Header.Get(accessTokenHeader) == "" && r.URL.Query().Has("signature")
 }
 
 // findSigner returns the sandbox whose token signed r's URL. With E2B_SANDBOX_URL, such a URL names none.
@@ -35,7 +35,7 @@ func (s *Server) findSigner(r *http.Request) (*box, error) {
 		return nil, err
 	}
 	candidates := s.list
-	if id := r.Header.Get("E2b-Sandbox-Id"); id != "" {
+	if id := r.Header.Get(sandboxHeader); id != "" {
 		candidates = func() []*box { return []*box{s.find(id)} }
 	}
 	for _, b := range candidates() {
