@@ -24,9 +24,10 @@ func (q QEMU) Command(spec Spec) (Command, error) {
 	if q.Emulate {
 		accel, cpu = "tcg,tb-size=256", "max"
 		// An emulated guest that times its own clock hangs now and then. Its
-		// processor does not speculate, so mitigations only cost time.
+		// processor does not speculate, so mitigations only cost time. QEMU finds
+		// translated code by its address, so with random ones it translates each program anew at every start.
 		if spec.Snapshot == "" {
-			bootArgs += fmt.Sprintf(" mitigations=off tsc=reliable tsc_early_khz=%d", clockKHz())
+			bootArgs += fmt.Sprintf(" mitigations=off norandmaps tsc=reliable tsc_early_khz=%d", clockKHz())
 		}
 	} else {
 		command.Devices = append(command.Devices, kvmDevice)

@@ -15,5 +15,6 @@ func (m *Machine) WarmUp() {
 	ctx, cancel := context.WithTimeout(m.life, 10*time.Second)
 	defer cancel()
 	_ = m.call(ctx, agentproto.Request{Op: agentproto.WarmUp}, nil)
-	_, _ = m.Spawn(ctx, Command{Args: []string{"/bin/sh", "-c", ":"}}, func() {})
+	// The SDKs run each command in bash, whose profile calls id. The profile itself is the image's code, and must not run unrecorded.
+	_, _ = m.Spawn(ctx, Command{Args: []string{"/bin/sh", "-c", `/bin/bash -c ': "$(id -u)"'`}}, func() {})
 }
