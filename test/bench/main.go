@@ -41,7 +41,7 @@ func main() {
 			run  func()
 		}{
 			{"peers", b.peers}, {"sandbox", b.fromASandbox}, {"tools", b.tools}, {"busy", b.busySandboxes},
-			{"create", b.create}, {"idle", b.idleSandboxes}, {"bodies", b.largeBodies}, {"audit", b.largeLogs},
+			{"create", b.create}, {"templates", b.templates}, {"idle", b.idleSandboxes}, {"bodies", b.largeBodies}, {"audit", b.largeLogs},
 		} {
 			if flag.NArg() == 0 || slices.Contains(flag.Args(), part.name) {
 				fmt.Printf("\n## %s\n\n", part.name)
