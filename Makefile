@@ -11,6 +11,7 @@ REPORT := $(GO) run ./test/report
 SDK := test/sdk
 TOOLS ?= $(HOME)/.cache/postern-test-tools
 PYTHON := $(SDK)/check.py $(wildcard docs/interpreter/*.py test/e2e/testdata/*.py)
+OPENAI_AGENTS_PYTHON := $(wildcard test/e2e/testdata/openai_agents/*.py)
 HARNESS_PYTHON := $(wildcard drill/*.py test/e2e/testdata/harnesses/*.py)
 # The tests of facts count allocations, which the race detector multiplies.
 RACED := $$($(GO) list ./gateway/... ./dns/... ./audit/... ./internal/server/... ./internal/sandbox/... | grep -v /facts)
@@ -72,7 +73,7 @@ test: image sdks
 containment: image
 	@PATH='$(TOOLS)/bin':$$PATH $(GO) test -json $(TEST_FLAGS) -run '^Test(Pinned)?Containment' ./test/e2e 2>&1 | $(REPORT) -each
 
-# PARTS picks some of peers, sandbox, tools, busy, create, idle, bodies and audit.
+# PARTS picks some of peers, sandbox, tools, busy, create, templates, idle, bodies and audit.
 bench: image
 	CGO_ENABLED=0 $(GO) build -o bin/bench ./test/bench
 	PATH=$$PATH:/usr/sbin bin/bench $(PARTS)
@@ -95,10 +96,12 @@ lint: sdks harnesses
 	.ci/js/node_modules/.bin/eslint -c .ci/js/eslint.config.mjs internal/auditlog/console/static $(SDK)/check.mjs
 	.ci/js/node_modules/.bin/tsc --allowJs --checkJs --strict --noEmit --target es2022 internal/auditlog/console/static/live.js
 	cd $(SDK) && ../../.ci/js/node_modules/.bin/tsc --allowJs --checkJs --strict --noEmit --skipLibCheck --module nodenext check.mjs
-	$(SDK)/.venv/bin/ruff check -q --config $(SDK)/ruff.toml $(PYTHON) $(HARNESS_PYTHON)
-	$(SDK)/.venv/bin/ruff format -q --diff --config $(SDK)/ruff.toml $(PYTHON) $(HARNESS_PYTHON)
+	$(SDK)/.venv/bin/ruff check -q --config $(SDK)/ruff.toml $(PYTHON) $(HARNESS_PYTHON) $(OPENAI_AGENTS_PYTHON)
+	$(SDK)/.venv/bin/ruff format -q --diff --config $(SDK)/ruff.toml $(PYTHON) $(HARNESS_PYTHON) $(OPENAI_AGENTS_PYTHON)
 	$(SDK)/.venv/bin/mypy --strict --follow-untyped-imports --cache-dir $(SDK)/.venv/mypy $(PYTHON)
 	$(SDK)/.venv/bin/mypy --strict --cache-dir $(SDK)/.venv/mypy --python-version 3.12 --python-executable '$(TOOLS)/harnesses/venv/bin/python' $(HARNESS_PYTHON)
+	TOOLS='$(TOOLS)' test/tools/openai-agents/install
+	$(SDK)/.venv/bin/mypy --strict --cache-dir $(SDK)/.venv/mypy --python-executable '$(TOOLS)/openai-agents/venv/bin/python' $(OPENAI_AGENTS_PYTHON)
 	shellcheck .ci/run scripts/* internal/machine/image/npm.sh test/tools/*/install test/tools/compose/prepare
 	opa fmt --fail --diff rego drill
 	opa check --strict rego/lib

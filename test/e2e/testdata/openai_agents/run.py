@@ -13,9 +13,7 @@ async def main() -> None:
         name="worker",
         default_manifest=Manifest(entries={"note.txt": File(content=b"a note\n")}),
     )
-    sandbox = SandboxRunConfig(
-        client=E2BSandboxClient(), options=E2BSandboxClientOptions(sandbox_type="e2b")
-    )
+    sandbox = SandboxRunConfig(client=E2BSandboxClient(), options=E2BSandboxClientOptions(sandbox_type="e2b"))
     # Traces would go to OpenAI.
     config = RunConfig(sandbox=sandbox, tracing_disabled=True)
     run = Runner.run_streamed(agent, "Read the note.", run_config=config)
