@@ -122,7 +122,7 @@ func TestTheServersExamplesWorkAsTheyAreWritten(t *testing.T) {
 	w.https("example.com", fixture.OK)
 	w.serve("--allow example.com --pool 2")
 	blocks := fixture.Blocks("../../docs/serving.md")
-	w.expect(w.typed(blocks[2].Text+"cat note"), 0, "hello")
+	w.expect(w.typed(blocks[3].Text+"cat note"), 0, "hello")
 	if _, err := os.Stat("../sdk/.venv"); err != nil {
 		t.Skip("the SDK is not installed: run `make sdks`")
 	}
