@@ -52,7 +52,7 @@ func (s *server) send(address string, headers ...string) *http.Response {
 // visit returns the whole answer to send.
 func (s *server) visit(address string, headers ...string) string {
 	s.t.Helper()
-	return string(fixture.Must(httputil.DumpResponse(s.send(address, headers...), true)))
+	return string(fixture.Must(httputil.DumpResponse(s.send(address, headers...), true))) //nolint:bodyclose // The test closes it at its end.
 }
 
 func TestAPortIsReachedByNameOrHeaderWithItsToken(t *testing.T) {
@@ -106,7 +106,7 @@ func TestACutNetworkEndsAWebSocketToAPort(t *testing.T) {
 	s := w.serve("--allow a.example --canary KEY --on-alert cut")
 	id, token := s.startEcho("{}", "8000")
 	name := "8000-" + id + ".localhost"
-	socket := s.send(name, token, "Connection: Upgrade", "Upgrade: websocket").Body.(io.ReadWriter)
+	socket := s.send(name, token, "Connection: Upgrade", "Upgrade: websocket").Body.(io.ReadWriter) //nolint:bodyclose // The test closes it at its end.
 	lines := bufio.NewReader(socket)
 	fixture.Must(io.WriteString(socket, "ping\n"))
 	want.Equal(t, fixture.Must(lines.ReadString('\n')), "ping\n")

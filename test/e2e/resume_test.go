@@ -101,7 +101,8 @@ func TestASnapshotsNameIsItsKeysOwn(t *testing.T) {
 	want.Equal(t, s.in(s.create(`{"profile": "seeded"}`), "cat /note"), "later")
 	s.expect(`POST /v3/templates {"name": "seeded:v3"}`, 400, "snapshot")
 
-	first := fixture.Must(s.HTTP.Do(withKey(http.MethodGet, s.URL+"/snapshots?name=seeded&limit=1")))
+	first, err := s.HTTP.Do(withKey(http.MethodGet, s.URL+"/snapshots?name=seeded&limit=1"))
+	want.NoError(t, err)
 	first.Body.Close()
 	want.Lacks(t, s.expect("GET /snapshots?name=seeded&nextToken="+first.Header.Get("X-Next-Token"), 200, "seeded:v2"), "default")
 	want.Equal(t, strings.TrimSpace(s.ask("GET /snapshots?name=seed")), "status 200 []")

@@ -149,7 +149,7 @@ func TestWhatTheServerLacksIsRefusedByName(t *testing.T) {
 	id := field(s.expect(`POST /sandboxes {"templateID": "base"}`, 201), "sandboxID")
 	for _, line := range []string{
 		`POST /sandboxes {"iam": {}}`, `POST /sandboxes {"network": {"allowOut": ["10.0.0.0/8"]}}`, `POST /sandboxes {"network": {"denyOut": ["a.example"]}}`,
-		"POST /sandboxes/" + id + `/pause {"memory": false}`, "GET /sandboxes/" + id + "/metrics", "POST /sandboxes/" + id + "/fork", "GET /templates",
+		"POST /sandboxes/" + id + `/pause {"memory": false}`, "GET /sandboxes/" + id + "/metrics", "POST /sandboxes/" + id + "/fork", "GET /volumes",
 	} {
 		s.expect(line, 501, "not supported")
 	}
