@@ -25,6 +25,9 @@ const (
 	longestInterval = 2 * time.Second
 
 	dockerUnit = "/etc/systemd/system/multi-user.target.wants/docker.service"
+	dockerLog  = "/var/log/dockerd.log"
+	// dockerTimeout is within the minute that the SDKs give a create call.
+	dockerTimeout = 45 * time.Second
 )
 
 // onlySleeps is the ready command that the SDKs give a Dockerfile's CMD.
@@ -71,7 +74,7 @@ func (s Startup) Run(ctx context.Context, in *sandbox.Sandbox, like machine.Comm
 	defer cancel()
 	like.Stdout, like.Stderr = output, output
 	if s.Docker {
-		if _, err := spawn(ctx, in, machine.Command{Args: []string{"/bin/sh", "-c", "exec dockerd >/var/log/dockerd.log 2>&1"}}); err != nil {
+		if err := startDocker(ctx, in); err != nil {
 			return err
 		}
 	}
@@ -96,6 +99,29 @@ func (s Startup) Run(ctx context.Context, in *sandbox.Sandbox, like machine.Comm
 		}
 	}
 	return <-ready
+}
+
+// startDocker waits for the daemon, since on E2B it runs already when a sandbox is handed over.
+// One that fails or is slow does not fail the sandbox: its log says why.
+func startDocker(ctx context.Context, in *sandbox.Sandbox) error {
+	ended, err := spawn(ctx, in, machine.Command{Args: []string{"/bin/sh", "-c", "exec dockerd >" + dockerLog + " 2>&1"}})
+	if err != nil {
+		return err
+	}
+	wait, stop := context.WithTimeout(ctx, dockerTimeout)
+	defer stop()
+	go func() {
+		select {
+		case <-ended:
+			stop()
+		case <-wait.Done():
+		}
+	}()
+	_, err = in.Guest.Machine().Run(wait, machine.Command{Args: []string{"/bin/sh", "-c", "until grep -qs 'API listen' " + dockerLog + "; do sleep 0.5; done"}})
+	if wait.Err() != nil {
+		return context.Cause(ctx)
+	}
+	return err
 }
 
 // spawn returns once the command runs. The channel gets its end, unless ctx ends first.
