@@ -17,6 +17,8 @@ import (
 // firstAddedID is past those that useradd counts, so an image's next account still gets 1000.
 const firstAddedID = 60600
 
+const sudoersPrefix = "/etc/sudoers.d/postern-"
+
 var accountName = regexp.MustCompile(`^[a-zA-Z_][\w-]{0,31}$`)
 
 // addUser needs no program of the image. It changes no account that exists, but may give it sudo.
@@ -37,7 +39,12 @@ func (a *Agent) addUser(name string, sudo bool) error {
 	if !sudo {
 		return nil
 	}
-	return a.system.Put("/etc/sudoers.d/postern-"+name, []byte(name+" ALL=(ALL:ALL) NOPASSWD: ALL\n"))
+	return a.system.Put(sudoersPrefix+name, []byte(name+" ALL=(ALL:ALL) NOPASSWD: ALL\n"))
+}
+
+func hasSudo(name string) bool {
+	_, err := os.Stat(sudoersPrefix + name)
+	return err == nil
 }
 
 func addAccount(name, home string) error {

@@ -38,7 +38,7 @@ type guest struct{ *Agent }
 func (g guest) User(name string) (envd.User, error) {
 	found, err := g.findAccount(name)
 	_, uid, gid := found.owner("")
-	return envd.User{Home: found.home, UID: uid, GID: gid, Groups: found.groups}, err
+	return envd.User{Home: found.home, UID: uid, GID: gid, Groups: found.groups, HasSudo: hasSudo(found.name)}, err
 }
 
 func (g guest) Start(request agentproto.Request, output func(agentproto.Kind, []byte) error) (*envd.Process, error) {

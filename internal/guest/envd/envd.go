@@ -33,6 +33,8 @@ type User struct {
 	Home     string
 	UID, GID int
 	Groups   []uint32
+	// HasSudo means that Postern gave it sudo with no password.
+	HasSudo bool
 }
 
 // A Process has started. Wait returns after its last output.

@@ -64,6 +64,7 @@ func (u User) Do(work func() error) error {
 type fileCall struct {
 	Path, Source, Destination string
 	Depth                     int
+	user                      User
 }
 
 type fileAnswer struct {
@@ -76,8 +77,13 @@ func (s *Server) onFiles(act func(fileCall) (fileAnswer, error)) http.HandlerFun
 		if call.Path+call.Source == "" && !strings.HasSuffix(r.URL.Path, "ListDir") {
 			return answer, &e2b.Error{Code: e2b.InvalidArgument, Message: "the path is empty"}
 		}
-		err = s.asUser(r, func(resolve func(string) string) (err error) {
-			answer, err = act(fileCall{resolve(call.Path), resolve(call.Source), resolve(call.Destination), call.Depth})
+		user, err := s.user(r)
+		if err != nil {
+			return answer, err
+		}
+		resolve := func(path string) string { return user.Resolve(r.Header.Get(agentproto.DirHeader), path) }
+		err = user.Do(func() (err error) {
+			answer, err = act(fileCall{resolve(call.Path), resolve(call.Source), resolve(call.Destination), call.Depth, user})
 			return err
 		})
 		return answer, err
@@ -93,11 +99,10 @@ func makeDir(call fileCall) (fileAnswer, error) {
 	// The SDKs take "already exists" to mean that the folder is there.
 	if info, err := os.Stat(call.Path); err == nil && !info.IsDir() {
 		return fileAnswer{}, &e2b.Error{Code: e2b.InvalidArgument, Message: call.Path + " exists, and is not a folder"}
+	} else if err == nil {
+		return fileAnswer{}, &os.PathError{Op: "mkdir", Path: call.Path, Err: unix.EEXIST}
 	}
-	if err := os.MkdirAll(filepath.Dir(call.Path), 0o755); err != nil {
-		return fileAnswer{}, err
-	}
-	if err := os.Mkdir(call.Path, 0o755); err != nil {
+	if err := call.user.makeFolders(call.Path); err != nil {
 		return fileAnswer{}, err
 	}
 	return stat(call)

@@ -79,7 +79,7 @@ func (s *Server) storeAll(r *http.Request) (all []written, err error) {
 }
 
 func (u User) store(path string, content io.Reader) error {
-	if err := os.MkdirAll(filepath.Dir(path), 0o755); err != nil {
+	if err := u.makeFolders(filepath.Dir(path)); err != nil {
 		return err
 	}
 	_, absent := os.Lstat(path)
