@@ -115,7 +115,7 @@ func (w *folderWatch) add(fd int, name string, isNew bool) error {
 	case err != nil && name == ".":
 		return &fs.PathError{Op: "watch", Path: path, Err: err}
 	case err != nil:
-		return nil // It is gone, or not this user's to read.
+		return nil //nolint:nilerr // It is gone, or not this user's to read.
 	}
 	w.folders[int32(number)] = name
 	if !w.Recursive {
