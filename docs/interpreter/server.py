@@ -4,6 +4,7 @@ import json
 import os
 import queue
 import select
+import tempfile
 import threading
 import time
 import uuid
@@ -84,6 +85,8 @@ class Context:
         self.turn = threading.Lock()  # Held while the client's sockets are in use.
         self.stopping = threading.Event()
         self.removed = False
+        # Over TCP, any user of the sandbox could read what a cell prints.
+        self.sockets = tempfile.TemporaryDirectory()
         self.kernel: KernelManager | None = None
 
     def describe(self) -> Fields:
@@ -99,7 +102,7 @@ class Context:
         if self.kernel and self.kernel.is_alive():
             return self.kernel
         self._stop()
-        kernel = KernelManager()
+        kernel = KernelManager(transport="ipc", ip=f"{self.sockets.name}/kernel")
         kernel.start_kernel(cwd=self.cwd)
         self.kernel = kernel
         self.client = kernel.client()
