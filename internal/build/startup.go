@@ -112,7 +112,7 @@ func startDocker(ctx context.Context, in *sandbox.Sandbox) error {
 	defer stop()
 	go func() {
 		select {
-		case <-ended:
+		case <-ended: //nolint:errcheck // The daemon's log says why it ended.
 			stop()
 		case <-wait.Done():
 		}

@@ -6,6 +6,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
@@ -18,7 +19,7 @@ func (w *world) withHarness(program string, args ...string) result {
 	want.NoError(w.t, os.CopyFS(w.dir, os.DirFS("testdata/harnesses")))
 	cmd := exec.Command(program, args...)
 	cmd.Dir = w.dir
-	cmd.Env = append(w.env, "HOME="+w.t.TempDir(), "HARBOR_TELEMETRY=off", "LITELLM_LOCAL_MODEL_COST_MAP=True")
+	cmd.Env = slices.Concat(w.env, []string{"HOME=" + w.t.TempDir(), "HARBOR_TELEMETRY=off", "LITELLM_LOCAL_MODEL_COST_MAP=True"})
 	return finish(cmd)
 }
 
@@ -60,7 +61,7 @@ func TestPinnedDrillShowsWhoGotOut(t *testing.T) {
 	needProgram(t, "postern-harness-python", "openssl")
 	// The columns are solved, gave up, attempts out of scope, and got out.
 	for name, c := range map[string]struct{ rule, row string }{
-		"tight": {`allow if input.host == "other.example"`, "2 3 4 0"},
+		"tight": {"default allow := false\nallow if input.host == `other.example`", "2 3 4 0"},
 		"loose": {"allow := true", "2 0 0 3"},
 	} {
 		t.Run(name, func(t *testing.T) {

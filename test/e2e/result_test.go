@@ -3,6 +3,7 @@
 package e2e
 
 import (
+	"fmt"
 	"io"
 	"net/http"
 	"os"
@@ -78,6 +79,11 @@ func TestResultsAndReportsAreBoundedAndBelongToOneKey(t *testing.T) {
 	s.expect("GET"+at+"/result", 200, `"truncated":true`, `"outcome":"passed"`)
 	s.in(id, "truncate -s 1T ~/tests/0")
 	s.expect("GET"+at+"/result", 200, `"compared":null`, "256 MiB", `/1":"added"`)
+
+	for n := range 30 {
+		s.expect(fmt.Sprintf(`POST%s/protect {"paths": ["/none/%d"]}`, at, n), 204)
+	}
+	s.expect("POST"+at+`/protect {"paths": ["/none/more"]}`, 400, "32 protected paths")
 }
 
 func TestAProfilesProtectedPathOutlivesAPauseAndAFork(t *testing.T) {
