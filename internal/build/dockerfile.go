@@ -73,7 +73,11 @@ func (d *Dockerfile) Plan(ctx context.Context, base image.Config, files *Context
 	t.plan.Config.Dir = cmp.Or(base.Dir, "/")
 	for _, command := range d.stage.Commands {
 		t.plan.Title = fmt.Sprintf("line %d: %s", command.Location()[0].Start.Line, command)
-		if err := t.translate(ctx, command); err != nil {
+		err := t.translate(ctx, command)
+		if err == nil {
+			err = t.plan.CheckSize()
+		}
+		if err != nil {
 			return nil, fmt.Errorf("%s: %w", text.Line(text.Shorten(t.plan.Title, maxTitle)), err)
 		}
 	}

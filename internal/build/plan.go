@@ -17,8 +17,10 @@ import (
 
 const (
 	// MaxSteps bounds the steps of one build.
-	MaxSteps    = 1000
-	maxEnvBytes = 256 << 10
+	MaxSteps     = 1000
+	maxVariables = 1000
+	maxEnvBytes  = 256 << 10
+	maxPlanBytes = 16 << 20
 
 	usualPath = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 )
@@ -35,6 +37,8 @@ type Plan struct {
 	WithE2BUser bool
 
 	steps []step
+	// size counts the text that was added, with its variables filled in.
+	size int
 }
 
 // A step has one of its exported fields set. They are all that its result depends on.
@@ -73,13 +77,32 @@ func (p *Plan) add(s step) {
 	p.steps = append(p.steps, s)
 }
 
+// CheckSize follows each instruction, since variables let a short one stand for much text.
+func (p *Plan) CheckSize() error {
+	if p.size > maxPlanBytes {
+		return fmt.Errorf("with their variables filled in, the steps are larger than %d MiB: copy large content as files", maxPlanBytes>>20)
+	}
+	return nil
+}
+
+func totalLength(texts []string) (n int) {
+	for _, text := range texts {
+		n += len(text)
+	}
+	return n
+}
+
 // Run adds a command. The default user is the current one.
 func (p *Plan) Run(args []string, user string, env []string) {
+	p.size += totalLength(args) + len(user)
 	p.add(step{Run: &run{args, user, env}})
 }
 
 // Copy adds a copy.
-func (p *Plan) Copy(c Copy) { p.add(step{Copy: &c}) }
+func (p *Plan) Copy(c Copy) {
+	p.size += len(c.Target) + len(c.Owner)
+	p.add(step{Copy: &c})
+}
 
 // Check starts the disk's services, to see that they get ready. It changes nothing, and comes last.
 func (p *Plan) Check(s Startup) { p.add(step{Check: &s}) }
@@ -104,13 +127,15 @@ func (p *Plan) SetEnv(name, value string) error {
 	if name == "" || strings.ContainsAny(name, "=\x00") || strings.Contains(value, "\x00") {
 		return fmt.Errorf("%.40q cannot be set: a variable needs a name with no =, and holds no zero byte", name)
 	}
-	env := slices.DeleteFunc(slices.Clone(p.Config.Env), func(entry string) bool { return strings.HasPrefix(entry, name+"=") })
-	env = append(env, name+"="+value)
-	if len(strings.Join(env, " ")) > maxEnvBytes {
-		return fmt.Errorf("the variables are larger than %d KiB: write large values to files", maxEnvBytes>>10)
+	prefix := name + "="
+	env := slices.DeleteFunc(slices.Clone(p.Config.Env), func(entry string) bool { return strings.HasPrefix(entry, prefix) })
+	env = append(env, prefix+value)
+	if len(env) > maxVariables || totalLength(env) > maxEnvBytes {
+		return fmt.Errorf("there are at most %d variables, of %d KiB in all: write large values to files", maxVariables, maxEnvBytes>>10)
 	}
 	p.Config.Env = env
-	return nil
+	p.size += len(prefix) + len(value)
+	return p.CheckSize()
 }
 
 var numeric = regexp.MustCompile(`^\d+$`)
@@ -122,6 +147,7 @@ func (p *Plan) SetUser(spec string) {
 		p.add(step{AddUser: name})
 	}
 	p.Config.User = spec
+	p.size += len(spec)
 }
 
 // SetDir makes the folder, for the current user, if it is missing.

@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"os"
 	"path"
 	"slices"
 	"strings"
@@ -16,8 +15,11 @@ import (
 	"postern/internal/text"
 )
 
-// maxArgument is the most that Linux passes to a program in one piece.
-const maxArgument = 128 << 10
+const (
+	// maxArgument is the most that Linux passes to a program in one piece.
+	maxArgument = 128 << 10
+	maxLogin    = 64 << 10
+)
 
 // A Recipe is E2B's description of a build.
 type Recipe struct {
@@ -49,10 +51,12 @@ func (r Recipe) Check() error {
 		return Error{Invalid, "give either fromImage or fromTemplate"}
 	case r.FromImageRegistry != nil && r.FromImageRegistry.Type != "registry":
 		return Error{Invalid, "a registry's login is a username and a password"}
+	case r.FromImageRegistry != nil && len(r.FromImageRegistry.Username)+len(r.FromImageRegistry.Password) > maxLogin:
+		return Error{Invalid, "a registry's login has up to 64 KiB"}
 	case len(r.Steps) > build.MaxSteps:
 		return Error{Invalid, fmt.Sprintf("a build has at most %d steps: join some", build.MaxSteps)}
-	case isLong(r.StartCmd) || isLong(r.ReadyCmd) || len(r.FromImage) > 1024:
-		return Error{Invalid, "a command has less than 128 KiB, and an image's name 1 KiB"}
+	case isLong(r.StartCmd) || isLong(r.ReadyCmd) || len(r.FromImage)+len(r.FromTemplate) > 1024:
+		return Error{Invalid, "a command has less than 128 KiB, and the name of an image or a template 1 KiB"}
 	}
 	size := 0
 	for i, step := range r.Steps {
@@ -95,7 +99,11 @@ func (r Recipe) addTo(plan *build.Plan, upload opener) error {
 		plan.Label = fmt.Sprint(i + 1)
 		plan.Title = text.Shorten(fmt.Sprintf("step %d: %s %s", i+1, step.Type, strings.TrimSpace(strings.Join(step.Args, " "))), 200)
 		plan.Force = plan.Force || step.Force
-		if err := step.addTo(plan, upload); err != nil {
+		err := step.addTo(plan, upload)
+		if err == nil {
+			err = plan.CheckSize()
+		}
+		if err != nil {
 			return build.StepError{Label: plan.Label, Title: text.Line(plan.Title), Err: err}
 		}
 	}
@@ -110,9 +118,9 @@ func (s Step) addTo(plan *build.Plan, upload opener) error {
 	case "COPY", "ADD":
 		return s.addCopy(plan, args, upload)
 	case "USER":
-		plan.SetUser(expand(args[0], plan))
+		plan.SetUser(variablesOf(plan).expand(args[0]))
 	case "WORKDIR":
-		plan.SetDir(expand(args[0], plan))
+		plan.SetDir(variablesOf(plan).expand(args[0]))
 	default:
 		return setVariables(plan, s.Args)
 	}
@@ -128,11 +136,11 @@ func (s Step) addCopy(plan *build.Plan, args []string, upload opener) error {
 	if err != nil {
 		return err
 	}
-	target := expand(args[1], plan)
+	target := variablesOf(plan).expand(args[1])
 	if plan.Config.Dir == "" && !path.IsAbs(target) {
 		target = home(plan.Config.User) + "/" + target
 	}
-	plan.Copy(build.Copy{Digest: s.FilesHash, Open: open, Source: args[0], Target: target, Owner: cmp.Or(expand(args[2], plan), plan.Config.User), Mode: mode})
+	plan.Copy(build.Copy{Digest: s.FilesHash, Open: open, Source: args[0], Target: target, Owner: cmp.Or(variablesOf(plan).expand(args[2]), plan.Config.User), Mode: mode})
 	return nil
 }
 
@@ -149,9 +157,9 @@ func setVariables(plan *build.Plan, pairs []string) error {
 	if len(pairs)%2 != 0 || len(pairs) > 2*build.MaxSteps {
 		return fmt.Errorf("it takes up to %d names, each with a value", build.MaxSteps)
 	}
-	before := &build.Plan{Config: plan.Config}
+	before := variablesOf(plan)
 	for pair := range slices.Chunk(pairs, 2) {
-		value := expand(pair[1], before)
+		value := before.expand(pair[1])
 		if len(value) >= maxArgument {
 			return errors.New("a variable has less than 128 KiB: write a large value to a file")
 		}
@@ -160,31 +168,4 @@ func setVariables(plan *build.Plan, pairs []string) error {
 		}
 	}
 	return nil
-}
-
-// expand fills in $NAME, ${NAME}, ${NAME:-WORD} and ${NAME:+WORD}. It stops once the result is too long for any use.
-func expand(word string, plan *build.Plan) string {
-	if !strings.Contains(word, "$") {
-		return word
-	}
-	values := map[string]string{"HOME": home(plan.Config.User)}
-	for _, entry := range plan.Environment() {
-		name, value, _ := strings.Cut(entry, "=")
-		values[name] = value
-	}
-	size := 0
-	var lookUp func(string) string
-	lookUp = func(reference string) string {
-		name, modifier, _ := strings.Cut(reference, ":")
-		value := values[name]
-		switch {
-		case size >= maxArgument:
-			return ""
-		case strings.HasPrefix(modifier, "-") && value == "", strings.HasPrefix(modifier, "+") && value != "":
-			return os.Expand(modifier[1:], lookUp)
-		}
-		size += len(value)
-		return value
-	}
-	return os.Expand(word, lookUp)
 }
