@@ -132,6 +132,12 @@ func TestTheCacheDropsWhatWasUnusedLongestAndNothingKept(t *testing.T) {
 		want.Equal(t, found, expected)
 	}
 	want.Equal(t, cache.Room() > 2*size && cache.Room() <= 2*size+size/2, true)
+
+	cache.Limit *= 100
+	for _, count := range []int{2, 1} {
+		cache.trimTo(count)
+		want.Equal(t, len(fixture.Must(os.ReadDir(cache.Dir))), count)
+	}
 }
 
 func TestOutputBecomesShortLinesOfText(t *testing.T) {

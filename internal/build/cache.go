@@ -14,8 +14,12 @@ import (
 	"time"
 )
 
-// abandoned is when an unfinished entry has surely lost its writer.
-const abandoned = 24 * time.Hour
+const (
+	// abandoned is when an unfinished entry has surely lost its writer.
+	abandoned = 24 * time.Hour
+	// maxEntries keeps empty uploads from using up the disk's inodes, and each Trim short.
+	maxEntries = 20_000
+)
 
 // A Cache holds folders that can be made again. Any may go at any time, so a build links what it takes.
 type Cache struct {
@@ -86,7 +90,9 @@ func (c Cache) Room() int64 {
 }
 
 // Trim drops entries, the longest unused first, until all fits.
-func (c Cache) Trim() {
+func (c Cache) Trim() { c.trimTo(maxEntries) }
+
+func (c Cache) trimTo(count int) {
 	var whole []fs.FileInfo
 	entries, _ := os.ReadDir(c.Dir) // What cannot be listed cannot be dropped.
 	for _, entry := range entries {
@@ -98,8 +104,8 @@ func (c Cache) Trim() {
 	}
 	slices.SortFunc(whole, func(a, b fs.FileInfo) int { return a.ModTime().Compare(b.ModTime()) })
 	used, _ := usage(c.Dir, c.Kept)
-	for _, entry := range whole {
-		if used <= c.Limit {
+	for dropped, entry := range whole {
+		if used <= c.Limit && len(whole)-dropped <= count {
 			return
 		}
 		dir := filepath.Join(c.Dir, entry.Name())

@@ -52,6 +52,7 @@ func (s *Server) openTemplates(ctx context.Context) error {
 	}
 	s.builds = builds{ctx, make(chan struct{}, cmp.Or(s.settings.MaxBuilds, defaultMaxBuilds)), rand.Text()}
 	limits := template.Limits{Templates: cmp.Or(s.settings.MaxTemplates, defaultMaxTemplates), DiskBytes: cmp.Or(s.settings.TemplateDisk, defaultTemplateDisk)}
+	limits.Builds = cap(s.builds.turns)
 	for _, who := range s.keys {
 		who.templates = template.Open(s.store.path(builtFolder, who.name), limits, s.notifier.Always)
 	}

@@ -27,12 +27,16 @@ const (
 	keptUntagged = 10
 	// forgotten is when a build whose steps never came is given up.
 	forgotten = time.Hour
+	// maxSettingsBytes bounds the variables and commands of one key's builds, which stay in memory.
+	maxSettingsBytes = 64 << 20
 )
 
 // Limits are one key's.
 type Limits struct {
 	Templates int
 	DiskBytes int64
+	// Builds is how many may run, or wait in the server's queue, at a time.
+	Builds int
 }
 
 // A Catalog shares no name, file or cached step with any other.
@@ -41,6 +45,8 @@ type Catalog struct {
 	limits  Limits
 	cache   build.Cache
 	uploads chan struct{}
+	// turns keeps the rest of this key's builds out of the server's queue, so that other keys get ahead of them.
+	turns chan struct{}
 
 	mu        sync.Mutex // guards what follows
 	templates map[string]Template
@@ -52,8 +58,10 @@ type Catalog struct {
 // Open reads the folder dir, which need not exist, and clears away what a crash left. It tells notice of what it cannot read.
 func Open(dir string, limits Limits, notice func(string)) *Catalog {
 	c := &Catalog{dir: dir, limits: limits, uploads: make(chan struct{}, maxUploads), templates: map[string]Template{}, running: map[string]*job{}, booted: map[string]bool{}}
+	c.turns = make(chan struct{}, limits.Builds)
 	c.cache = build.Cache{Dir: filepath.Join(dir, "cache"), Kept: filepath.Join(dir, "builds"), Limit: limits.DiskBytes}
-	entries, _ := os.ReadDir(filepath.Join(dir, "names")) // There may be none yet.
+	entries, err := os.ReadDir(filepath.Join(dir, "names"))
+	knowsAll := err == nil
 	for _, entry := range entries {
 		path := filepath.Join(dir, "names", entry.Name())
 		if filepath.Ext(path) != ".json" {
@@ -62,6 +70,7 @@ func Open(dir string, limits Limits, notice func(string)) *Catalog {
 		t, err := readTemplate(path)
 		if err != nil {
 			notice(fmt.Sprintf("%s is left as it is: %v", path, err))
+			knowsAll = false
 			continue
 		}
 		for i, b := range t.Builds {
@@ -73,7 +82,26 @@ func Open(dir string, limits Limits, notice func(string)) *Catalog {
 		c.templates[t.ID] = t
 	}
 	c.cache.DropUnfinished()
+	if knowsAll {
+		c.dropOrphans()
+	}
 	return c
+}
+
+// dropOrphans removes the disks of builds that were deleted just before a crash. No call could free their room.
+func (c *Catalog) dropOrphans() {
+	known := map[string]bool{}
+	for _, t := range c.templates {
+		for _, b := range t.Builds {
+			known[b.ID] = true
+		}
+	}
+	entries, _ := os.ReadDir(c.cache.Kept) // There may be none yet.
+	for _, entry := range entries {
+		if !known[entry.Name()] {
+			os.RemoveAll(string(c.folder(entry.Name())))
+		}
+	}
 }
 
 func (c *Catalog) folder(id string) build.Folder {
@@ -191,9 +219,32 @@ func (c *Catalog) countPending() (n int) {
 	return n
 }
 
+// checkRoomForSettings is apart from the limit on disk, since a cached build takes none of that.
+func (c *Catalog) checkRoomForSettings(added Result) error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	size := added.settingsBytes()
+	for _, t := range c.templates {
+		for _, b := range t.Builds {
+			size += b.settingsBytes()
+		}
+	}
+	if size > maxSettingsBytes {
+		return Error{NoRoom, fmt.Sprintf("the variables and commands of this key's builds are larger than %d MiB: delete a template", maxSettingsBytes>>20)}
+	}
+	return nil
+}
+
+// checkRoomForTags also counts those that unfinished builds will add.
 func checkRoomForTags(t Template, tags []string) error {
-	added := slices.DeleteFunc(slices.Clone(tags), func(tag string) bool { return t.Tags[tag].Build != "" })
-	if len(t.Tags)+len(added) > maxTags {
+	all := slices.AppendSeq(slices.Clone(tags), maps.Keys(t.Tags))
+	for _, b := range t.Builds {
+		if isPending(b) {
+			all = append(all, b.Tags...)
+		}
+	}
+	slices.Sort(all)
+	if len(slices.Compact(all)) > maxTags {
 		return Error{Invalid, fmt.Sprintf("a template has up to %d tags: remove one", maxTags)}
 	}
 	return nil

@@ -128,8 +128,24 @@ func (j *job) awaitTurn(ctx context.Context) error {
 			return context.Cause(ctx)
 		}
 	}
+	if err := takePlace(ctx, j.catalog.turns); err != nil {
+		return err
+	}
+	err := takePlace(ctx, j.Turns)
+	if err != nil {
+		<-j.catalog.turns
+	}
+	return err
+}
+
+func (j *job) endTurn() {
+	<-j.Turns
+	<-j.catalog.turns
+}
+
+func takePlace(ctx context.Context, places chan<- struct{}) error {
 	select {
-	case j.Turns <- struct{}{}:
+	case places <- struct{}{}:
 		return nil
 	case <-ctx.Done():
 		return context.Cause(ctx)
@@ -149,7 +165,7 @@ func (j *job) run(ctx context.Context) error {
 	if err := j.awaitTurn(ctx); err != nil {
 		return err
 	}
-	defer func() { <-j.Turns }()
+	defer j.endTurn()
 	ctx, cancel := build.WithTimeout(ctx, j.Timeout)
 	defer cancel()
 
@@ -164,6 +180,9 @@ func (j *job) run(ctx context.Context) error {
 	}
 	if j.Recipe.StartCmd+j.Recipe.ReadyCmd != "" {
 		result.Startup = build.Startup{Start: j.Recipe.StartCmd, Ready: j.Recipe.ReadyCmd}
+	}
+	if err := j.catalog.checkRoomForSettings(Result{Defaults: plan.Config, Startup: result.Startup}); err != nil {
+		return err
 	}
 	plan.Label, plan.Title = "finalize", "trying the start and ready commands"
 	plan.Check(result.Startup)
@@ -268,6 +287,7 @@ func (j *job) finish(failure error) {
 	}
 	b.Status, b.FinishedAt = Ready, time.Now().UTC()
 	if failure != nil {
+		b.Startup = build.Startup{} // Nothing will run it, and it may be large.
 		b.Status, b.Failure = Failed, text.Line(text.Shorten(build.Explain(failure), 2000))
 		if step, ok := errors.AsType[build.StepError](failure); ok {
 			b.FailedStep = step.Label

@@ -70,6 +70,15 @@ type Result struct {
 	Layer    build.Layer   `json:"layer"`
 }
 
+func (r Result) settingsBytes() int {
+	const entryBytes = 16
+	size := len(r.Startup.Start) + len(r.Startup.Ready) + len(r.Defaults.User) + len(r.Defaults.Dir)
+	for _, entry := range r.Defaults.Env {
+		size += len(entry) + entryBytes
+	}
+	return size
+}
+
 func (b Build) isFinished() bool { return b.Status == Ready || b.Status == Failed }
 
 // TagsOf returns the tags that name a build now.

@@ -4,10 +4,12 @@ package template
 
 import (
 	"errors"
+	"fmt"
 	"io"
 	"os"
 	"strings"
 	"testing"
+	"testing/synctest"
 
 	"postern/internal/build"
 	"postern/internal/machine/image"
@@ -90,4 +92,59 @@ func TestAFullLogKeepsItsLastLines(t *testing.T) {
 	entries := l.read()
 	want.Equal(t, len(entries) < maxLogBytes/lineBytes, true)
 	want.Equal(t, entries[len(entries)-1].Message, "the cause")
+}
+
+func TestOneKeysQueueDoesNotHoldUpAnother(t *testing.T) {
+	catalogs := map[rune]*Catalog{'a': openSample(t, Limits{Builds: 1}), 'b': openSample(t, Limits{Builds: 1})}
+	synctest.Test(t, func(t *testing.T) {
+		for key, c := range catalogs {
+			catalogs[key] = Open(c.dir, c.limits, nil) // Its channels must belong to this bubble.
+		}
+		shared, started := make(chan struct{}, 1), make(chan rune)
+		for _, key := range "aaab" {
+			j := &job{Order: Order{Turns: shared}, catalog: catalogs[key]}
+			go func() {
+				want.NoError(t, j.awaitTurn(t.Context()))
+				started <- key
+				j.endTurn()
+			}()
+			synctest.Wait()
+		}
+		want.Equal(t, string([]rune{<-started, <-started, <-started, <-started}), "abaa")
+	})
+}
+
+func TestTagsOfUnfinishedBuildsCountTowardTheLimit(t *testing.T) {
+	c := openSample(t, Limits{Templates: 2})
+	var tags []string
+	for i := range maxTags {
+		tags = append(tags, fmt.Sprint("t", i))
+	}
+	for range 2 {
+		_, _, err := c.Register(Ref{Name: "new"}, tags, sandbox.Size{})
+		want.NoError(t, err)
+	}
+	_, _, err := c.Register(Ref{"new", "more"}, nil, sandbox.Size{})
+	want.Error(t, err, "100 tags")
+}
+
+func TestAKeysSettingsAreBounded(t *testing.T) {
+	c := openSample(t, Limits{})
+	half := Result{Startup: build.Startup{Start: strings.Repeat("a", maxSettingsBytes/2)}}
+	want.NoError(t, c.checkRoomForSettings(half))
+	c.templates["large"] = Template{Builds: []Build{{Result: half}}}
+	want.Error(t, c.checkRoomForSettings(half), "delete a template")
+}
+
+func TestADiskWithNoTemplateGoesUnlessOneIsUnreadable(t *testing.T) {
+	c := openSample(t, Limits{})
+	kept := fixture.Must(c.Parent(Ref{"site", "v1"})).folder
+	want.NoError(t, errors.Join(os.MkdirAll(string(kept), 0o700), os.MkdirAll(string(c.folder("orphan")), 0o700)))
+	want.NoError(t, os.WriteFile(c.path("damaged"), nil, 0o600))
+	Open(c.dir, c.limits, func(string) {})
+	want.Equal(t, len(fixture.Must(os.ReadDir(c.cache.Kept))), 2)
+	want.NoError(t, os.Remove(c.path("damaged")))
+	Open(c.dir, c.limits, nil)
+	want.Equal(t, len(fixture.Must(os.ReadDir(c.cache.Kept))), 1)
+	fixture.Must(os.Stat(string(kept)))
 }
