@@ -25,6 +25,8 @@ import (
 type Dockerfile struct {
 	// From is the image to start from.
 	From string
+	// Text is the whole file.
+	Text string
 
 	stage  instructions.Stage
 	escape rune
@@ -34,7 +36,8 @@ type Dockerfile struct {
 
 // ParseDockerfile takes the values of ARGs in given.
 func ParseDockerfile(content []byte, given map[string]string) (*Dockerfile, error) {
-	parsed, err := parser.Parse(bytes.NewReader(text.Clean(content)))
+	content = text.Clean(content)
+	parsed, err := parser.Parse(bytes.NewReader(content))
 	if err != nil {
 		return nil, withLine(err)
 	}
@@ -45,7 +48,7 @@ func ParseDockerfile(content []byte, given map[string]string) (*Dockerfile, erro
 	if len(stages) != 1 {
 		return nil, fmt.Errorf("it has %d FROM lines, and needs exactly one: build other stages with Docker, and use `postern image import`", len(stages))
 	}
-	d := &Dockerfile{stage: stages[0], escape: parsed.EscapeToken, given: given, global: map[string]string{}}
+	d := &Dockerfile{Text: string(content), stage: stages[0], escape: parsed.EscapeToken, given: given, global: map[string]string{}}
 	top := &translator{Dockerfile: d, plan: &Plan{}}
 	for _, command := range globalArgs {
 		if err := top.declare(&command); err != nil {

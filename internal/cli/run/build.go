@@ -109,6 +109,10 @@ func (f buildFlags) build(cmd *cobra.Command, options config.Options, dir string
 	if err != nil {
 		return err
 	}
+	// Through ENV or a here-document, either would reach the image with no command to check.
+	if name := guest.SecretIn(dockerfile.Text + "\n" + strings.Join(f.args, "\n")); name != "" {
+		return fmt.Errorf("the Dockerfile or a --build-arg holds the secret of credential %s, which must stay outside the guest: remove it", name)
+	}
 	base, err := findBase(ctx, profile, dockerfile.From)
 	if err != nil {
 		return err
