@@ -107,16 +107,6 @@ func (p *Plan) Copy(c Copy) {
 // Check starts the disk's services, to see that they get ready. It changes nothing, and comes last.
 func (p *Plan) Check(s Startup) { p.add(step{Check: &s}) }
 
-// Getenv returns a variable as a step would see it.
-func (p *Plan) Getenv(name string) (value string, isSet bool) {
-	for _, entry := range slices.Backward(p.Environment()) {
-		if value, found := strings.CutPrefix(entry, name+"="); found {
-			return value, true
-		}
-	}
-	return "", false
-}
-
 // Environment returns the variables, with the default PATH first.
 func (p *Plan) Environment() []string {
 	return slices.Concat([]string{"PATH=" + usualPath}, p.Config.Env)

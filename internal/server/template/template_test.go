@@ -95,11 +95,8 @@ func TestAFullLogKeepsItsLastLines(t *testing.T) {
 }
 
 func TestOneKeysQueueDoesNotHoldUpAnother(t *testing.T) {
-	catalogs := map[rune]*Catalog{'a': openSample(t, Limits{Builds: 1}), 'b': openSample(t, Limits{Builds: 1})}
 	synctest.Test(t, func(t *testing.T) {
-		for key, c := range catalogs {
-			catalogs[key] = Open(c.dir, c.limits, nil) // Its channels must belong to this bubble.
-		}
+		catalogs := map[rune]*Catalog{'a': openSample(t, Limits{Builds: 1}), 'b': openSample(t, Limits{Builds: 1})}
 		shared, started := make(chan struct{}, 1), make(chan rune)
 		for _, key := range "aaab" {
 			j := &job{Order: Order{Turns: shared}, catalog: catalogs[key]}
