@@ -43,7 +43,7 @@ func copied(t *testing.T, c Copy) string {
 func contextOf(t *testing.T, files fixture.Files) *Context {
 	dir := t.TempDir()
 	files.Write(t, dir)
-	return fixture.Must(OpenContext(workspace.Options{Dir: dir}))
+	return fixture.Must(OpenContext(workspace.Options{Dir: dir}, filepath.Join(dir, "Dockerfile")))
 }
 
 func TestASourceSelectsWhatDockerWould(t *testing.T) {
@@ -60,6 +60,19 @@ func TestASourceSelectsWhatDockerWould(t *testing.T) {
 		want.Equal(t, source+": "+copied(t, fixture.Must(files.fill(t.Context(), Copy{Source: source}))), source+": "+expected)
 	}
 	_, err := files.fill(t.Context(), Copy{Source: "src/../../secret"})
+	want.Error(t, err, "outside the build's folder")
+}
+
+func TestASourceThatIsALinkIsFollowedWithinTheFolder(t *testing.T) {
+	files := contextOf(t, fixture.Files{"src/a": "text", "key": "", ".dockerignore": "src", "Dockerfile.dockerignore": "key"})
+	for name, target := range map[string]string{"file": "src/a", "folder": "src", "ignored": "key", "out": t.TempDir()} {
+		want.NoError(t, os.Symlink(target, filepath.Join(files.options.Dir, name)))
+	}
+	for source, expected := range map[string]string{"file": "file file", "folder": "a", "folder/a": "file a", "ignored": "no file matches"} {
+		want.Has(t, copied(t, fixture.Must(files.fill(t.Context(), Copy{Source: source}))), expected)
+	}
+	want.Equal(t, fixture.Must(files.fill(t.Context(), Copy{Source: "file"})).Source, "src/a")
+	_, err := files.fill(t.Context(), Copy{Source: "out"})
 	want.Error(t, err, "outside the build's folder")
 }
 
@@ -84,7 +97,7 @@ func planOf(t *testing.T, dockerfile string) (*Plan, error) {
 	if err != nil {
 		return nil, err
 	}
-	return parsed.Plan(t.Context(), image.Config{Env: []string{"BASE=1"}}, contextOf(t, fixture.Files{"a": ""}), false, func(string) {})
+	return parsed.Plan(t.Context(), image.Config{Env: []string{"BASE=1"}}, contextOf(t, fixture.Files{"a": "", "dist/b.tgz": ""}), false, func(string) {})
 }
 
 func TestVariablesAreFilledInAsDockerDoes(t *testing.T) {
@@ -106,12 +119,12 @@ func TestWhatWouldBuildDifferentlyIsRefused(t *testing.T) {
 	for line, reason := range map[string]string{
 		"FROM y": "2 FROM lines", "COPY --from=y a /": "--from", "ADD https://a.example/a /": "neither downloads", "ADD a.tar.gz /": "unpacks",
 		"RUN --mount=type=secret,id=a true": "type=secret", "RUN --network=none true": "no flag", "ONBUILD RUN true": "not supported",
-		"COPY --chmod=u+x a /": "octal", "RUM true": "line 2", "RUN []": "no command",
+		"COPY --chmod=u+x a /": "octal", "RUM true": "line 2", "RUN []": "no command", "ADD dist/* /": "unpacks",
 	} {
 		_, err := planOf(t, "FROM x\n"+line)
 		want.Error(t, err, reason)
 	}
-	_, err := planOf(t, "FROM x\nADD a /\nRUN --mount=type=cache,target=/a true\nEXPOSE 80")
+	_, err := planOf(t, "FROM x\nADD a dist /\nRUN --mount=type=cache,target=/a true\nEXPOSE 80")
 	want.NoError(t, err)
 }
 

@@ -28,9 +28,12 @@ type Context struct {
 	ignored *patternmatcher.PatternMatcher
 }
 
-// OpenContext reads the folder's .dockerignore.
-func OpenContext(options workspace.Options) (*Context, error) {
-	content, err := os.ReadFile(filepath.Join(options.Dir, ".dockerignore"))
+// OpenContext reads the .dockerignore that is named after the Dockerfile, or else the folder's.
+func OpenContext(options workspace.Options, dockerfile string) (*Context, error) {
+	content, err := os.ReadFile(dockerfile + ".dockerignore")
+	if errors.Is(err, fs.ErrNotExist) {
+		content, err = os.ReadFile(filepath.Join(options.Dir, ".dockerignore"))
+	}
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return nil, err
 	}
@@ -50,12 +53,41 @@ func (c *Context) fill(ctx context.Context, to Copy) (Copy, error) {
 	if !filepath.IsLocal("./" + strings.TrimLeft(to.Source, "/")) {
 		return to, fmt.Errorf("%q is outside the build's folder: move it there", to.Source)
 	}
+	to, err := c.followLinks(to)
+	if err != nil {
+		return to, err
+	}
 	snapshot, err := workspace.ScanContext(c.options, func(name string, isDir bool) bool { return c.wants(to.Source, name, isDir) })
 	if err != nil {
 		return to, err
 	}
 	to.Open = func() (io.ReadCloser, error) { return snapshot.Open(), nil }
 	return withDigest(ctx, to)
+}
+
+// followLinks makes a source that leads through a link name what it leads to, as Docker does.
+func (c *Context) followLinks(to Copy) (Copy, error) {
+	source := cleanName(to.Source)
+	top, topErr := realPath(c.options.Dir)
+	resolved, err := realPath(filepath.Join(top, source))
+	isIgnored, _ := c.ignored.MatchesOrParentMatches(source) // New has checked the patterns.
+	if topErr != nil || err != nil || isIgnored || resolved == filepath.Join(top, source) {
+		return to, nil //nolint:nilerr // It is a glob, or the scan says what is missing.
+	}
+	inside, err := filepath.Rel(top, resolved)
+	if err != nil || !filepath.IsLocal(inside) {
+		return to, fmt.Errorf("%q leads outside the build's folder: move its files there", to.Source)
+	}
+	to.Source, to.Name = inside, filepath.Base(source)
+	return to, nil
+}
+
+func realPath(path string) (string, error) {
+	absolute, err := filepath.Abs(path)
+	if err != nil {
+		return "", err
+	}
+	return filepath.EvalSymlinks(absolute)
 }
 
 func (c *Context) wants(source, name string, isDir bool) bool {

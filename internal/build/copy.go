@@ -50,7 +50,7 @@ func (c Copy) place(name string, isDir bool) (placed string, isItself, found boo
 	case !found:
 		return "", false, false
 	case matched == name && !isDir:
-		return path.Base(name), true, true
+		return cmp.Or(c.Name, path.Base(name)), true, true
 	}
 	return cleanName(strings.TrimPrefix(name, matched)), false, true
 }

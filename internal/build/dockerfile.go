@@ -3,11 +3,13 @@
 package build
 
 import (
+	"archive/tar"
 	"bytes"
 	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"regexp"
 	"slices"
 	"strconv"
@@ -137,7 +139,10 @@ func (t *translator) translate(ctx context.Context, command instructions.Command
 		return t.copy(ctx, c.SourcesAndDest, c.Chown, c.Chmod)
 	case *instructions.AddCommand:
 		if slices.ContainsFunc(c.SourcePaths, remoteOrArchive.MatchString) || len(c.ExcludePatterns) > 0 {
-			return errors.New("ADD neither downloads, unpacks nor excludes here: use COPY, or RUN with curl and tar")
+			return errAddDoesMore
+		}
+		if err := t.refuseArchives(ctx, c.SourcePaths); err != nil {
+			return err
 		}
 		return t.copy(ctx, c.SourcesAndDest, c.Chown, c.Chmod)
 	case *instructions.EnvCommand:
@@ -162,6 +167,28 @@ func (t *translator) translate(ctx context.Context, command instructions.Command
 }
 
 var remoteOrArchive = regexp.MustCompile(`^\w+://|^git@|\.(tar(\.\w+)?|tgz|tbz2?|txz)$`)
+
+var errAddDoesMore = errors.New("ADD neither downloads, unpacks nor excludes here: use COPY, or RUN with curl and tar")
+
+// refuseArchives finds those that a glob names. Docker would unpack them, but not those within a folder.
+func (t *translator) refuseArchives(ctx context.Context, sources []string) error {
+	for _, source := range sources {
+		filled, err := t.files.fill(ctx, Copy{Source: source})
+		if err != nil {
+			return err
+		}
+		err = filled.each(ctx, func(header *tar.Header, isItself bool, _ io.Reader) error {
+			if isItself && remoteOrArchive.MatchString(header.Name) {
+				return errAddDoesMore
+			}
+			return nil
+		})
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
 
 func (t *translator) declare(command *instructions.ArgCommand) error {
 	for _, arg := range command.Args {

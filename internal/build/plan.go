@@ -68,6 +68,8 @@ type Copy struct {
 	Open   func() (io.ReadCloser, error) `json:"-"`
 	// Source is a name in the tar, or a glob. Of a folder, the content is copied.
 	Source, Target, Owner string
+	// Name, if set, replaces that of a single file.
+	Name string `json:",omitempty"`
 	// Mode, if set, replaces that of each file and folder.
 	Mode *int64
 }

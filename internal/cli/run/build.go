@@ -67,6 +67,10 @@ registry's reference, or the name of one of your images, such as "default".`,
 	return cmd
 }
 
+func (f buildFlags) dockerfilePath(dir string) string {
+	return cmp.Or(f.file, filepath.Join(dir, "Dockerfile"))
+}
+
 func (f buildFlags) readDockerfile(dir string) (*build.Dockerfile, error) {
 	given := map[string]string{}
 	for _, arg := range f.args {
@@ -76,7 +80,7 @@ func (f buildFlags) readDockerfile(dir string) (*build.Dockerfile, error) {
 		}
 		given[name] = value
 	}
-	path := cmp.Or(f.file, filepath.Join(dir, "Dockerfile"))
+	path := f.dockerfilePath(dir)
 	content, err := os.ReadFile(path)
 	if err != nil {
 		return nil, fmt.Errorf("%w: name the folder of a Dockerfile, or the file with --file", err)
@@ -121,7 +125,7 @@ func (f buildFlags) build(cmd *cobra.Command, options config.Options, dir string
 	if err != nil {
 		return err
 	}
-	files, err := build.OpenContext(copyOptions)
+	files, err := build.OpenContext(copyOptions, f.dockerfilePath(dir))
 	if err != nil {
 		return err
 	}
