@@ -155,6 +155,8 @@ func TestATemplateComesFromAListedRegistryAndBelongsToOneKey(t *testing.T) {
 	want.Has(t, s.build("bad", `{"fromImage": "`+internal.Addr.String()+`/team/small:1"}`), `"status":"error"`, "is an internal address")
 	want.Equal(t, len(internal.Seen()), seen)
 	want.Has(t, s.build("bad", `{"fromTemplate": "small", "startCmd": "exit 3", "readyCmd": "false"}`), `"step":"finalize"`, "exit status 3")
+	dotted := `{"fromTemplate": "small", "steps": [{"type": "USER", "args": ["j.doe"]}, {"type": "RUN", "args": ["echo as $(id -un)"]}, {"type": "USER", "args": ["../x"]}]}`
+	want.Has(t, s.build("bad", dotted), "as j.doe", `"step":"3"`, "cannot name a user")
 	s.expect(`POST /sandboxes {"templateID": "bad"}`, 404, "does not exist")
 	s.expect(`POST /v3/templates {"name": "base"}`, 400)
 	s.expect(`POST /v3/templates {"name": "third"}`, 202)

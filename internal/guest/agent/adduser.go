@@ -19,15 +19,18 @@ const firstAddedID = 60600
 
 const sudoersPrefix = "/etc/sudoers.d/postern-"
 
-var accountName = regexp.MustCompile(`^[a-zA-Z_][\w-]{0,31}$`)
+var accountName = regexp.MustCompile(`^[a-zA-Z_][\w.-]{0,31}$`)
 
 // addUser needs no program of the image. It changes no account that exists, but may give it sudo.
 func (a *Agent) addUser(name string, sudo bool) error {
 	if a.system.Shared {
 		return nil
 	}
+	if _, err := user.Lookup(name); err == nil && !sudo {
+		return nil
+	}
 	if !accountName.MatchString(name) {
-		return fmt.Errorf("%.40q cannot name a user: use up to 32 letters, digits, - and _", name)
+		return fmt.Errorf("%.40q cannot name a user: use up to 32 letters, digits, dots, - and _", name)
 	}
 	a.mu.Lock()
 	defer a.mu.Unlock()
