@@ -48,17 +48,34 @@ func (u User) Do(work func() error) error {
 	go func() {
 		// These rights belong to a thread, which ends with this goroutine.
 		runtime.LockOSThread()
-		groups := make([]int, len(u.Groups))
-		for i, group := range u.Groups {
-			groups[i] = int(group)
-		}
-		if err := errors.Join(unix.Setgroups(groups), unix.Setfsgid(u.GID), unix.Setfsuid(u.UID)); err != nil {
+		if err := u.become(); err != nil {
 			done <- err
 			return
 		}
 		done <- work()
 	}()
 	return <-done
+}
+
+// become sets this thread's effective ids. The file system's ids would not do, since /proc goes by
+// these and by capabilities. The real ones stay root's, so the user cannot signal or trace the thread.
+func (u User) become() error {
+	groups := make([]int, len(u.Groups))
+	for i, group := range u.Groups {
+		groups[i] = int(group)
+	}
+	if err := unix.Setgroups(groups); err != nil {
+		return err
+	}
+	// The library's calls would change every thread.
+	const unchanged = ^uintptr(0)
+	if _, _, errno := unix.RawSyscall(unix.SYS_SETRESGID, unchanged, uintptr(u.GID), unchanged); errno != 0 {
+		return os.NewSyscallError("setresgid", errno)
+	}
+	if _, _, errno := unix.RawSyscall(unix.SYS_SETRESUID, unchanged, uintptr(u.UID), unchanged); errno != 0 {
+		return os.NewSyscallError("setresuid", errno)
+	}
+	return nil
 }
 
 type fileCall struct {
