@@ -29,3 +29,15 @@ func TestOnlyAUserWithSudoGetsAFolderInOneOfRoots(t *testing.T) {
 		want.Equal(t, err == nil, hasSudo)
 	}
 }
+
+func TestARefusedCallLeavesNoFolderBehind(t *testing.T) {
+	if os.Geteuid() != 0 {
+		t.Skip("it needs root")
+	}
+	t.Chdir(t.TempDir())
+	want.NoError(t, errors.Join(os.Chmod(".", 0o755), os.Mkdir("closed", 0o700)))
+	user := User{UID: 60600, GID: 60600, HasSudo: true}
+	want.Error(t, user.Do(func() error { return user.makeFolders("closed/new") }), "permission denied")
+	_, err := os.Stat("closed/new")
+	want.Error(t, err, "no such file")
+}
