@@ -20,7 +20,7 @@ import (
 
 func (s *Server) download(w http.ResponseWriter, r *http.Request) {
 	err := s.asUser(r, func(resolve func(string) string) error {
-		file, err := os.OpenFile(resolve(r.FormValue("path")), os.O_RDONLY|syscall.O_NONBLOCK, 0)
+		file, err := os.OpenFile(resolve(r.URL.Query().Get("path")), os.O_RDONLY|syscall.O_NONBLOCK, 0)
 		if err != nil {
 			return err
 		}

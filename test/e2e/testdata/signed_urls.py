@@ -36,6 +36,10 @@ with httpx.Client(trust_env=False) as client:
     signature = httpx.URL(box.download_url("x:write:0")).params["signature"]
     refused(str(httpx.URL(url).copy_with(params={"path": "x", "username": "0:read:", "signature": signature})), "POST")
 
+    # The signature covers no body, so a body names no path.
+    unnamed = client.request("GET", box.download_url("", "user"), files={"path": (None, b"~/a b")})
+    assert unnamed.status_code == 400, unnamed.text
+
     # A URL for the default user does not become another's by a header.
     box.files.write("~/a b", "the default user's")
     assert client.get(box.download_url("~/a b"), auth=("user", "")).text == "the default user's"
