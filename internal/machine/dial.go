@@ -17,6 +17,12 @@ func (m *Machine) DialPort(ctx context.Context, port uint16) (Conn, error) {
 	return m.open(ctx, agentproto.Request{Op: agentproto.Dial, Port: port})
 }
 
+// DialPortWhole is DialPort for a client that reads nothing after it has closed. The service
+// then loses its connection, where it could otherwise stay silent or go on sending for ever.
+func (m *Machine) DialPortWhole(ctx context.Context, port uint16) (Conn, error) {
+	return m.open(ctx, agentproto.Request{Op: agentproto.Dial, Port: port, NoHalfClose: true})
+}
+
 // DialAgent connects to the agent's HTTP server for processes and files.
 func (m *Machine) DialAgent(ctx context.Context) (Conn, error) {
 	return m.open(ctx, agentproto.Request{Op: agentproto.Serve})

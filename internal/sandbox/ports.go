@@ -105,7 +105,7 @@ func (s *Sandbox) networkHasEnded() bool {
 
 func (s *Sandbox) servePublished(client *net.TCPConn, port uint16) {
 	defer client.Close()
-	if session, err := s.openSession(context.Background(), port, client.RemoteAddr().String()); err == nil {
+	if session, err := s.openSession(context.Background(), s.Guest.Machine().DialPort, port, client.RemoteAddr().String()); err == nil {
 		session.relay(client, client.CloseWrite)
 	}
 }
@@ -116,7 +116,7 @@ func (s *Sandbox) DialPort(ctx context.Context, port uint16, from string) (net.C
 	if s.held.Load() {
 		return nil, ErrHeld
 	}
-	session, err := s.openSession(ctx, port, from)
+	session, err := s.openSession(ctx, s.Guest.Machine().DialPortWhole, port, from)
 	if err != nil {
 		return nil, err
 	}
@@ -134,8 +134,10 @@ type portSession struct {
 	result  audit.Record
 }
 
+type portDialer func(ctx context.Context, port uint16) (machine.Conn, error)
+
 // openSession records a connection before it makes it. Unless it fails, relay must follow.
-func (s *Sandbox) openSession(ctx context.Context, port uint16, from string) (*portSession, error) {
+func (s *Sandbox) openSession(ctx context.Context, dial portDialer, port uint16, from string) (*portSession, error) {
 	if err := s.takeSession(); err != nil {
 		return nil, err
 	}
@@ -149,7 +151,7 @@ func (s *Sandbox) openSession(ctx context.Context, port uint16, from string) (*p
 	defer cancel()
 	defer context.AfterFunc(s.ports.ctx, cancel)()
 	var err error
-	session.guest, err = s.Guest.Machine().DialPort(ctx, port)
+	session.guest, err = dial(ctx, port)
 	if err != nil {
 		session.result.Error = err.Error()
 		session.finish()

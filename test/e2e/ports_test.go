@@ -117,6 +117,19 @@ func TestACutNetworkEndsAWebSocketToAPort(t *testing.T) {
 	want.Has(t, s.visit(name, token), "network has ended")
 }
 
+func TestAConnectionToAPortEndsWhenItsCallerLeaves(t *testing.T) {
+	w := hostWorld(t)
+	s := w.serve("")
+	id, token := s.startEcho("{}", "8000")
+	for _, path := range []string{"/silent", "/endless"} {
+		response := s.send("8000-"+id+".localhost"+path, token)
+		want.Has(t, fixture.Must(bufio.NewReader(response.Body).ReadString('\n')), "guest saw")
+		response.Body.Close()
+	}
+	fixture.Eventually(t, "both results", func() bool { return len(w.records(audit.KindResult)) == 2 })
+	fixture.Eventually(t, "a failed write", func() bool { return s.in(id, "test -e ~/left && echo left") == "left" })
+}
+
 func TestRequestsToANameCannotOverfillTheLog(t *testing.T) {
 	w := hostWorld(t)
 	s := w.serve("--config " + w.write("c.yaml", "limits: {log_size: 16K}"))

@@ -123,7 +123,7 @@ func (a *Agent) serveStream(conn net.Conn) {
 		a.run(stream, request)
 		return
 	case err == nil && request.Op == agentproto.Dial:
-		relay(conn, stream, request.Port)
+		relay(conn, stream, request)
 		return
 	}
 	if err == nil {

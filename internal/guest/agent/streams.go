@@ -14,8 +14,8 @@ import (
 )
 
 // relay joins the host's stream to a port of this guest.
-func relay(host net.Conn, stream *agentproto.Stream, port uint16) {
-	service, err := net.Dial("tcp", "localhost:"+strconv.Itoa(int(port)))
+func relay(host net.Conn, stream *agentproto.Stream, request agentproto.Request) {
+	service, err := net.Dial("tcp", "localhost:"+strconv.Itoa(int(request.Port)))
 	finish(stream, nil, err)
 	if err != nil {
 		return
@@ -26,6 +26,9 @@ func relay(host net.Conn, stream *agentproto.Stream, port uint16) {
 		defer close(sent)
 		_, _ = io.Copy(service, host) // Either side may end the connection.
 		_ = service.(*net.TCPConn).CloseWrite()
+		if request.NoHalfClose {
+			service.Close()
+		}
 	}()
 	_, _ = io.Copy(host, service)
 	host.Close()

@@ -95,6 +95,8 @@ type Request struct {
 	Time time.Time
 	Seed []byte
 	Port uint16
+	// NoHalfClose has Dial close the whole connection once the host has no more to send.
+	NoHalfClose bool
 
 	CA        []byte
 	Files     []File

@@ -1,6 +1,8 @@
 """Runs in a guest. It shows a request's headers, and echoes after an upgrade."""
 
 import sys
+import time
+from pathlib import Path
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 
@@ -21,6 +23,14 @@ class Echo(BaseHTTPRequestHandler):
         self.send_header("Connection", "close")
         self.end_headers()
         self.wfile.write(f"guest saw {self.path}\n{self.headers}".encode())
+        if self.path == "/silent":
+            time.sleep(600)
+        try:
+            while self.path == "/endless":
+                self.wfile.write(b"more\n")
+                time.sleep(0.05)
+        except OSError:
+            (Path.home() / "left").touch()
 
 
 ThreadingHTTPServer(("127.0.0.1", int(sys.argv[1])), Echo).serve_forever()
