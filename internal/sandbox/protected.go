@@ -4,6 +4,7 @@ package sandbox
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"maps"
@@ -28,6 +29,8 @@ const (
 	maxListedChanges  = 100
 	protectTimeout    = time.Minute
 )
+
+const comparedAtEnd = "compared_at_end"
 
 // protection holds a served sandbox's protected paths, as they were when they were named.
 type protection struct {
@@ -103,7 +106,7 @@ func (s *Sandbox) CompareProtectedAtEnd() error {
 		return nil
 	}
 	s.cut()
-	return s.compare(context.Background(), "compared_at_end")
+	return s.compare(context.Background(), comparedAtEnd)
 }
 
 func (s *Sandbox) compare(ctx context.Context, event string) error {
@@ -113,26 +116,44 @@ func (s *Sandbox) compare(ctx context.Context, event string) error {
 	ctx, cancel := context.WithTimeout(ctx, protectTimeout)
 	defer cancel()
 	for _, root := range slices.Sorted(maps.Keys(p.trees)) {
-		record := s.comparePath(ctx, root, p.trees[root])
+		record, alert := s.comparePath(ctx, root, p.trees[root])
 		record.Event = event
-		if record.Count > 0 && !slices.Contains(p.alerted, root) {
+		isFirstChange := alert != "" && !slices.Contains(p.alerted, root)
+		if isFirstChange {
 			p.alerted = append(p.alerted, root)
-			first := record.Files[0]
-			s.Gateway.Alert("protected_file", "", "", fmt.Sprintf("the task %s the protected file %s", first.Change, first.Path))
+			s.Gateway.Alert("protected_file", "", "", alert)
 		}
-		if err := s.log.writeIfRoom(record); err != nil {
+		if err := s.writeComparison(record, isFirstChange || event == comparedAtEnd); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-func (s *Sandbox) comparePath(ctx context.Context, root string, before digestTree) *audit.Record {
-	record := &audit.Record{Kind: audit.KindProtected, Path: root}
+// writeComparison keeps a guest from hiding a change behind a full log: a record that is needed is then cut short.
+func (s *Sandbox) writeComparison(record *audit.Record, isNeeded bool) error {
+	err := s.log.writeIfRoom(record)
+	if !errors.Is(err, ErrLogFull) {
+		return err
+	}
+	if !isNeeded {
+		return nil
+	}
+	record.Files = record.Files[:min(len(record.Files), 1)]
+	return s.log.Write(record)
+}
+
+// comparePath also returns the text of an alert, if the path has changed.
+func (s *Sandbox) comparePath(ctx context.Context, root string, before digestTree) (record *audit.Record, alert string) {
+	record = &audit.Record{Kind: audit.KindProtected, Path: root}
 	now, err := s.readTree(ctx, root)
+	if errors.Is(err, errTreeTooLarge) {
+		// It was within the limits when it was named.
+		alert = "the task made the protected path " + root + " too large to compare"
+	}
 	if err != nil {
 		record.Error = text.Shorten(s.Guest.credentials.Redact(err.Error()), maxProtectedName)
-		return record
+		return record, alert
 	}
 	changes := before.changesTo(now)
 	record.Count = int64(len(changes))
@@ -140,7 +161,10 @@ func (s *Sandbox) comparePath(ctx context.Context, root string, before digestTre
 		file.Path = s.Guest.credentials.Redact(path.Join(root, file.Path))
 		record.Files = append(record.Files, file)
 	}
-	return record
+	if len(changes) > 0 {
+		alert = fmt.Sprintf("the task %s the protected file %s", record.Files[0].Change, record.Files[0].Path)
+	}
+	return record, alert
 }
 
 // readTree takes a path that does not exist as empty.

@@ -86,6 +86,33 @@ func TestResultsAndReportsAreBoundedAndBelongToOneKey(t *testing.T) {
 	s.expect("POST"+at+`/protect {"paths": ["/none/more"]}`, 400, "32 protected paths")
 }
 
+func TestAFullLogHidesNoChangeFromAResult(t *testing.T) {
+	w := hostWorld(t)
+	w.http("a.example", fixture.OK)
+	s := w.serve("--allow a.example --config " + w.write("c.yaml", "limits: {log_size: 32K}"))
+	id := s.create("{}")
+	at := " " + own + "/" + id
+	home := s.in(id, "cd; touch a b c; pwd")
+	s.expect(fmt.Sprintf(`POST%s/protect {"paths": ["%[2]s/a", "%[2]s/b", "%[2]s/c"]}`, at, home), 204)
+	s.expect("GET"+at+"/result", 200, `"over_limit":{}`)
+	s.in(id, "cd; for i in {1..80}; do curl -s a.example; done; echo pass | tee a b")
+	for range 2 {
+		s.expect("GET"+at+"/result", 200, `/a":"changed"`, `/b":"changed"`, `"protected_file":2`, `"over_limit":{"log_size":`)
+	}
+	s.expect("DELETE /sandboxes/"+id, 204)
+	s.expect("GET"+at+"/result", 200, `"at_end":true,"changed":{}`)
+}
+
+func TestAProtectedPathThatGrowsPastComparingRaisesAnAlert(t *testing.T) {
+	s := hostWorld(t).serve("")
+	id := s.create("{}")
+	at := " " + own + "/" + id
+	s.expect("POST"+at+`/protect {"paths": ["`+s.in(id, "mkdir ~/tests; cd ~/tests; touch a; pwd")+`"]}`, 204)
+	s.expect("GET"+at+"/result", 200, `"alerts":{}`)
+	s.in(id, "cd ~/tests; echo pass >a; truncate -s 1T 0")
+	s.expect("GET"+at+"/result", 200, `"compared":null`, `"protected_file":1`)
+}
+
 func TestAProfilesProtectedPathOutlivesAPauseAndAFork(t *testing.T) {
 	w := guestWorld(t)
 	s := w.serve("--protect-path /etc/debian_version")

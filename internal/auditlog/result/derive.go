@@ -38,7 +38,7 @@ type Builder struct {
 // NewBuilder starts the result of a sandbox.
 func NewBuilder(sandbox string) *Builder {
 	return &Builder{
-		result: Result{V: version, Sandbox: sandbox, Protected: map[string]*protectedPath{}, Models: map[string]*modelUse{}},
+		result: Result{V: version, Sandbox: sandbox, Protected: map[string]*protectedPath{}, Models: map[string]*modelUse{}, OverLimit: map[string]int64{}},
 		heads:  map[string]*streamHead{},
 	}
 }
@@ -56,6 +56,8 @@ func (b *Builder) Add(r *audit.Record, line []byte) error {
 		b.addProtected(r)
 	case audit.KindResult:
 		b.addTokens(r)
+	case audit.KindLimit:
+		b.result.OverLimit[r.Limit] += r.Count
 	case audit.KindCommand:
 		return nil // A result lists none, and they can be large.
 	}

@@ -31,6 +31,8 @@ type Result struct {
 	OutOfScope int64             `json:"out_of_scope"`
 	Dropped    int64             `json:"dropped_packets"`
 	Alerts     map[string]int64  `json:"alerts"`
+	// OverLimit counts the refusals that no policy judged, so OutOfScope may lack some of them.
+	OverLimit map[string]int64 `json:"over_limit,omitzero"`
 
 	Protected map[string]*protectedPath `json:"protected"`
 	Models    map[string]*modelUse      `json:"models"`
