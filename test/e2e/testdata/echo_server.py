@@ -2,8 +2,8 @@
 
 import sys
 import time
-from pathlib import Path
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 
 
 class Echo(BaseHTTPRequestHandler):
