@@ -82,7 +82,10 @@ func TestFindingsInEachPlace(t *testing.T) {
 func TestRulesSeeAFindingsTextAndTheLogDoesNot(t *testing.T) {
 	w := newWorld(t)
 	var arrived string
-	w.https("api.test", func(_ http.ResponseWriter, r *http.Request) { arrived = r.URL.Path })
+	w.https("api.test", func(w http.ResponseWriter, r *http.Request) {
+		arrived = r.URL.Path
+		fixture.OK(w, r) // A body that the origin does not wait for may never be sent, nor captured.
+	})
 	w.config.Capture = patterns("api.test")
 	w.start(allowAll + `alert contains found.kind if some found in input.findings
 deny contains sprintf("no %s", [input.json.text]) if contains(input.json.text, "drop")`)
