@@ -122,6 +122,10 @@ func (o *Options) groups() []group {
 			{"ca-out", ForProxy, one(&o.Proxy.CAOut, parseText), "write the certificate that clients must trust to `FILE`"},
 			{"env-out", ForProxy, one(&o.Proxy.EnvOut, parseText), "write clients' variables, placeholders included, to the shell script `FILE`"},
 		}},
+		{"A fleet", []setting{
+			{"store", ForServe, one(&o.Serve.Store, parseText), "share paused sandboxes, snapshots, templates and records at `URL`, s3:// or file://"},
+			{"fleet-key", ForServe, one(&o.Serve.FleetKey, parseText), "read the key that the fleet shares from `FILE` (default: the variable POSTERN_FLEET_KEY)"},
+		}},
 		{"Templates", []setting{
 			{"build-profile", ForServe, one(&o.Serve.BuildProfile, parseText), "build this profile's templates under the profile `NAME` (default: this one)"},
 			{"image-registry", ForServe, many(&o.Serve.ImageRegistries, oci.ParseScope), "let templates start from the images at `HOST[/PATH]`"},

@@ -25,6 +25,8 @@ type Serve struct {
 	Name, TLSCert, TLSKey   string
 	MaxSandboxes, MaxStored int
 	Drain                   time.Duration
+	// Store is the address of the fleet's store, and FleetKey the file of its key. Each may be empty.
+	Store, FleetKey string
 	// Domain is empty for localhost.
 	Domain string
 	// PublicPorts lets a profile's sandboxes take traffic with no token.
@@ -146,7 +148,7 @@ func (o *Options) readProfiles(node *yaml.Node, file credentialFile) error {
 		p := o.inherited()
 		o.Serve.Profiles[name] = p
 		own := p.keys(pflag.NewFlagSet("", pflag.ContinueOnError), ForServe, file.Profiles[name])
-		for _, shared := range []string{"audit", "listen", "name", "tls-cert", "tls-key", "max-sandboxes", "max-stored", "drain", "domain", "build-timeout", "max-builds", "max-templates", "template-disk"} {
+		for _, shared := range []string{"audit", "listen", "name", "tls-cert", "tls-key", "max-sandboxes", "max-stored", "drain", "store", "fleet-key", "domain", "build-timeout", "max-builds", "max-templates", "template-disk"} {
 			delete(own, shared)
 		}
 		if err := own.read(value); err != nil {

@@ -26,6 +26,9 @@ const (
 // ErrNoSnapshots is the error of a machine that is not virtual.
 var ErrNoSnapshots = errors.New("snapshots and forks are not supported with --vmm none")
 
+// ErrOtherMachine says that a snapshot is sound, but needs a VMM or a processor that this host lacks.
+var ErrOtherMachine = errors.New("the snapshot needs another kind of machine")
+
 // A snapshot is what a folder says about the machine that is stored in it.
 type snapshot struct {
 	Version int `json:"version"`
@@ -54,6 +57,22 @@ func readSnapshot(dir string) (s snapshot, err error) {
 		return s, fmt.Errorf("read the snapshot: %w", err)
 	}
 	return s, nil
+}
+
+// CheckSnapshot says whether this host can restore the folder dir. It starts nothing.
+func CheckSnapshot(dir string) error {
+	stored, err := readSnapshot(dir)
+	if err != nil {
+		return err
+	}
+	config := Config{VMM: stored.VMM, Accel: stored.Accel}
+	if err := config.Validate(); err != nil {
+		return err
+	}
+	if c := candidates(config)[0]; c.lack != nil {
+		return fmt.Errorf("%w, with %s: %w", ErrOtherMachine, c, c.lack)
+	}
+	return nil
 }
 
 // Save stores the guest, memory and disks, in the folder dir. The guest stays

@@ -24,6 +24,7 @@ import (
 	"postern/internal/machine"
 	"postern/internal/sandbox"
 	"postern/internal/server/template"
+	"postern/internal/stored"
 )
 
 const (
@@ -46,8 +47,16 @@ type box struct {
 	suspended, gone atomic.Bool
 	// pausing is set while it is being stored.
 	pausing atomic.Bool
-	timer   *time.Timer
-	usage   usageLog
+	// away means that it is in the fleet's store, and not listed here. Such a box has only a summary of its record.
+	away atomic.Bool
+	// announced means that the store has its claim, and mayHaveClaim that a write of one has been tried.
+	announced, mayHaveClaim atomic.Bool
+	// unsettled means that only the store can say whether the copy on this disk still counts. It needs mu.
+	unsettled bool
+	// offerAfter is the earliest time to send it to the store. It needs mu.
+	offerAfter time.Time
+	timer      *time.Timer
+	usage      usageLog
 }
 
 type live struct {
@@ -92,7 +101,7 @@ func (s *Server) profileFor(who *caller, name string) (*profile, error) {
 	if p := s.profiles[name]; p != nil && slices.Contains(who.Profiles, name) {
 		return p, nil
 	}
-	return nil, problem{http.StatusForbidden, fmt.Sprintf("this key has no template %.64q: it may use the profiles %v and its own templates and snapshots", name, who.Profiles)}
+	return nil, elsewhere{problem{http.StatusForbidden, fmt.Sprintf("this key has no template %.64q: it may use the profiles %v and its own templates and snapshots", name, who.Profiles)}}
 }
 
 // An origin is what a guest starts from. Its zero value is the profile's image.
@@ -107,7 +116,7 @@ func (s *Server) create(ctx context.Context, who *caller, r record, from origin,
 	r.Owner, r.Token, r.StartedAt = who.name, rand.Text(), time.Now().UTC()
 	// A copy takes none of these from its parent.
 	r.ID, r.Source, r.Name, r.TakenAt = "", "", "", time.Time{}
-	r.Runs, r.LogUse = 0, sandbox.LogUse{}
+	r.Runs, r.LogUse, r.Hold = 0, sandbox.LogUse{}, ""
 	b := newBox(r)
 	b.mu.Lock()
 	defer b.mu.Unlock()
@@ -122,14 +131,9 @@ func (s *Server) start(ctx context.Context, who *caller, b *box, from origin, li
 		err = p.checkLife(life)
 	}
 	if err == nil {
-		err = s.running.take(tooManyRunning)
+		err = s.takePlace()
 	}
-	if s.draining.Load() {
-		if err == nil {
-			s.running.release()
-		}
-		return errDraining
-	} else if err != nil {
+	if err != nil {
 		return err
 	}
 	started, err := s.startSandbox(ctx, p, &r, from)
@@ -141,7 +145,7 @@ func (s *Server) start(ctx context.Context, who *caller, b *box, from origin, li
 	}
 	info := started.Guest.Machine().Info()
 	r.CPUs, r.MemoryMB, r.DiskMB, r.State = info.CPUs, info.MemoryBytes>>20, info.DiskBytes>>20, nil
-	r.Image, r.DiskOnly = info.Image, nil
+	r.Image, r.DiskOnly, r.Moved = info.Image, nil, 0
 	l := newLive(started)
 	b.record.Store(&r)
 	b.live.Store(l)
@@ -153,11 +157,29 @@ func (s *Server) start(ctx context.Context, who *caller, b *box, from origin, li
 		_ = s.keepImage(l) // The template may be deleted while it runs. Only a pause without memory needs this, and says so.
 	}
 	go s.cleanUpAfter(b, l)
+	s.fleet.noteChange()
 	s.metrics.starts.Observe(time.Since(began).Seconds())
 	return nil
 }
 
+// takePlace counts one more running sandbox. A drain waits for all that are counted.
+func (s *Server) takePlace() error {
+	err := s.running.take(tooManyRunning)
+	if err == nil && s.draining.Load() {
+		s.running.release()
+		return errDraining
+	} else if err != nil {
+		return elsewhere{err}
+	}
+	return nil
+}
+
 func (s *Server) startSandbox(ctx context.Context, p *profile, r *record, from origin) (*sandbox.Sandbox, error) {
+	if from.snapshot != "" {
+		if err := stored.Check(from.snapshot); err != nil {
+			return nil, problem{http.StatusConflict, fmt.Sprintf("what is stored cannot be used (%v): delete it, or have the operator restore the file", err)}
+		}
+	}
 	var guest *sandbox.Guest
 	var err error
 	isRestored := from.snapshot != "" && r.DiskOnly == nil
@@ -250,6 +272,11 @@ func (s *Server) cleanUpAfter(b *box, l *live) {
 
 func (s *Server) forget(b *box) {
 	b.gone.Store(true)
+	s.unlist(b)
+	s.fleet.noteEnd(b)
+}
+
+func (s *Server) unlist(b *box) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	delete(s.boxes, b.record.Load().ID)
@@ -278,137 +305,19 @@ func (s *Server) setLife(b *box, life time.Duration) {
 		if b.isPaused() || time.Now().Before(r.EndAt) {
 			return
 		}
+		reason := "its timeout passed"
 		if r.AutoPause {
-			if err := s.pause(b, !r.AutoPauseDropsMemory); err == nil {
+			err := s.pause(b, !r.AutoPauseDropsMemory, pastLimit)
+			if err == nil || errors.Is(err, errGone) {
 				return
 			}
+			reason += ", and it could not be paused: " + err.Error()
+			s.notifier.Always(fmt.Sprintf("sandbox %s is lost: %s", r.ID, reason))
 		}
-		b.end(sandbox.Ending{Outcome: audit.Timeout, Exit: sandbox.ExitTimeout, Reason: "its timeout passed"})
+		b.end(sandbox.Ending{Outcome: audit.Timeout, Exit: sandbox.ExitTimeout, Reason: reason})
 	})
-}
-
-// pause needs b.mu.
-func (s *Server) pause(b *box, withMemory bool) error {
-	l := b.live.Load()
-	if l == nil || b.suspended.Load() {
-		return problem{http.StatusConflict, "the sandbox is paused already"}
-	} else if l.Guest.Machine().Info().VMM != machine.None || !withMemory {
-		return s.pauseToDisk(b, withMemory)
-	}
-	err := l.Suspend(true)
-	b.suspended.Store(err == nil)
-	return err
-}
-
-// pauseToDisk needs b.mu.
-func (s *Server) pauseToDisk(b *box, withMemory bool) error {
-	l, r := b.live.Load(), *b.record.Load()
-	if l == nil {
-		return nil
-	} else if err := s.stored.take(tooManyStored); err != nil {
-		return err
-	}
-	b.pausing.Store(true)
-	defer b.pausing.Store(false)
-	dir, err := s.save(l, &r, "stored", withMemory)
-	if err == nil {
-		err = s.store.keep(dir, pausedFolder, &r)
-		if err != nil {
-			l.Wake()
-		}
-	}
-	if err != nil {
-		s.stored.release()
-		return err
-	}
-	b.record.Store(&r)
-	b.end(sandbox.Ending{Outcome: audit.Paused})
-	if b.gone.Load() {
-		return errors.Join(errGone, s.unstore(pausedFolder, r.ID))
-	}
-	// Its end added to the log: the results of open requests, and their captured bodies.
-	b.change(func(r *record) { r.LogUse = l.LogUse() })
-	if err := s.store.update(pausedFolder, b.record.Load()); err != nil {
-		s.notifier.Print(fmt.Sprintf("sandbox %s is paused, but the final size of its log is not stored: %v", r.ID, err))
-	}
-	return nil
-}
-
-func (s *Server) unstore(folder, id string) error {
-	defer s.sweepImages()
-	s.stored.release()
-	return s.store.remove(folder, id)
-}
-
-// resume needs b.mu. It gives a running sandbox at least that much life.
-func (s *Server) resume(ctx context.Context, who *caller, b *box, life time.Duration) error {
-	r, l := b.record.Load(), b.live.Load()
-	if l == nil {
-		if err := s.start(ctx, who, b, origin{snapshot: s.store.path(pausedFolder, r.ID)}, life); err != nil {
-			return err
-		}
-		return s.unstore(pausedFolder, r.ID)
-	}
-	p := s.profiles[r.Profile]
-	if err := p.checkLife(life); err != nil {
-		return err
-	}
-	wasSuspended := b.suspended.Load()
-	if wasSuspended {
-		if err := l.AdmitStep(); err != nil {
-			return err
-		}
-		if err := l.Suspend(false); err != nil {
-			return err
-		}
-		b.suspended.Store(false)
-	}
-	if life := p.orDefault(life); wasSuspended || life > time.Until(r.EndAt) {
-		s.setLife(b, max(life, time.Until(r.EndAt)))
-	}
-	return nil
-}
-
-// reach returns the guest that traffic is for, and resumes it if its creator asked for that. The token is checked already.
-// A guest that an alert holds does not count as paused here, so nothing below lets it go on.
-func (s *Server) reach(ctx context.Context, b *box) (*live, error) {
-	if b.isPaused() && b.record.Load().ResumeSeconds != 0 {
-		// Other requests wait for the same resume, so it outlives the first one.
-		if err := b.locked(func() error { return s.resumeOnTraffic(context.WithoutCancel(ctx), b) }); err != nil {
-			return nil, err
-		}
-	}
-	if b.isPaused() {
-		return nil, errNotRunning
-	}
-	return b.running()
-}
-
-// resumeOnTraffic needs b.mu. It leaves a sandbox paused if its processes or its network are gone, or its key.
-func (s *Server) resumeOnTraffic(ctx context.Context, b *box) error {
-	r := b.record.Load()
-	owner, p := s.keys.named(r.Owner), s.profiles[r.Profile]
-	isCut := r.State != nil && r.State.Gateway.Cut
-	if !b.isPaused() || r.DiskOnly != nil || isCut || owner == nil || p == nil {
-		return nil
-	}
-	return s.resume(ctx, owner, b, min(r.ResumeSeconds.duration(), p.longest()))
 }
 
 func (p *profile) orDefault(life time.Duration) time.Duration {
 	return cmp.Or(life, min(defaultLife, p.longest()))
-}
-
-func (s *Server) kill(b *box) error {
-	// This does not wait for the lock, which a snapshot of a stuck guest may hold.
-	killed := sandbox.Ending{Outcome: audit.Killed}
-	b.end(killed)
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	b.end(killed)
-	if b.gone.Load() {
-		return nil
-	}
-	s.forget(b)
-	return s.unstore(pausedFolder, b.record.Load().ID)
 }

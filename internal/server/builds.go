@@ -107,7 +107,10 @@ func (s *Server) registerBuild(c call, in struct {
 
 func (s *Server) startBuild(c call, recipe template.Recipe) (none, error) {
 	order := template.Order{Recipe: recipe, Sandbox: s.newID(), Caller: recorded(c.who.name), Timeout: s.settings.BuildTimeout, Turns: s.builds.turns}
-	err := s.completeOrder(c.who, &order)
+	err := s.fetchOrigin(c.Context(), c.who, recipe.FromTemplate)
+	if err == nil {
+		err = s.completeOrder(c.who, &order)
+	}
 	if err == nil && s.draining.Load() {
 		err = errDraining
 	}
@@ -117,7 +120,7 @@ func (s *Server) startBuild(c call, recipe template.Recipe) (none, error) {
 	}
 	work, err := c.who.templates.Start(s.builds.life, c.PathValue("template"), c.PathValue("build"), order)
 	if err == nil {
-		s.work.Go(work)
+		s.work.Go(s.thenShare(c.who, c.PathValue("build"), work))
 	}
 	return none{}, err
 }
@@ -190,6 +193,10 @@ func getBuildStatus(c call, _ none) (buildStatus, error) {
 	for _, entry := range entries[:min(len(entries), pageSize)] {
 		status.Logs, status.Entries = append(status.Logs, entry.Message), append(status.Entries, entry)
 	}
+	if _, isUnshared := c.who.shared.building.Load(b.ID); isUnshared && b.Status == template.Ready {
+		// A caller who hears that it is ready may start it on any server.
+		status.Status = template.Building
+	}
 	if b.Status == template.Failed {
 		status.Reason = &buildFailure{b.Failure, b.FailedStep}
 	}
@@ -212,7 +219,7 @@ func (s *Server) linkUpload(c call, _ none) (uploadLink, error) {
 		return uploadLink{}, err
 	}
 	hash, expires := c.PathValue("hash"), fmt.Sprint(time.Now().Add(uploadLife).Unix())
-	query := url.Values{"key": {c.who.name}, "expires": {expires}, "signature": {s.signUpload(c.who.name, hash, expires)}}
+	query := url.Values{"server": {s.name}, "key": {c.who.name}, "expires": {expires}, "signature": {s.signUpload(c.who.name, hash, expires)}}
 	link := url.URL{Scheme: "http", Host: c.Host, Path: c.URL.Path, RawQuery: query.Encode()}
 	if c.TLS != nil || c.Header.Get("X-Forwarded-Proto") == "https" {
 		link.Scheme = "https"

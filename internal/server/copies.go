@@ -24,10 +24,11 @@ func (s *Server) copy(b *box, event string, withMemory bool) (dir string, r reco
 	r = *b.record.Load()
 	r.idempotencyKey = ""
 	dir, err = s.save(l, &r, event, withMemory)
-	if err == nil {
-		l.Wake()
+	if err != nil {
+		return "", r, explainUnsaved(l, err)
 	}
-	return dir, r, err
+	l.Wake()
+	return dir, r, nil
 }
 
 // A forked is a child, or why there is none.

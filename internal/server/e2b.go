@@ -105,10 +105,28 @@ type order struct {
 }
 
 func (s *Server) createCall(c call, o order) (*view, error) {
+	key := c.Header.Get("Idempotency-Key")
+	if len(key) > maxIdempotencyKey {
+		return nil, problem{http.StatusBadRequest, fmt.Sprintf("an Idempotency-Key has up to %d bytes", maxIdempotencyKey)}
+	}
+	if key != "" {
+		defer lockName(&s.creating, c.who.name+" "+key)()
+		for _, b := range s.list() {
+			if earlier := b.record.Load(); earlier.Owner == c.who.name && earlier.idempotencyKey == key {
+				return c.view(b), nil
+			}
+		}
+	}
 	defer s.images.hold()()
+	if err := s.fetchOrigin(c.Context(), c.who, o.Profile); err != nil {
+		return nil, err
+	}
 	var from origin
 	r := record{Profile: cmp.Or(o.Profile, config.BaseProfile), Narrowing: o.Narrowing, Metadata: map[string]string{}, Env: map[string]string{}}
 	if stored := s.findSnapshot(c.who, o.Profile); stored != nil {
+		if stored.damage != nil {
+			return nil, stored.damage
+		}
 		r.Profile, r.State, from.snapshot = stored.Profile, stored.State, s.store.path(snapshotFolder, stored.ID)
 		r.Image, r.Startup, r.DiskOnly = stored.Image, stored.Startup, stored.DiskOnly
 		r.CPUs, r.MemoryMB, r.DiskMB = stored.CPUs, stored.MemoryMB, stored.DiskMB
@@ -117,7 +135,7 @@ func (s *Server) createCall(c call, o order) (*view, error) {
 			r.Narrowing = stored.Narrowing
 		}
 	} else if launch, err := launchOf(c.who, o.Profile); err != nil {
-		return nil, err
+		return nil, elsewhere{err}
 	} else if launch != nil {
 		r.Profile, r.Template, r.TemplateName, from.template = launch.Profile, launch.Template, launch.Name, launch
 	}
@@ -138,12 +156,10 @@ func (s *Server) createCall(c call, o order) (*view, error) {
 		r.ResumeSeconds = max(o.Timeout, seconds(defaultLife.Seconds()))
 	}
 	r.AutoPauseDropsMemory = o.autoPauseDropsMemory
-	r.AutoPause, r.idempotencyKey = o.AutoPause, c.Header.Get("Idempotency-Key")
-	if r.idempotencyKey != "" {
-		for _, b := range s.list() {
-			if earlier := b.record.Load(); earlier.Owner == c.who.name && earlier.idempotencyKey == r.idempotencyKey {
-				return c.view(b), nil
-			}
+	r.AutoPause, r.idempotencyKey = o.AutoPause, key
+	if o.AutoPause {
+		if err := s.checkRoomForAutoPause(); err != nil {
+			return nil, err
 		}
 	}
 	b, err := s.create(c.Context(), c.who, r, from, o.Timeout.duration())
@@ -211,7 +227,7 @@ func (s *Server) listSandboxes(c call, _ none) ([]*view, error) {
 	wanted, _ := url.ParseQuery(query.Get("metadata"))
 	after, _ := time.Parse(time.RFC3339, query.Get("startedAfter"))
 	all := []*view{}
-	for _, b := range s.list() {
+	for _, b := range s.listWithStored(c) {
 		v := c.view(b)
 		matches := v.Client == c.who.name && !v.StartedAt.Before(after) && slices.Contains([]string{"", v.Profile, v.Alias}, query.Get("template")) &&
 			strings.Contains(cmp.Or(strings.Join(query["state"], ","), v.State), v.State)
@@ -252,14 +268,17 @@ func (s *Server) connect(c call, in struct {
 	Timeout seconds
 	memory
 }) (*view, error) {
-	err := c.box.locked(func() error {
+	b, err := s.whenHere(c.box, func(b *box) error {
 		// Such a disk lacks what the guest had not written out yet.
-		if !in.keepsMemory() && c.box.isPaused() && c.box.record.Load().DiskOnly == nil {
+		if !in.keepsMemory() && b.isPaused() && b.record.Load().DiskOnly == nil {
 			return unsupported("booting a sandbox that was paused with its memory")
 		}
-		return s.resume(c.Context(), c.who, c.box, in.Timeout.duration())
+		return s.resume(c.Context(), c.who, b, in.Timeout.duration())
 	})
-	return c.view(c.box), err
+	if err != nil {
+		return nil, err
+	}
+	return c.view(b), nil
 }
 
 func (s *Server) setTimeout(c call, in struct{ Timeout seconds }) (none, error) {
@@ -280,7 +299,7 @@ func (s *Server) pauseE2B(c call, in struct {
 	RequireHealthyGuest bool
 	memory
 }) (none, error) {
-	return none{}, c.box.locked(func() error { return s.pause(c.box, in.keepsMemory()) })
+	return none{}, c.box.locked(func() error { return s.pause(c.box, in.keepsMemory(), withinLimit) })
 }
 
 func (s *Server) setNetwork(c call, in network) (none, error) {

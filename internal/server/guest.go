@@ -33,6 +33,18 @@ const (
 
 var errNotRunning = problem{http.StatusBadGateway, "the sandbox was not found, or is paused"}
 
+// asTrafficError keeps what a router acts on. The SDKs take 502 to mean that the sandbox is gone.
+func asTrafficError(err error) error {
+	switch {
+	case errors.As(err, new(lost)):
+		return problem{http.StatusBadGateway, err.Error()}
+	case errors.As(err, new(misdirected)), errors.As(err, new(elsewhere)):
+		return err
+	default:
+		return errNotRunning
+	}
+}
+
 // guestRoutes go to the agent in the sandbox that a header names.
 func (s *Server) guestRoutes() map[string]http.HandlerFunc {
 	routes := map[string]http.HandlerFunc{"GET /health": s.toGuest, "GET /files": s.toGuest, "POST /files": s.toGuest, "GET /folders": s.toGuest, "POST /folders": s.toGuest}
@@ -66,9 +78,9 @@ func (s *Server) authenticate(r *http.Request) (*box, error) {
 		r.Header.Del("Authorization")
 		return s.findSigner(r)
 	}
-	b := s.find(r.Header.Get(sandboxHeader))
-	if b == nil {
-		return nil, errNotRunning
+	b, err := s.lookUpForTraffic(r.Context(), r.Header.Get(sandboxHeader))
+	if err != nil {
+		return nil, err
 	}
 	if subtle.ConstantTimeCompare([]byte(r.Header.Get(accessTokenHeader)), []byte(b.record.Load().Token)) != 1 {
 		return nil, problem{http.StatusUnauthorized, "send the sandbox's access token in X-Access-Token"}
@@ -81,11 +93,7 @@ func (s *Server) admit(r *http.Request) (*box, *live, error) {
 	if err != nil {
 		return nil, nil, err
 	}
-	l, err := s.reach(r.Context(), b)
-	if err != nil {
-		return nil, nil, errNotRunning
-	}
-	return b, l, nil
+	return s.reach(r.Context(), b)
 }
 
 // needsNewAgent is true of a call that the first release's agent would not know, or would carry out in part.

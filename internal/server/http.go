@@ -6,11 +6,13 @@ import (
 	"bytes"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"io"
 	"net/http"
 	"strings"
 
 	"postern/gateway"
+	"postern/internal/fleet"
 	"postern/internal/machine"
 	"postern/internal/sandbox"
 	"postern/internal/server/template"
@@ -27,7 +29,19 @@ func (p problem) Error() string { return p.message }
 // The SDKs look for these very words.
 var errGone = problem{http.StatusNotFound, "the sandbox was not found"}
 
-var errDraining = problem{http.StatusServiceUnavailable, "this server is shutting down"}
+var errDraining = elsewhere{problem{http.StatusServiceUnavailable, "this server is shutting down"}}
+
+// An elsewhere is a refusal after which nothing has been done, and another server may do better.
+type elsewhere struct{ error }
+
+func (e elsewhere) Unwrap() error { return e.error }
+
+// A misdirected names the server that holds the sandbox.
+type misdirected string
+
+func (m misdirected) Error() string {
+	return fmt.Sprintf("the sandbox is on the server %s: call that one, or a router", string(m))
+}
 
 func unsupported(what string) error {
 	return problem{http.StatusNotImplemented, what + " is not supported by Postern"}
@@ -46,6 +60,12 @@ func asFault(err error) *fault {
 	switch p, ok := errors.AsType[problem](err); {
 	case ok:
 		f.Code = p.status
+	case errors.As(err, new(misdirected)):
+		f.Code = http.StatusMisdirectedRequest
+	case errors.As(err, new(lost)):
+		f.Code = http.StatusNotFound
+	case errors.Is(err, machine.ErrOtherMachine):
+		f.Code = http.StatusConflict
 	case errors.As(err, new(sandbox.Refused)):
 		f.Code = http.StatusBadRequest
 	case errors.Is(err, machine.ErrNoSnapshots):
@@ -68,7 +88,15 @@ func reply[T any](w http.ResponseWriter, status int, value T) {
 	_ = json.NewEncoder(w).Encode(value) // The caller may be gone.
 }
 
-func fail(w http.ResponseWriter, err error) { reply(w, asFault(err).Code, asFault(err)) }
+func fail(w http.ResponseWriter, err error) {
+	if holder, ok := errors.AsType[misdirected](err); ok {
+		w.Header().Set(fleet.OwnerHeader, string(holder))
+	}
+	if errors.As(err, new(elsewhere)) {
+		w.Header().Set(fleet.ElsewhereHeader, "1")
+	}
+	reply(w, asFault(err).Code, asFault(err))
+}
 
 // A call is a request with a good key.
 type call struct {
@@ -91,17 +119,29 @@ func (s *Server) keyed(handle func(call) error) http.HandlerFunc {
 			fail(w, problem{http.StatusUnauthorized, "send this server's API key in X-API-Key"})
 			return
 		}
+		var err error
 		if id := r.PathValue("id"); id != "" {
-			c.box = s.find(id)
-			if c.box == nil || c.box.record.Load().Owner != c.who.name {
-				fail(w, errGone)
-				return
-			}
+			c.box, err = s.boxFor(c, id)
 		}
-		if err := handle(c); err != nil {
+		if err == nil {
+			err = handle(c)
+		}
+		if err != nil {
 			fail(w, err)
 		}
 	}
+}
+
+// boxFor resumes a sandbox that a drain moved, since its caller never paused it. Looking at it or deleting it needs no guest.
+func (s *Server) boxFor(c call, id string) (*box, error) {
+	b, err := s.lookUp(c.Context(), id, c.who)
+	if err != nil || c.Method == http.MethodDelete || c.Method == http.MethodGet && c.URL.Path == "/sandboxes/"+id {
+		return b, err
+	}
+	if b.record.Load().Moved != 0 {
+		return s.resumeByItself(c.Context(), b)
+	}
+	return b, nil
 }
 
 func (s *Server) find(id string) *box {
@@ -155,12 +195,15 @@ func (b *box) running() (*live, error) {
 	if l != nil && !b.suspended.Load() {
 		return l, nil
 	}
+	if b.record.Load().Moved != 0 {
+		return nil, errDraining
+	}
 	return nil, problem{http.StatusConflict, "the sandbox is paused: connect to it first"}
 }
 
 // Handler serves every route.
 func (s *Server) Handler() http.Handler {
-	api := newMux(s.e2bRoutes(), s.templateRoutes(), s.guestRoutes(), s.ownRoutes(), s.operationRoutes())
+	api := newMux(s.e2bRoutes(), s.inStepWithFleet(s.templateRoutes()), s.guestRoutes(), s.ownRoutes(), s.operationRoutes())
 	return s.routeByName(api, newMux(s.guestRoutes()))
 }
 

@@ -14,6 +14,7 @@ import (
 	"postern/internal/machine"
 	"postern/internal/machine/image"
 	"postern/internal/sandbox"
+	"postern/internal/stored"
 )
 
 const imageFolder = "images"
@@ -32,11 +33,11 @@ func (k *keptImages) hold() (release func()) {
 	return k.inUse.RUnlock
 }
 
-func (s store) imagePath(id string) string {
+func (s stateFolder) imagePath(id string) string {
 	return s.path(imageFolder, strings.TrimPrefix(id, "sha256:"))
 }
 
-// save is store.save with the image kept. One with memory needs that only if it is stored without later.
+// save is stateFolder.save with the image kept. One with memory needs that only if it is stored without later.
 func (s *Server) save(l *live, r *record, event string, withMemory bool) (dir string, err error) {
 	if l.Guest.Machine().Info().VMM == machine.None {
 		return "", machine.ErrNoSnapshots
@@ -64,14 +65,11 @@ func (s *Server) keepImage(l *live) error {
 	if _, err := source.LinkTo(partial); err != nil {
 		return err
 	}
-	if err := errors.Join(flush(partial), os.MkdirAll(filepath.Dir(kept), 0o700)); err != nil {
-		return err
-	}
 	// Another sandbox may have kept the same one meanwhile.
-	if err := os.Rename(partial, kept); err != nil && !errors.Is(err, fs.ErrExist) {
+	if err := stored.Keep(partial, kept); err != nil && !errors.Is(err, fs.ErrExist) {
 		return err
 	}
-	return flushOne(filepath.Dir(kept))
+	return nil
 }
 
 // storedDisk is what the guest boots from that r says is stored in dir without memory.

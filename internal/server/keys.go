@@ -24,6 +24,8 @@ import (
 
 const (
 	keyVariable = "POSTERN_API_KEY"
+	// operatorKey is the name of the key in that variable.
+	operatorKey = "default"
 	shortestKey = 20
 	makeKey     = "make one with `echo e2b_$(openssl rand -hex 20)`"
 )
@@ -33,6 +35,8 @@ type caller struct {
 	name string
 	config.Key
 	templates *template.Catalog
+	// shared is unused without a store.
+	shared sharedByKey
 
 	// bodies and logReaders keep one key from taking the server's memory.
 	bodies     *semaphore.Weighted
@@ -53,7 +57,7 @@ type keyring map[[sha256.Size]byte]*caller
 func readKeys(options config.Options, profiles []string) (keyring, error) {
 	all := map[string]*config.Key{}
 	if os.Getenv(keyVariable) != "" {
-		all["default"] = &config.Key{From: "env:" + keyVariable, Profiles: profiles}
+		all[operatorKey] = &config.Key{From: "env:" + keyVariable, Profiles: profiles}
 	}
 	maps.Copy(all, options.Serve.Keys)
 	if len(all) == 0 {

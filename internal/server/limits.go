@@ -18,7 +18,8 @@ const (
 	smallRequest = 64 << 10
 	maxBodies    = 2 * maxRequest
 
-	maxMetadata = 16 << 10
+	maxMetadata       = 16 << 10
+	maxIdempotencyKey = 1024
 	// maxEnv is the most that Linux usually lets a program start with.
 	maxEnv = 2 << 20
 	// maxCommand has room for that much in JSON.

@@ -3,9 +3,12 @@
 package server
 
 import (
+	"maps"
 	"net/http"
 	"slices"
 	"strings"
+
+	"postern/internal/fleet"
 )
 
 // sharedOriginHeaders are all that a guest may send at an origin that is not its own.
@@ -24,7 +27,7 @@ func (s *Server) withholdSecrets(header http.Header, sandbox *record) {
 		return s.keys.holder(strings.TrimPrefix(value, "Bearer ")) != nil || strings.Contains(value, sandbox.Token) || strings.Contains(value, trafficToken)
 	}
 	for name, values := range header {
-		if slices.ContainsFunc(values, isSecret) {
+		if slices.ContainsFunc(values, isSecret) || strings.HasPrefix(name, fleet.HeaderPrefix) {
 			delete(header, name)
 		}
 	}
@@ -66,6 +69,8 @@ func confine(header http.Header, to target) http.Header {
 	for _, name := range []string{"Set-Cookie", "Clear-Site-Data", "Alt-Svc"} {
 		header.Del(name)
 	}
+	// A router would take such a header for this server's word.
+	maps.DeleteFunc(header, func(name string, _ []string) bool { return strings.HasPrefix(name, fleet.HeaderPrefix) })
 	for _, line := range lines {
 		if cookie, err := http.ParseSetCookie(line); err == nil {
 			cookie.Domain = ""

@@ -81,17 +81,17 @@ func (s *Server) dialTarget(r *http.Request, to target) (net.Conn, *record, erro
 	if err != nil || to.port[0] == '0' {
 		return nil, nil, problem{http.StatusBadRequest, "a port is a number from 1 to 65535, with no zero in front"}
 	}
-	b := s.find(to.sandbox)
-	if b == nil {
-		return nil, nil, errNotRunning
+	b, err := s.lookUpForTraffic(r.Context(), to.sandbox)
+	if err != nil {
+		return nil, nil, err
 	}
 	sandbox := b.record.Load()
 	if !s.mayReach(sandbox, uint16(port), r.Header) {
 		return nil, nil, problem{http.StatusForbidden, "send the sandbox's traffic token in " + trafficTokenHeader}
 	}
-	l, err := s.reach(r.Context(), b)
+	_, l, err := s.reach(r.Context(), b)
 	if err != nil {
-		return nil, nil, errNotRunning
+		return nil, nil, err
 	}
 	conn, err := l.DialPort(r.Context(), uint16(port), r.RemoteAddr)
 	if err != nil && asFault(err).Code == http.StatusInternalServerError {

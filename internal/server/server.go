@@ -18,11 +18,13 @@ import (
 	"syscall"
 	"time"
 
-	"postern/audit"
+	"github.com/moby/locker"
+
 	"postern/gateway"
 	"postern/internal/auditlog/board"
 	"postern/internal/config"
 	"postern/internal/dirs"
+	"postern/internal/fleet"
 	"postern/internal/machine/host"
 	"postern/internal/sandbox"
 )
@@ -34,7 +36,7 @@ const (
 	defaultDrain        = 30 * time.Second
 )
 
-// A Server shares nothing with any other. Each id starts with its name.
+// A Server shares nothing with any other but the store of its fleet, if it has one. Each id that it makes starts with its name.
 type Server struct {
 	name     string
 	settings config.Serve
@@ -42,11 +44,17 @@ type Server struct {
 	notifier sandbox.Notifier
 	keys     keyring
 	profiles map[string]*profile
-	store    store
+	store    stateFolder
 	images   keptImages
 	builds   builds
 	metrics  *metrics
 	lock     *os.File
+
+	fleetKey fleet.Key
+	// fleet is nil without --store.
+	fleet *fleetState
+	// creating makes calls with one Idempotency-Key take turns, and moving the transfers of one sandbox, snapshot or build.
+	creating, moving locker.Locker
 
 	// memory is shared by the gateways of all profiles, and has totalMemory bytes.
 	memory      *gateway.MemoryPool
@@ -84,7 +92,14 @@ func New(options config.Options, notifier sandbox.Notifier) (*Server, error) {
 	if err != nil {
 		return nil, err
 	}
+	s.fleetKey, err = fleet.ReadKey(options.Serve.FleetKey)
+	if err != nil {
+		return nil, err
+	}
 	if err := s.claimFolder(); err != nil {
+		return nil, err
+	}
+	if err := s.openStore(); err != nil {
 		return nil, err
 	}
 	shared := sandbox.Host{Notifier: notifier, Folder: string(s.store), Memory: s.memory, Observer: s.observer}
@@ -108,6 +123,7 @@ func New(options config.Options, notifier sandbox.Notifier) (*Server, error) {
 		s.work.Go(func() { p.Follow(ctx) })
 		s.work.Go(func() { p.keepWarm(ctx, s.newID) })
 	}
+	s.joinFleet(ctx)
 	return s, nil
 }
 
@@ -116,7 +132,7 @@ func (s *Server) claimFolder() error {
 	if err != nil {
 		return err
 	}
-	s.store = store(filepath.Join(state, "serve", s.name))
+	s.store = stateFolder(filepath.Join(state, "serve", s.name))
 	if err := os.MkdirAll(string(s.store), 0o700); err != nil {
 		return err
 	}
@@ -135,26 +151,6 @@ func (s *Server) TotalMemory() int64 { return s.totalMemory }
 
 func (s *Server) newID() string { return s.name + "-" + sandbox.NewID() }
 
-// observer counts each record, and looks for sandboxes that pass each other messages.
-func (s *Server) observer(from *sandbox.Sandbox) func(audit.Record) {
-	// A sandbox's records queue here, so that another's waits behind one of them at most.
-	var queue sync.Mutex
-	return func(r audit.Record) {
-		s.metrics.count(&r)
-		if r.Kind != audit.KindHTTP && r.Kind != audit.KindResult {
-			return
-		}
-		queue.Lock()
-		s.boardMu.Lock()
-		alert := s.board.Add(&r)
-		s.boardMu.Unlock()
-		queue.Unlock()
-		if alert != nil {
-			from.Gateway.Alert(alert.Alert, alert.ID, alert.Host, alert.Reasons[0])
-		}
-	}
-}
-
 // Reload asks each profile to read its policy again.
 func (s *Server) Reload() {
 	for _, p := range s.profiles {
@@ -162,35 +158,16 @@ func (s *Server) Reload() {
 	}
 }
 
-// Drain takes no more sandboxes, and waits for the running ones until --drain
-// has passed or ctx ends. It then pauses the rest to disk, or ends those that cannot be.
-func (s *Server) Drain(ctx context.Context) {
-	s.draining.Store(true)
-	ctx, cancel := context.WithTimeout(ctx, cmp.Or(s.settings.Drain, defaultDrain))
-	defer cancel()
-	for s.running.used.Load() > 0 && ctx.Err() == nil {
-		time.Sleep(20 * time.Millisecond)
-	}
-	s.cancel()
-	// One that was being created is listed a moment later.
-	for s.running.used.Load() > 0 {
-		for _, b := range s.list() {
-			b.mu.Lock()
-			if err := s.pauseToDisk(b, true); err != nil {
-				b.end(sandbox.Ending{Outcome: audit.Killed, Reason: "the server stopped, and could not store it: " + err.Error()})
-			}
-			b.mu.Unlock()
-		}
-		time.Sleep(20 * time.Millisecond)
-	}
-	s.work.Wait()
-	s.lock.Close()
-}
-
 func (s *Server) list() []*box {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return slices.Collect(maps.Values(s.boxes))
+}
+
+// lockName waits for all others who hold that name.
+func lockName(locks *locker.Locker, name string) (unlock func()) {
+	locks.Lock(name)
+	return func() { _ = locks.Unlock(name) } // It fails only for a name that is not held.
 }
 
 // slots is a count with a cap.

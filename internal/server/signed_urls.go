@@ -3,9 +3,11 @@
 package server
 
 import (
+	"cmp"
 	"crypto/sha256"
 	"crypto/subtle"
 	"encoding/base64"
+	"errors"
 	"hash"
 	"io"
 	"net/http"
@@ -34,16 +36,19 @@ func (s *Server) findSigner(r *http.Request) (*box, error) {
 	if err != nil {
 		return nil, err
 	}
-	candidates := s.list
 	if id := r.Header.Get(sandboxHeader); id != "" {
-		candidates = func() []*box { return []*box{s.find(id)} }
+		b, err := s.lookUpForTraffic(r.Context(), id)
+		if errors.Is(err, errNotRunning) || err == nil && !signed.isBy(b.record.Load().Token) {
+			return nil, errBadSignature
+		}
+		return b, cmp.Or(err, signed.checkTime(time.Now()))
 	}
-	for _, b := range candidates() {
-		if b != nil && signed.isBy(b.record.Load().Token) {
+	for _, b := range s.list() {
+		if signed.isBy(b.record.Load().Token) {
 			return b, signed.checkTime(time.Now())
 		}
 	}
-	return nil, errBadSignature
+	return nil, elsewhere{errBadSignature}
 }
 
 // A signedURL allows one operation on one path, as one user. Its signature is the SHA-256 of PATH:OPERATION:USER:TOKEN[:EXPIRY].

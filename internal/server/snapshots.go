@@ -54,9 +54,10 @@ func (s *Server) snapshotCall(c call, in struct {
 	Name string
 	memory
 }) (snapshotView, error) {
+	s.learnFromFleet(c.Context(), c.who)
 	name, err := s.newSnapshotName(c.who, in.Name)
 	if err == nil {
-		err = s.stored.take(tooManyStored)
+		err = s.takeStoredPlace(withinLimit)
 	}
 	if err != nil {
 		return snapshotView{}, err
@@ -75,8 +76,9 @@ func (s *Server) snapshotCall(c call, in struct {
 	s.mu.Lock()
 	s.snapshots[r.ID] = &r
 	s.mu.Unlock()
+	s.offerSnapshotIfUp(&r)
 	if named := s.findSnapshots(c.who, name); len(named) > 1 {
-		_, err = s.removeSnapshots(named[1:])
+		_, err = s.removeSnapshots(c.who, named[1:])
 	}
 	return viewSnapshot(&r), err
 }
@@ -84,9 +86,12 @@ func (s *Server) snapshotCall(c call, in struct {
 // snapshotsOf returns the newest first.
 func (s *Server) snapshotsOf(who *caller) []*record {
 	s.mu.Lock()
-	all := slices.Collect(maps.Values(s.snapshots))
+	byID := maps.Clone(s.snapshots)
 	s.mu.Unlock()
-	all = slices.DeleteFunc(all, func(r *record) bool { return r.Owner != who.name })
+	for _, shelf := range who.shared.snapshots.last() {
+		byID[shelf.Record.ID] = cmp.Or(byID[shelf.Record.ID], &shelf.Record)
+	}
+	all := slices.DeleteFunc(slices.Collect(maps.Values(byID)), func(r *record) bool { return r.Owner != who.name })
 	slices.SortFunc(all, func(a, b *record) int { return b.TakenAt.Compare(a.TakenAt) })
 	return all
 }
@@ -119,6 +124,7 @@ func (s *Server) isSnapshotName(who *caller, name string) bool {
 }
 
 func (s *Server) listSnapshots(c call, _ none) ([]snapshotView, error) {
+	s.learnFromFleet(c.Context(), c.who)
 	source, name := c.FormValue("sandboxID"), c.FormValue("name")
 	all := []snapshotView{}
 	for _, r := range s.snapshotsOf(c.who) {
@@ -135,24 +141,47 @@ func (s *Server) pageOfSnapshots(c call, _ none) ([]snapshotView, error) {
 }
 
 func (s *Server) deleteSnapshot(c call, _ none) (none, error) {
-	removed, err := s.removeSnapshots(s.findSnapshots(c.who, c.PathValue("snapshot")))
-	if removed == 0 {
-		return none{}, problem{http.StatusNotFound, "the snapshot was not found"}
+	s.learnFromFleet(c.Context(), c.who)
+	removed, err := s.removeSnapshots(c.who, s.findSnapshots(c.who, c.PathValue("snapshot")))
+	if removed == 0 && err == nil {
+		return none{}, elsewhere{problem{http.StatusNotFound, "the snapshot was not found"}}
 	}
 	return none{}, err
 }
 
 // removeSnapshots passes over those that another call has removed meanwhile.
-func (s *Server) removeSnapshots(all []*record) (removed int, err error) {
+func (s *Server) removeSnapshots(who *caller, all []*record) (removed int, err error) {
 	for _, r := range all {
-		s.mu.Lock()
-		isThere := s.snapshots[r.ID] != nil
-		delete(s.snapshots, r.ID)
-		s.mu.Unlock()
-		if isThere {
+		wasThere, err := s.removeSnapshot(who, r.ID)
+		if err != nil {
+			return removed, err
+		}
+		if wasThere {
 			removed++
-			err = cmp.Or(err, s.unstore(snapshotFolder, r.ID))
 		}
 	}
-	return removed, err
+	return removed, nil
+}
+
+func (s *Server) removeSnapshot(who *caller, id string) (wasThere bool, err error) {
+	defer lockName(&s.moving, id)()
+	wasShared, err := s.unshareSnapshot(who, id)
+	if err != nil {
+		return false, err
+	}
+	wasHere, err := s.dropSnapshot(id)
+	return wasShared || wasHere, err
+}
+
+// dropSnapshot removes this server's copy.
+func (s *Server) dropSnapshot(id string) (wasHere bool, err error) {
+	s.mu.Lock()
+	wasHere = s.snapshots[id] != nil
+	delete(s.snapshots, id)
+	s.mu.Unlock()
+	if !wasHere {
+		return false, nil
+	}
+	defer s.fleet.unmarkShared(id)
+	return true, s.unstore(snapshotFolder, id)
 }

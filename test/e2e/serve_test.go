@@ -175,7 +175,9 @@ func TestNoGuestReachesTheServer(t *testing.T) {
 	// No other test listens at a fixed port.
 	w.resolver.Set("api.example", "127.0.0.1")
 	s := w.serve("--listen 127.0.0.1:3129 --drain 1ms --allow *.example:3129 --allow other.example")
-	want.Equal(t, s.in(s.create("{}"), "code api.example:3129/healthz; code other.example/healthz"), "403 200")
+	id := s.create("{}")
+	want.Equal(t, s.in(id, "code api.example:3129/healthz; code other.example/healthz"), "403 200")
+	s.expect("DELETE /sandboxes/"+id, 204)
 	s.stop()
 	w.expect(w.postern("serve", "--vmm", "none", "--service", "api.example:80=127.0.0.1:3129"), 125, "Postern's own listener")
 }

@@ -95,13 +95,13 @@ func runServer(options config.Options, notifier *notice.Printer) error {
 	notifier.Always(fmt.Sprintf("the API listens at %s://%s", scheme, listener.Addr()))
 	<-stopping.Done()
 	notifier.Always("draining: what still runs after --drain, or a second signal, is paused to disk")
-	s.Drain(draining)
+	lost := s.Drain(draining)
 	shutdown, cancel := context.WithTimeout(context.Background(), time.Second)
 	defer cancel()
 	_ = web.Shutdown(shutdown) // Close ends what is left.
 	web.Close()
 	if errors.Is(context.Cause(stopping), context.Canceled) {
-		return nil
+		return lost
 	}
-	return context.Cause(stopping)
+	return errors.Join(context.Cause(stopping), lost)
 }
