@@ -8,10 +8,12 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"unicode/utf8"
 )
 
 const (
 	maxChangedRefs = 100
+	maxBranchName  = 200
 	// asidePrefix is where a commit is kept that may move no branch.
 	asidePrefix = "refs/postern/"
 	reflogNote  = "postern: brought back from a sandbox"
@@ -142,12 +144,13 @@ func (c *commits) moveBranch(ref, commit string, host refs) error {
 	return nil
 }
 
-var plainBranch = regexp.MustCompile(`^refs/heads/([\pL\pN][\pL\pN_./+@=,-]{0,199})$`)
+// plainBranch has no bound on its length, which would cost each keeper 7 MB to compile.
+var plainBranch = regexp.MustCompile(`^refs/heads/([\pL\pN][\pL\pN_./+@=,-]*)$`)
 
 // isFree reports whether a new branch would be taken for nothing else, such as a tag or a remote's branch.
 func (c *commits) isFree(ref string, host refs) bool {
 	match := plainBranch.FindStringSubmatch(ref)
-	if match == nil || c.start.objects[ref] != "" {
+	if match == nil || utf8.RuneCountInString(match[1]) > maxBranchName || c.start.objects[ref] != "" {
 		return false
 	}
 	name := match[1]
