@@ -17,6 +17,7 @@ import (
 	"postern/internal/machine"
 	"postern/internal/machine/image"
 	"postern/internal/sandbox"
+	"postern/internal/stored"
 	"postern/internal/text"
 )
 
@@ -60,11 +61,11 @@ func (f Folder) TakeChanges(other Folder) error {
 		return nil
 	}
 	next := filepath.Join(string(f), "next")
-	defer os.Remove(next) // A rename between two names of one file leaves both.
-	if err := os.Link(other.Changes(), next); err != nil {
+	defer func() { _ = stored.Remove(next) }() // A rename between two names of one file leaves both.
+	if err := stored.Share(next, other.Changes()); err != nil {
 		return err
 	}
-	return os.Rename(next, filepath.Join(string(f), changesFile))
+	return stored.Replace(filepath.Join(string(f), changesFile), next)
 }
 
 // A Layer is the state of a disk after a step.
@@ -223,7 +224,7 @@ func (b *Build) change(ctx context.Context, s step) error {
 		return err
 	}
 	b.sandbox.Wake()
-	return os.Rename(next, filepath.Join(string(b.Folder), changesFile))
+	return stored.Replace(filepath.Join(string(b.Folder), changesFile), next)
 }
 
 func (b *Build) command(config image.Config) machine.Command {

@@ -12,6 +12,8 @@ import (
 	"slices"
 	"syscall"
 	"time"
+
+	"postern/internal/stored"
 )
 
 const (
@@ -33,9 +35,9 @@ func (c Cache) path(key string) string {
 	return filepath.Join(c.Dir, fmt.Sprintf("%.20x", sha256.Sum256([]byte(key))))
 }
 
-// Find returns an entry's folder, and marks it as used.
+// Find returns an entry's folder, and marks it as used. One that is damaged is not found, and so is made again.
 func (c Cache) Find(key string) (dir string, found bool) {
-	return c.path(key), os.Chtimes(c.path(key), time.Time{}, time.Now()) == nil
+	return c.path(key), os.Chtimes(c.path(key), time.Time{}, time.Now()) == nil && stored.CheckSealed(c.path(key)) == nil
 }
 
 // TempDir makes a folder whose files can be linked to entries. If it is forgotten, it goes after a day.
@@ -52,33 +54,31 @@ func (c Cache) Put(key string, fill func(dir string) error) error {
 	if err != nil {
 		return err
 	}
-	defer os.RemoveAll(partial)
-	if err := errors.Join(fill(partial), SyncAll(partial)); err != nil {
+	defer remove(partial)
+	if err := fill(partial); err != nil {
 		return err
 	}
-	c.remove(c.path(key))
+	remove(c.path(key))
 	// Another build may have made the same one meanwhile.
-	if err := os.Rename(partial, c.path(key)); err != nil && !errors.Is(err, fs.ErrExist) {
+	if err := stored.Keep(partial, c.path(key)); err != nil && !errors.Is(err, fs.ErrExist) {
 		return err
 	}
 	c.Trim()
 	return nil
 }
 
-// remove takes the name away first, so that nobody finds half an entry.
-func (c Cache) remove(dir string) {
-	removed := filepath.Join(c.Dir, ".removed-"+filepath.Base(dir))
-	if os.Rename(dir, removed) == nil {
-		os.RemoveAll(removed)
-	}
+func remove(dir string) {
+	_ = stored.Remove(dir) // What is left counts as unfinished.
 }
 
-// DropUnfinished is for a cache that nobody else uses.
+// DropUnfinished is for a cache that nobody else uses. It clears the kept folder of such entries too.
 func (c Cache) DropUnfinished() {
-	entries, _ := os.ReadDir(c.Dir) // There may be none yet.
-	for _, entry := range entries {
-		if entry.Name()[0] == '.' {
-			os.RemoveAll(filepath.Join(c.Dir, entry.Name()))
+	for _, dir := range []string{c.Dir, c.Kept} {
+		entries, _ := os.ReadDir(dir) // There may be none yet.
+		for _, entry := range entries {
+			if entry.Name()[0] == '.' {
+				remove(filepath.Join(dir, entry.Name()))
+			}
 		}
 	}
 }
@@ -99,7 +99,7 @@ func (c Cache) trimTo(count int) {
 		if info, err := entry.Info(); err == nil && entry.Name()[0] != '.' {
 			whole = append(whole, info)
 		} else if err == nil && time.Since(info.ModTime()) > abandoned {
-			os.RemoveAll(filepath.Join(c.Dir, entry.Name()))
+			remove(filepath.Join(c.Dir, entry.Name()))
 		}
 	}
 	slices.SortFunc(whole, func(a, b fs.FileInfo) int { return a.ModTime().Compare(b.ModTime()) })
@@ -110,21 +110,39 @@ func (c Cache) trimTo(count int) {
 		}
 		dir := filepath.Join(c.Dir, entry.Name())
 		_, unshared := usage(dir)
-		c.remove(dir)
+		remove(dir)
 		used -= unshared
 	}
 }
 
+// A content is the same for all names of one file.
+type content struct {
+	device, inode  uint64
+	size, modified int64
+}
+
+// contentOf knows reflinks too, which take the place of links in a subvolume. That has a device of its own.
+func contentOf(stat *syscall.Stat_t, device uint64) content {
+	if stat.Dev != device && stat.Mode&syscall.S_IFMT == syscall.S_IFREG {
+		return content{size: stat.Size, modified: stat.Mtim.Nano()}
+	}
+	return content{device: stat.Dev, inode: stat.Ino}
+}
+
 // usage counts the blocks below dirs, each file once, and apart from that those of files with one name.
 func usage(dirs ...string) (all, unshared int64) {
-	seen := map[uint64]bool{}
+	seen := map[content]bool{}
 	for _, dir := range dirs {
+		var top syscall.Stat_t
+		if syscall.Stat(dir, &top) != nil {
+			continue
+		}
 		_ = filepath.WalkDir(dir, func(path string, _ fs.DirEntry, _ error) error { // What is gone takes no room.
 			var stat syscall.Stat_t
-			if syscall.Lstat(path, &stat) != nil || seen[stat.Ino] {
+			if syscall.Lstat(path, &stat) != nil || seen[contentOf(&stat, top.Dev)] {
 				return nil //nolint:nilerr // As above.
 			}
-			seen[stat.Ino] = true
+			seen[contentOf(&stat, top.Dev)] = true
 			all += stat.Blocks * 512
 			if stat.Nlink == 1 || stat.Mode&syscall.S_IFMT == syscall.S_IFDIR {
 				unshared += stat.Blocks * 512
@@ -133,18 +151,4 @@ func usage(dirs ...string) (all, unshared int64) {
 		})
 	}
 	return all, unshared
-}
-
-// SyncAll makes all below dir safe on the disk.
-func SyncAll(dir string) error {
-	return filepath.WalkDir(dir, func(path string, _ fs.DirEntry, err error) error {
-		if err != nil {
-			return err
-		}
-		file, err := os.Open(path)
-		if err != nil {
-			return err
-		}
-		return errors.Join(file.Sync(), file.Close())
-	})
 }

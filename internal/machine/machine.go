@@ -18,6 +18,7 @@ import (
 
 	"postern/internal/dirs"
 	"postern/internal/machine/keeper"
+	"postern/internal/stored"
 	"postern/tap"
 )
 
@@ -40,8 +41,10 @@ type Machine struct {
 	info      Info
 	workspace string
 	// disks maps the VMM's name of each read-only disk to the host's path.
-	disks  map[string]string
-	cgroup *os.File
+	disks map[string]string
+	// checked has their content at the start.
+	checked map[string]stored.Known
+	cgroup  *os.File
 
 	keeper  *keeper.Keeper
 	network *tap.Network

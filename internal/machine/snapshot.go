@@ -81,16 +81,7 @@ func (m *Machine) Save(dir string, still func()) error {
 	if err := m.save(dir, still); err != nil {
 		return err
 	}
-	// A snapshot must outlive its image's name.
-	for name, source := range m.disks {
-		if os.Link(source, filepath.Join(dir, name)) == nil {
-			continue
-		}
-		if err := vmm.Clone(filepath.Join(dir, name), filepath.Join(m.keeper.Folder(), name)); err != nil {
-			return err
-		}
-	}
-	return nil
+	return m.shareDisks(dir)
 }
 
 func (m *Machine) save(dir string, still func()) error {

@@ -13,6 +13,8 @@ import (
 	"slices"
 	"syscall"
 	"time"
+
+	"postern/internal/stored"
 )
 
 const (
@@ -30,10 +32,12 @@ func (v virtual) start(ctx context.Context, c candidate, timeout time.Duration) 
 	template := filepath.Join(v.config.Folder, "templates", v.templateName(c))
 	if _, err := os.Stat(template); err == nil {
 		_ = os.Chtimes(template, time.Time{}, time.Now()) // At worst it is evicted sooner.
-		if m, err := v.boot(ctx, c, template, timeout); err == nil || ctx.Err() != nil {
+		if err := stored.CheckSealed(template); err != nil {
+			v.config.Notice("booting afresh, since the stored boot cannot be used: " + err.Error())
+		} else if m, err := v.boot(ctx, c, template, timeout); err == nil || ctx.Err() != nil {
 			return m, err
 		}
-		os.RemoveAll(template)
+		_ = stored.Remove(template) // Then the next start finds the same.
 	}
 	m, err := v.boot(ctx, c, "", timeout)
 	if err != nil {
@@ -77,6 +81,10 @@ func (m *Machine) storeTemplate(template string) error {
 	if err := m.save(partial, func() {}); err != nil {
 		return err
 	}
+	// It needs no sync, since no later boot of the host uses it.
+	if err := stored.Seal(partial); err != nil {
+		return err
+	}
 	// Another process may have made the same one meanwhile.
 	if err := os.Rename(partial, template); !errors.Is(err, fs.ErrExist) {
 		return err
@@ -96,6 +104,6 @@ func evictTemplates(folder string) {
 	}
 	slices.SortFunc(whole, func(a, b fs.FileInfo) int { return b.ModTime().Compare(a.ModTime()) })
 	for _, old := range whole[min(len(whole), keptTemplates-1):] {
-		os.RemoveAll(filepath.Join(folder, old.Name()))
+		_ = stored.Remove(filepath.Join(folder, old.Name())) // The next eviction tries again.
 	}
 }

@@ -4,6 +4,7 @@ package sandbox
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -25,7 +26,9 @@ func (p *Profile) loadAgent(context.Context) (err error) {
 	}
 	p.options.Machine.Image = agent.Image()
 	found, err := image.Find(agent.Image())
-	if err != nil {
+	if errors.Is(err, image.ErrChanged) {
+		return fmt.Errorf("the agent %s cannot start (%w): run `postern setup --agent %s`", agent.Name, image.ErrChanged, agent.Argument())
+	} else if err != nil {
 		return fmt.Errorf("the agent %s has no image yet: run `postern setup --agent %s`, or name your own with --image", agent.Name, agent.Argument())
 	}
 	if !found.Agent.Equal(new(image.Agent(agent.Install))) {

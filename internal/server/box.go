@@ -24,7 +24,6 @@ import (
 	"postern/internal/machine"
 	"postern/internal/sandbox"
 	"postern/internal/server/template"
-	"postern/internal/stored"
 )
 
 const (
@@ -176,7 +175,7 @@ func (s *Server) takePlace() error {
 
 func (s *Server) startSandbox(ctx context.Context, p *profile, r *record, from origin) (*sandbox.Sandbox, error) {
 	if from.snapshot != "" {
-		if err := stored.Check(from.snapshot); err != nil {
+		if err := s.store.checkWithImage(from.snapshot, r); err != nil {
 			return nil, problem{http.StatusConflict, fmt.Sprintf("what is stored cannot be used (%v): delete it, or have the operator restore the file", err)}
 		}
 	}

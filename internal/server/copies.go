@@ -4,8 +4,9 @@ package server
 
 import (
 	"net/http"
-	"os"
 	"time"
+
+	"postern/internal/stored"
 )
 
 const maxForks = 100
@@ -46,7 +47,7 @@ func (s *Server) fork(c call, count int, life time.Duration) ([]forked, error) {
 	if err != nil {
 		return nil, err
 	}
-	defer os.RemoveAll(dir)
+	defer func() { _ = stored.Remove(dir) }() // The next start clears what is left.
 	children := make([]forked, count)
 	for i := range children {
 		if child, err := s.create(c.Context(), c.who, r, origin{snapshot: dir}, life); err != nil {

@@ -71,9 +71,9 @@ func (s *Server) shelve(folder string, r *record) (shelf, error) {
 	ctx, cancel := context.WithTimeout(context.Background(), transferTimeout)
 	defer cancel()
 	sent := shelf{Version: shelfVersion, Record: r.summary()}
-	var err error
+	err := s.store.check(s.store.path(folder, r.ID))
 	// A guest of an earlier release has no kept image.
-	if _, absent := os.Stat(s.store.imagePath(r.Image)); r.Image != "" && absent == nil {
+	if _, absent := os.Stat(s.store.imagePath(r.Image)); err == nil && r.Image != "" && absent == nil {
 		sent.Image, err = s.fleet.post.Send(ctx, s.store.imagePath(r.Image), func(string) bool { return true })
 	}
 	if err == nil {

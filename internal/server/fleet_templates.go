@@ -204,6 +204,9 @@ func (s *Server) sendBuild(who *caller, build string, inStore parcel.Parcel) (pa
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), transferTimeout)
 	defer cancel()
+	if err := who.templates.CheckBuild(build); err != nil {
+		return nil, err
+	}
 	folder := who.templates.FolderOf(build)
 	files, err := s.fleet.post.Send(ctx, string(folder), func(path string) bool {
 		return strings.HasPrefix(filepath.Join(string(folder), path), folder.Image()+"/")

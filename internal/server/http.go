@@ -14,8 +14,10 @@ import (
 	"postern/gateway"
 	"postern/internal/fleet"
 	"postern/internal/machine"
+	"postern/internal/machine/image"
 	"postern/internal/sandbox"
 	"postern/internal/server/template"
+	"postern/internal/stored"
 )
 
 // A problem is an error with its status.
@@ -64,7 +66,7 @@ func asFault(err error) *fault {
 		f.Code = http.StatusMisdirectedRequest
 	case errors.As(err, new(lost)):
 		f.Code = http.StatusNotFound
-	case errors.Is(err, machine.ErrOtherMachine):
+	case errors.Is(err, machine.ErrOtherMachine), errors.Is(err, stored.ErrDamaged), errors.Is(err, image.ErrChanged):
 		f.Code = http.StatusConflict
 	case errors.As(err, new(sandbox.Refused)):
 		f.Code = http.StatusBadRequest

@@ -3,8 +3,6 @@
 package server
 
 import (
-	"errors"
-	"io/fs"
 	"net/http"
 	"os"
 	"path/filepath"
@@ -48,28 +46,32 @@ func (s *Server) save(l *live, r *record, event string, withMemory bool) (dir st
 	return s.store.save(l.Sandbox, r, event, withMemory)
 }
 
+// keepImage also replaces a kept image that is damaged, if the guest booted from a sound one.
 func (s *Server) keepImage(l *live) error {
 	defer s.images.hold()()
 	info := l.Guest.Machine().Info()
 	kept := s.store.imagePath(info.Image)
-	if _, err := os.Stat(kept); err == nil {
+	defer lockName(&s.moving, kept)()
+	if stored.CheckSealed(kept) == nil {
 		return nil
 	}
 	// A snapshot of an earlier release has no kept image. Then this finds the default one, which may be the same.
 	source, err := image.Find(info.ImageDir)
 	if err != nil || source.ID != info.Image {
-		return problem{http.StatusConflict, "the image that this sandbox booted from is gone, so it cannot boot again: keep its memory"}
+		return problem{http.StatusConflict, "the image that this sandbox booted from is gone or has changed, so it cannot boot again: keep its memory"}
 	}
 	partial := s.store.path(partialFolder, sandbox.NewID())
-	defer os.RemoveAll(partial)
+	if err := stored.MakePartial(partial); err != nil {
+		return err
+	}
+	defer func() { _ = stored.Remove(partial) }() // The next start clears what is left.
 	if _, err := source.LinkTo(partial); err != nil {
 		return err
 	}
-	// Another sandbox may have kept the same one meanwhile.
-	if err := stored.Keep(partial, kept); err != nil && !errors.Is(err, fs.ErrExist) {
+	if err := stored.Remove(kept); err != nil {
 		return err
 	}
-	return nil
+	return stored.Keep(partial, kept)
 }
 
 // storedDisk is what the guest boots from that r says is stored in dir without memory.

@@ -13,10 +13,14 @@ import (
 
 	"postern/audit"
 	"postern/internal/auditlog"
+	"postern/internal/stored"
 )
 
 // loadStored clears away what a crash left, and lists what is stored.
 func (s *Server) loadStored() error {
+	if err := s.store.clearLeftovers(); err != nil {
+		return err
+	}
 	for _, folder := range []string{pausedFolder, snapshotFolder} {
 		entries, _ := os.ReadDir(s.store.path(folder, "")) // There may be none yet.
 		for _, entry := range entries {
@@ -37,7 +41,7 @@ func (s *Server) loadStored() error {
 		}
 	}
 	s.sweepImages()
-	return os.RemoveAll(s.store.path(partialFolder, ""))
+	return nil
 }
 
 func (s *Server) loadBox(r *record) *box {
@@ -53,6 +57,9 @@ func (s *Server) loadBox(r *record) *box {
 func (s *Server) loadRecord(dir string) *record {
 	id := filepath.Base(dir)
 	r, err := readRecord(dir)
+	if err == nil {
+		err = stored.CheckFile(dir, recordFile)
+	}
 	if err == nil && r.ID == id {
 		return r
 	} else if err == nil {

@@ -70,7 +70,7 @@ func (p *profile) take(ctx context.Context, newID func() string) (*sandbox.Guest
 			case p.taken <- struct{}{}:
 			default:
 			}
-			if guest.Machine().Err() == nil {
+			if guest.Machine().Err() == nil && guest.Machine().CheckDisks() == nil {
 				return guest, nil
 			}
 			guest.Discard()

@@ -87,8 +87,36 @@ func flushOne(path string) error {
 	return unix.Fsync(fd)
 }
 
-// remove takes the name away first, so that a crash leaves no half of it.
 func (s stateFolder) remove(folder, id string) error {
-	removed := s.path(partialFolder, sandbox.NewID())
-	return errors.Join(os.MkdirAll(filepath.Dir(removed), 0o700), os.Rename(s.path(folder, id), removed), stored.Remove(removed), os.RemoveAll(s.logUsePath(id)))
+	return errors.Join(stored.Remove(s.path(folder, id)), os.RemoveAll(s.logUsePath(id)))
+}
+
+// clearLeftovers removes what a crash left half made or half removed, subvolumes included.
+func (s stateFolder) clearLeftovers() error {
+	err := stored.Remove(s.path(partialFolder, ""))
+	for _, folder := range []string{"", pausedFolder, snapshotFolder, imageFolder} {
+		err = errors.Join(err, stored.Sweep(s.path(folder, "")))
+	}
+	return err
+}
+
+// check compares a stored guest with its manifest. Only format 1 may lack one, and a fork's copy, which is never kept.
+func (s stateFolder) check(dir string) error {
+	if filepath.Dir(dir) == s.path(partialFolder, "") {
+		return nil
+	}
+	if !stored.IsSealed(dir) {
+		if r, err := readRecord(dir); err == nil && r.Version == 1 {
+			return nil
+		}
+	}
+	return stored.CheckSealed(dir)
+}
+
+// checkWithImage also checks the image that a guest without memory boots from.
+func (s stateFolder) checkWithImage(dir string, r *record) error {
+	if err := s.check(dir); err != nil || r.DiskOnly == nil {
+		return err
+	}
+	return stored.CheckSealed(s.imagePath(r.Image))
 }

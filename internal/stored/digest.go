@@ -9,6 +9,7 @@ import (
 	"encoding/hex"
 	"errors"
 	"io"
+	"math"
 	"os"
 
 	"golang.org/x/sys/unix"
@@ -50,21 +51,98 @@ func EachBlock(file *os.File, visit func(offset int64, data []byte) error) error
 	}
 }
 
-func digestOf(path string) (Digest, error) {
-	file, err := os.Open(path)
-	if err != nil {
-		return Digest{}, err
-	}
-	defer file.Close()
-	info, err := file.Stat()
-	if err != nil {
-		return Digest{}, err
+// sums are what has been computed of one file. Each is "" until somebody needs it.
+type sums struct {
+	// Blocks is as in Digest, and Whole is the plain SHA-256 that an image lists.
+	Blocks string `json:"blocks,omitempty"`
+	Whole  string `json:"whole,omitempty"`
+}
+
+func (s *sums) addBlocks(file *os.File) error {
+	if s.Blocks != "" {
+		return nil
 	}
 	hash := sha256.New()
-	err = EachBlock(file, func(offset int64, data []byte) error {
+	err := EachBlock(file, func(offset int64, data []byte) error {
 		hash.Write(binary.BigEndian.AppendUint64(nil, uint64(offset)))
 		hash.Write(data)
 		return nil
 	})
-	return Digest{info.Size(), hex.EncodeToString(hash.Sum(nil))}, err
+	if err == nil {
+		s.Blocks = hex.EncodeToString(hash.Sum(nil))
+	}
+	return err
+}
+
+func (s *sums) addWhole(file *os.File) error {
+	if s.Whole != "" {
+		return nil
+	}
+	hash := sha256.New()
+	_, err := io.Copy(hash, io.NewSectionReader(file, 0, math.MaxInt64))
+	if err == nil {
+		s.Whole = hex.EncodeToString(hash.Sum(nil))
+	}
+	return err
+}
+
+// sumsOf reads the file only if its note lacks what add computes.
+func sumsOf(path string, add func(*sums, *os.File) error) (size int64, found sums, err error) {
+	file, err := os.Open(path)
+	if err != nil {
+		return 0, sums{}, err
+	}
+	defer file.Close()
+	err = updateNote(file, func(id identity, noted *sums) error {
+		err := add(noted, file)
+		size, found = id.Size, *noted
+		return err
+	})
+	return size, found, err
+}
+
+func digestOf(path string) (Digest, error) {
+	size, found, err := sumsOf(path, (*sums).addBlocks)
+	return Digest{size, found.Blocks}, err
+}
+
+// SHA256 returns in hex the plain digest of a file, as sha256sum does. It reads a file only if that has changed.
+func SHA256(path string) (string, error) {
+	_, found, err := sumsOf(path, (*sums).addWhole)
+	return found.Whole, err
+}
+
+// Known is the content that a file had when it was last checked.
+type Known struct {
+	size int64
+	sums sums
+}
+
+// Recall reads none of the file. It knows nothing of one that is small, or was not checked since it last changed.
+func Recall(path string) Known {
+	size, found, _ := sumsOf(path, func(*sums, *os.File) error { return nil }) // Then nothing is known.
+	return Known{size, found}
+}
+
+// Check returns ErrDamaged if the file has another content. If nothing is known, any passes.
+func (k Known) Check(path string) error {
+	if k.sums == (sums{}) {
+		return nil
+	}
+	add := (*sums).addBlocks
+	if k.sums.Blocks == "" {
+		add = (*sums).addWhole
+	}
+	size, found, err := sumsOf(path, add)
+	if err != nil {
+		return err
+	}
+	isSame := found.Blocks == k.sums.Blocks
+	if k.sums.Blocks == "" {
+		isSame = found.Whole == k.sums.Whole
+	}
+	if !isSame || size != k.size {
+		return ErrDamaged
+	}
+	return nil
 }

@@ -17,7 +17,7 @@ import (
 	"postern/test/want"
 )
 
-func TestCopiesOfADiskShareTheirBlocksOnBtrfs(t *testing.T) {
+func TestOnBtrfsWhatIsStoredIsAReadOnlySnapshotThatSharesItsBlocks(t *testing.T) {
 	needRoot(t)
 	needProgram(t, "mkfs.btrfs")
 	w := guestWorld(t)
@@ -26,16 +26,28 @@ func TestCopiesOfADiskShareTheirBlocksOnBtrfs(t *testing.T) {
 		t.Skip("this host cannot mount btrfs on a loop device: ", probe.stderr)
 	}
 	const script = `mount -o loop disk state; export XDG_STATE_HOME=$PWD/state POSTERN_URL=127.0.0.1:3130; postern=$1; shift
-		$postern serve --listen $POSTERN_URL "$@" & trap "kill -9 $!" EXIT
-		until id=$($postern sandbox create 2>/dev/null); do kill -0 $!; sleep 0.1; done
+		folder=state/postern/serve/local
+		serve() {
+			$postern serve --listen $POSTERN_URL "$@" & trap "kill -9 $!" EXIT
+			until $postern sandbox ls 2>/dev/null | grep -q .; do kill -0 $!; sleep 0.1; done
+		}
+		serve "$@"; id=$($postern sandbox create)
 		$postern sandbox exec $id -- sh -c 'head -c 32M /dev/urandom >/big; sync'
 		copy=$($postern sandbox fork $id); $postern sandbox pause $id; $postern sandbox pause $copy; sync -f state
-		btrfs filesystem du --raw -s state/postern/serve/local/paused/$copy/scratch* | tail -1`
+		btrfs filesystem du --raw -s $folder/paused/$copy/scratch* | tail -1
+		echo read-only: $(btrfs subvolume list -rs state | grep -c -e /paused/ -e /images/) of $(btrfs subvolume list state | wc -l)
+
+		kill -9 $!; wait $! || true
+		btrfs -q subvolume create $folder/partial/half; mv $folder/paused/$id $folder/paused/.removed-half
+		serve "$@"; $postern sandbox resume $copy
+		echo resumed: $($postern sandbox exec $copy -- wc -c /big)
+		$postern sandbox pause $copy; $postern sandbox rm $copy
+		echo left: $(btrfs subvolume list state | wc -l)`
 	cmd := exec.Command("unshare", append([]string{"-m", "sh", "-ec", script, "sh", postern}, w.machine...)...)
 	w.env = append(w.env, "POSTERN_API_KEY="+apiKey)
 	cmd.Dir, cmd.Env = w.dir, w.env
 	got := finish(cmd)
-	w.expect(got, 0)
+	w.expect(got, 0, "read-only: 3 of 3", "resumed: 33554432", "left: 0")
 	if got.status == 0 {
 		sizes := strings.Fields(got.stdout)
 		exclusive, shared := fixture.Must(strconv.Atoi(sizes[1])), fixture.Must(strconv.Atoi(sizes[2]))

@@ -129,6 +129,10 @@ func TestATemplateComesFromAListedRegistryAndBelongsToOneKey(t *testing.T) {
 	want.Equal(t, pulls.Load(), 1)
 
 	id := field(first, "templateID")
+	fromFirst, changes := `POST /sandboxes {"templateID": "small:`+field(first, "buildID")+`"}`, w.audit+"/../serve/local/built/*/builds/"+field(first, "buildID")+"/changes.ext4"
+	flip(t, changes)
+	s.expect(fromFirst, 409, "changes.ext4 has another digest", "build it again")
+	want.Lacks(t, s.build("small", recipe), "cached: step 1", `"status":"error"`)
 	for _, call := range []string{"GET /templates/aliases/small", "GET /v2/templates/" + id, "GET /templates/" + id + "/tags", "GET /templates/" + id + "/files/0123abcd",
 		"GET /templates/" + id + "/builds/" + field(first, "buildID") + "/status", "DELETE /templates/" + id, `POST /templates/tags {"target": "small", "tags": ["mine"]}`} {
 		other.expect(call, 404)

@@ -23,6 +23,7 @@ import (
 	"postern/internal/machine/image/oci"
 	"postern/internal/notice"
 	"postern/internal/sandbox"
+	"postern/internal/stored"
 )
 
 const buildCacheBytes = 20 << 30
@@ -166,7 +167,7 @@ func (f buildFlags) runPlan(ctx context.Context, b *build.Build, base image.Imag
 	if err != nil {
 		return err
 	}
-	defer os.RemoveAll(work)
+	defer func() { _ = stored.Remove(work) }() // The cache drops what is left after a day.
 	b.Folder = build.Folder(work)
 	base, err = base.LinkTo(b.Folder.Image())
 	if err != nil {

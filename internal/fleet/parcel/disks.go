@@ -10,7 +10,6 @@ import (
 	"time"
 
 	"postern/internal/stored"
-	"postern/vmm"
 )
 
 // unusedDisk is how long a server keeps a shared disk after it last sent or received it.
@@ -34,7 +33,7 @@ type cachedDisk struct {
 }
 
 func newDiskCache(dir string, images []string) *diskCache {
-	os.RemoveAll(dir)
+	_ = stored.Remove(dir) // What is left only takes room.
 	inImages := sync.OnceValue(func() map[stored.Digest]string {
 		paths := map[stored.Digest]string{}
 		for _, image := range images {
@@ -46,15 +45,6 @@ func newDiskCache(dir string, images []string) *diskCache {
 		return paths
 	})
 	return &diskCache{dir: dir, inImages: inImages, kept: map[stored.Digest]cachedDisk{}, damaged: map[stored.Digest]bool{}}
-}
-
-// linkOrClone shares the blocks where it can. A link cannot leave a btrfs subvolume, but a reflink can.
-func linkOrClone(target, source string) bool {
-	if os.Link(source, target) == nil || vmm.Clone(target, source) == nil {
-		return true
-	}
-	os.Remove(target)
-	return false
 }
 
 // use returns "" unless the file is kept.
@@ -71,7 +61,7 @@ func (c *diskCache) use(digest stored.Digest) string {
 // add passes over a file that it cannot keep. Callers take turns for each digest.
 func (c *diskCache) add(digest stored.Digest, source string) {
 	path := filepath.Join(c.dir, rand.Text())
-	if c.use(digest) != "" || os.MkdirAll(c.dir, 0o700) != nil || !linkOrClone(path, source) {
+	if c.use(digest) != "" || os.MkdirAll(c.dir, 0o700) != nil || stored.Share(path, source) != nil {
 		return
 	}
 	c.mu.Lock()
@@ -82,13 +72,13 @@ func (c *diskCache) add(digest stored.Digest, source string) {
 // copyTo reports whether it has made the file target.
 func (c *diskCache) copyTo(digest stored.Digest, target string) bool {
 	if path := c.use(digest); path != "" {
-		return linkOrClone(target, path)
+		return stored.Share(target, path) == nil
 	}
 	c.mu.Lock()
 	isDamaged := c.damaged[digest]
 	c.mu.Unlock()
 	path := c.inImages()[digest]
-	return path != "" && !isDamaged && linkOrClone(target, path)
+	return path != "" && !isDamaged && stored.Share(target, path) == nil
 }
 
 // drop is for a file that did not have its digest.
@@ -96,7 +86,7 @@ func (c *diskCache) drop(digest stored.Digest) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.damaged[digest] = true
-	os.Remove(c.kept[digest].path)
+	_ = stored.Remove(c.kept[digest].path) // The next start clears what is left.
 	delete(c.kept, digest)
 }
 
@@ -105,7 +95,7 @@ func (c *diskCache) evict(now time.Time) {
 	defer c.mu.Unlock()
 	for digest, disk := range c.kept {
 		if now.Sub(disk.used) > unusedDisk {
-			os.Remove(disk.path)
+			_ = stored.Remove(disk.path) // The next start clears what is left.
 			delete(c.kept, digest)
 		}
 	}

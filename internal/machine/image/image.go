@@ -5,7 +5,6 @@ package image
 import (
 	"errors"
 	"fmt"
-	"io/fs"
 	"net/url"
 	"os"
 	"path/filepath"
@@ -18,6 +17,9 @@ import (
 // DefaultName is the image that runs when none is named.
 const DefaultName = "default"
 
+// ErrChanged says that an image is not what its id stands for.
+var ErrChanged = errors.New("the image has changed since it was built")
+
 // The files of an image folder.
 const (
 	manifestFile  = "manifest.json"
@@ -26,7 +28,7 @@ const (
 	modulesDir    = "modules"
 	orderFile     = "order"
 	rootFile      = "rootfs.ext4"
-	// moduleDiskFile is made from kernelPackage. The manifest leaves it out, since an older image gets it later.
+	// moduleDiskFile is made from kernelPackage. The id leaves it out, since an older image gets it later.
 	moduleDiskFile = "modules.ext4"
 )
 
@@ -68,14 +70,17 @@ func CheckName(name string) error {
 }
 
 // Find returns the default image for "", the image of that name in the cache,
-// or else the folder at that path. It hashes nothing.
+// or else the folder at that path. It refuses one that has changed, and reads only the files that were touched
+// since it last did.
 func Find(name string) (Image, error) {
 	if name == "" {
 		name = DefaultName
 	}
 	if CheckName(name) != nil {
 		found, err := open(name)
-		if err != nil {
+		if errors.Is(err, ErrChanged) {
+			return Image{}, fmt.Errorf("the image folder %q cannot be used: %w", name, err)
+		} else if err != nil {
 			return Image{}, fmt.Errorf("%q is not an image folder (%w): run `postern setup` to build one", name, err)
 		}
 		return found, nil
@@ -96,8 +101,12 @@ func Find(name string) (Image, error) {
 	if _, absent := os.Lstat(link); absent == nil {
 		return Image{}, fmt.Errorf("image %q cannot be used (%w): run %s", name, err, remedy)
 	}
-	if found, err := open(name); err == nil && name != DefaultName {
-		return found, nil
+	if name != DefaultName {
+		if found, err := open(name); err == nil {
+			return found, nil
+		} else if errors.Is(err, ErrChanged) {
+			return Image{}, fmt.Errorf("the image folder %q cannot be used: %w", name, err)
+		}
 	}
 	return Image{}, fmt.Errorf("there is no image %q in %s: run %s", name, cache, remedy)
 }
@@ -117,16 +126,8 @@ func open(dir string) (Image, error) {
 	if err != nil {
 		return Image{}, err
 	}
-	for name, want := range m.Files {
-		info, err := os.Stat(filepath.Join(dir, name))
-		if errors.Is(err, fs.ErrNotExist) {
-			return Image{}, fmt.Errorf("%q is missing", name)
-		} else if err != nil {
-			return Image{}, err
-		}
-		if info.Size() != want.Size {
-			return Image{}, fmt.Errorf("%q has %d bytes, not %d", name, info.Size(), want.Size)
-		}
+	if err := m.check(dir); err != nil {
+		return Image{}, err
 	}
 	return Image{
 		ID:            m.ID,

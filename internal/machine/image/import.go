@@ -137,18 +137,6 @@ func (t Tree) write(dir string) error {
 	return manifest{KernelRelease: base.KernelRelease, Config: t.Config, Source: t.Source}.seal(dir, modules)
 }
 
-func linkOrCopy(source, target string) error {
-	if os.Link(source, target) == nil {
-		return nil
-	}
-	file, err := os.Open(source)
-	if err != nil {
-		return err
-	}
-	defer file.Close()
-	return writeFile(target, file, 0o644)
-}
-
 // writeDisk turns the tar that fill writes into dir's root disk.
 func writeDisk(dir string, fill func(io.Writer) error) error {
 	if err := writeExt4(filepath.Join(dir, rootFile), fill); err != nil {

@@ -24,6 +24,9 @@ func (i Image) ModuleDisk(ctx context.Context, making func()) (string, error) {
 	if exists(disk) {
 		return disk, nil
 	}
+	if isKept(i.Dir) {
+		return "", errors.New("it was stored without them")
+	}
 	// Many sandboxes may start at once, and one does the work.
 	folder, err := os.Open(i.Dir)
 	if err != nil {

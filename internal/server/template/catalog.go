@@ -18,6 +18,7 @@ import (
 
 	"postern/internal/build"
 	"postern/internal/sandbox"
+	"postern/internal/stored"
 )
 
 const (
@@ -76,7 +77,7 @@ func Open(dir string, limits Limits, notice func(string)) *Catalog {
 		for i, b := range t.Builds {
 			if !b.isFinished() {
 				t.Builds[i].Status, t.Builds[i].Failure = Failed, "the server stopped: build it again"
-				os.RemoveAll(string(c.folder(b.ID)))
+				remove(c.folder(b.ID))
 			}
 		}
 		c.templates[t.ID] = t
@@ -99,13 +100,20 @@ func (c *Catalog) dropOrphans() {
 	entries, _ := os.ReadDir(c.cache.Kept) // There may be none yet.
 	for _, entry := range entries {
 		if !known[entry.Name()] {
-			os.RemoveAll(string(c.folder(entry.Name())))
+			remove(c.folder(entry.Name()))
 		}
 	}
 }
 
 func (c *Catalog) folder(id string) build.Folder {
 	return build.Folder(filepath.Join(c.cache.Kept, id))
+}
+
+// workFolder holds a build while it runs.
+func (c *Catalog) workFolder(id string) build.Folder { return c.folder(".partial-" + id) }
+
+func remove(folder build.Folder) {
+	_ = stored.Remove(string(folder)) // The next start clears what is left.
 }
 
 func (c *Catalog) path(id string) string { return filepath.Join(c.dir, "names", id+".json") }
@@ -161,7 +169,7 @@ func (c *Catalog) drop(build string) {
 		return
 	}
 	delete(c.booted, build)
-	os.RemoveAll(string(c.folder(build)))
+	remove(c.folder(build))
 }
 
 // Find takes a name or an id.
@@ -273,11 +281,29 @@ type Launch struct {
 	Startup               build.Startup
 }
 
-// Launch finds a build that is ready.
+// checkFolder compares a ready build's folder with what was stored.
+func checkFolder(folder build.Folder, b Build) error {
+	if b.HasDigests {
+		return stored.CheckSealed(string(folder))
+	}
+	return stored.Check(string(folder))
+}
+
+// CheckBuild says whether the files of a ready build are as they were stored.
+func (c *Catalog) CheckBuild(id string) error {
+	for _, t := range c.List() {
+		if b := t.Build(id); b != nil {
+			return checkFolder(c.folder(id), *b)
+		}
+	}
+	return notFound("build", id)
+}
+
+// Launch finds a build that is ready, and checks its files.
 func (c *Catalog) Launch(ref Ref) (*Launch, error) {
 	c.mu.Lock()
-	defer c.mu.Unlock()
 	t, b, err := c.resolve(ref)
+	c.mu.Unlock()
 	if err != nil {
 		return nil, err
 	}
@@ -285,6 +311,11 @@ func (c *Catalog) Launch(ref Ref) (*Launch, error) {
 	if folder.Changes() == "" {
 		return nil, fmt.Errorf("the disk of the template %s is missing from %s: build it again", t.Name, folder)
 	}
+	if err := checkFolder(folder, b); err != nil {
+		return nil, fmt.Errorf("the template %s cannot be used (%w): build it again", t.Name, err)
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
 	// Many templates run only once, and then a snapshot of the booted guest would be wasted.
 	disk := sandbox.Disk{Image: folder.Image(), Changes: folder.Changes(), Defaults: b.Defaults, Size: b.Size, Cold: !c.booted[b.ID]}
 	c.booted[b.ID] = true

@@ -18,6 +18,7 @@ import (
 	"postern/internal/machine/image"
 	"postern/internal/machine/image/oci"
 	"postern/internal/sandbox"
+	"postern/internal/stored"
 	"postern/internal/text"
 )
 
@@ -32,7 +33,7 @@ type Base struct {
 
 // A Parent is a build that is ready.
 type Parent struct {
-	Result
+	Build
 	folder build.Folder
 }
 
@@ -41,7 +42,7 @@ func (c *Catalog) Parent(ref Ref) (*Parent, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	_, b, err := c.resolve(ref)
-	return &Parent{b.Result, c.folder(b.ID)}, err
+	return &Parent{b, c.folder(b.ID)}, err
 }
 
 // An Order is a recipe, and what the server has made of it.
@@ -88,7 +89,7 @@ func (c *Catalog) Start(ctx context.Context, nameOrID, id string, order Order) (
 		return nil, Error{Invalid, "this build has started already, or has waited for an hour: ask for a new one"}
 	}
 	b.Status = Building
-	j := &job{Order: order, catalog: c, template: t.ID, name: t.Name, build: *b, folder: c.folder(id), done: make(chan struct{})}
+	j := &job{Order: order, catalog: c, template: t.ID, name: t.Name, build: *b, folder: c.workFolder(id), done: make(chan struct{})}
 	// A template's builds take turns, so that a second one finds the steps of the first.
 	var latest time.Time
 	for _, other := range c.running {
@@ -153,11 +154,14 @@ func takePlace(ctx context.Context, places chan<- struct{}) error {
 }
 
 func (j *job) run(ctx context.Context) error {
+	if err := stored.MakePartial(string(j.folder)); err != nil {
+		return err
+	}
 	held := filepath.Join(string(j.folder), "uploads")
 	if err := os.MkdirAll(held, 0o700); err != nil {
 		return err
 	}
-	defer os.RemoveAll(held)
+	defer remove(build.Folder(held))
 	upload := func(hash string) (func() (io.ReadCloser, error), error) { return j.catalog.holdUpload(hash, held) }
 	for _, step := range j.Recipe.Steps {
 		_, _ = upload(step.FilesHash) // Before any wait. One that is missing fails at its step.
@@ -199,6 +203,10 @@ func (j *job) run(ctx context.Context) error {
 		return err
 	}
 	result.Profile, result.Defaults, result.Layer, result.Startup.Docker = j.Profile, plan.Config, b.Layer, b.Layer.HasDocker
+	// If no step ran, an image of the first release has no disk of modules yet. It cannot get one once it is kept.
+	if base, err := image.Find(j.folder.Image()); err == nil {
+		_, _ = base.ModuleDisk(ctx, func() {}) // Then its guests boot without.
+	}
 	return nil
 }
 
@@ -219,11 +227,7 @@ func (j *job) takeBase(ctx context.Context, plan *build.Plan) error {
 	if parent := j.Base.Parent; parent != nil {
 		plan.Config, result.Startup, result.Layer = parent.Defaults, parent.Startup, parent.Layer
 		result.Startup.Docker = false
-		_, err := linkImage(parent.folder.Image(), j.folder)
-		if err == nil && parent.folder.Changes() == "" {
-			err = errors.New("its template was deleted")
-		}
-		return cmp.Or(err, j.folder.TakeChanges(parent.folder))
+		return j.takeParent(parent)
 	}
 	base, err := j.takeImage(ctx)
 	if err != nil {
@@ -234,6 +238,20 @@ func (j *job) takeBase(ctx context.Context, plan *build.Plan) error {
 	plan.Title = "adding the user and E2B's tools"
 	plan.Run([]string{"/bin/sh", "-c", addTools}, "root", nil)
 	return nil
+}
+
+func (j *job) takeParent(parent *Parent) error {
+	err := checkFolder(parent.folder, parent.Build)
+	if err == nil {
+		_, err = linkImage(parent.folder.Image(), j.folder)
+	}
+	if err == nil {
+		err = j.folder.TakeChanges(parent.folder)
+	}
+	if parent.folder.Changes() == "" {
+		return errors.New("its template was deleted")
+	}
+	return err
 }
 
 func linkImage(dir string, to build.Folder) (image.Image, error) {
@@ -255,7 +273,7 @@ func (j *job) takeImage(ctx context.Context) (image.Image, error) {
 			j.log.info("cached: the image " + pull.Ref)
 			return linked, nil
 		}
-		os.RemoveAll(j.folder.Image())
+		remove(build.Folder(j.folder.Image()))
 	}
 	j.log.info("pulling " + pull.Ref)
 	transport, err := j.Builder.GuardedTransport()
@@ -276,6 +294,23 @@ func (j *job) takeImage(ctx context.Context) (image.Image, error) {
 	return linked, err
 }
 
+// keep gives the build's folder its lasting name.
+func (j *job) keep() error {
+	if err := j.log.store(string(j.folder)); err != nil {
+		return err
+	}
+	return stored.Keep(string(j.folder), string(j.catalog.folder(j.build.ID)))
+}
+
+func (j *job) keepOnlyLog() {
+	kept := j.catalog.folder(j.build.ID)
+	remove(j.folder)
+	remove(kept)
+	if err := errors.Join(os.MkdirAll(string(kept), 0o700), j.log.store(string(kept))); err != nil {
+		j.Builder.Notifier.Print("the log of build " + j.build.ID + " is not stored: " + err.Error())
+	}
+}
+
 // finish stores the build's end. Only a build that is whole on the disk becomes ready.
 func (j *job) finish(failure error) {
 	c, b := j.catalog, j.build
@@ -283,9 +318,9 @@ func (j *job) finish(failure error) {
 		failure = build.ErrNoRoom
 	}
 	if failure == nil {
-		failure = build.SyncAll(string(j.folder))
+		failure = j.keep()
 	}
-	b.Status, b.FinishedAt = Ready, time.Now().UTC()
+	b.Status, b.FinishedAt, b.HasDigests = Ready, time.Now().UTC(), failure == nil
 	if failure != nil {
 		b.Startup = build.Startup{} // Nothing will run it, and it may be large.
 		b.Status, b.Failure = Failed, text.Line(text.Shorten(build.Explain(failure), 2000))
@@ -293,10 +328,7 @@ func (j *job) finish(failure error) {
 			b.FailedStep = step.Label
 		}
 		j.log.add("error", b.Failure)
-		os.RemoveAll(string(j.folder))
-	}
-	if err := errors.Join(os.MkdirAll(string(j.folder), 0o700), j.log.store(string(j.folder))); err != nil {
-		j.Builder.Notifier.Print("the log of build " + b.ID + " is not stored: " + err.Error())
+		j.keepOnlyLog()
 	}
 	defer j.cancel(nil)
 	defer close(j.done)

@@ -55,6 +55,8 @@ type Build struct {
 	// Tags move to it once it is ready.
 	Tags []string `json:"tags"`
 	Result
+	// HasDigests says that its folder must have a manifest. A build of an earlier release has none.
+	HasDigests bool `json:"has_digests,omitempty"`
 	// Failure and FailedStep say why it has failed.
 	Failure    string `json:"failure,omitempty"`
 	FailedStep string `json:"failed_step,omitempty"`
@@ -119,15 +121,19 @@ func writeTemplate(path string, t Template) error {
 	}
 	next := path + ".next"
 	defer os.Remove(next)
-	if err := errors.Join(os.WriteFile(next, append(content, '\n'), 0o600), build.SyncAll(next)); err != nil {
+	if err := errors.Join(os.WriteFile(next, append(content, '\n'), 0o600), flush(next)); err != nil {
 		return err
 	}
 	if err := os.Rename(next, path); err != nil {
 		return err
 	}
-	folder, err := os.Open(filepath.Dir(path))
+	return flush(filepath.Dir(path))
+}
+
+func flush(path string) error {
+	file, err := os.Open(path)
 	if err != nil {
 		return err
 	}
-	return errors.Join(folder.Sync(), folder.Close())
+	return errors.Join(file.Sync(), file.Close())
 }

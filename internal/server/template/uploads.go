@@ -12,6 +12,7 @@ import (
 	"regexp"
 
 	"postern/internal/machine/image/oci"
+	"postern/internal/stored"
 )
 
 const (
@@ -61,9 +62,10 @@ func (c *Catalog) holdUpload(hash, dir string) (open func() (io.ReadCloser, erro
 	if _, err := c.HasUpload(hash); err != nil {
 		return nil, err
 	}
-	entry, _ := c.cache.Find(uploadKey(hash))
 	held := filepath.Join(dir, hash)
-	_ = os.Link(filepath.Join(entry, uploadFile), held) // It may be held already.
+	if entry, found := c.cache.Find(uploadKey(hash)); found {
+		_ = stored.Share(held, filepath.Join(entry, uploadFile)) // It may be held already.
+	}
 	if _, err := os.Stat(held); err != nil {
 		return nil, errors.New("its files were not uploaded, or have left the cache: build it again")
 	}
