@@ -4,7 +4,7 @@ PREFIX ?= /usr/local
 DIST ?= dist
 TARGETS ?= linux/amd64 linux/arm64 darwin/amd64 darwin/arm64
 COMMIT := $(shell git describe --always --abbrev=12 --exclude '*' --dirty=', with changes' 2>/dev/null)
-BUILD := env CGO_ENABLED=0 $(GO) build -trimpath -ldflags '-s -w -X postern/internal/version.release=$(VERSION) -X "postern/internal/version.commit=$(COMMIT)"'
+RELEASE := GO='$(GO)' VERSION='$(VERSION)' COMMIT='$(COMMIT)'
 # Sandboxes run in parallel in the end-to-end tests, and emulated guests are slow.
 TEST_FLAGS ?= -count=1 -timeout 18m
 REPORT := $(GO) run ./test/report
@@ -14,20 +14,20 @@ PYTHON := $(SDK)/check.py $(wildcard docs/interpreter/*.py test/e2e/testdata/*.p
 OPENAI_AGENTS_PYTHON := $(wildcard test/e2e/testdata/openai_agents/*.py)
 HARNESS_PYTHON := $(wildcard drill/*.py test/e2e/testdata/harnesses/*.py)
 # The tests of facts count allocations, which the race detector multiplies.
-RACED := $$($(GO) list ./gateway/... ./dns/... ./audit/... ./internal/server/... ./internal/sandbox/... | grep -v /facts)
+RACED := $$($(GO) list ./gateway/... ./dns/... ./audit/... ./internal/server/... ./internal/sandbox/... ./internal/stored | grep -v /facts)
 
 SHELL := bash
 .SHELLFLAGS := -eu -o pipefail -c
 .PHONY: build install dist image needs sdks tools demo test test-tools harnesses drill test-compose containment bench soak test-firecracker lint
 
 build:
-	$(BUILD) -o bin/ ./cmd/...
+	$(RELEASE) scripts/build bin
 
 install: build
 	scripts/stage bin '$(DESTDIR)$(PREFIX)' '$(PREFIX)'
 
 dist: build
-	VERSION=$(VERSION) scripts/dist '$(DIST)' '$(TARGETS)' $(BUILD)
+	$(RELEASE) scripts/dist '$(DIST)' '$(TARGETS)'
 
 needs:
 	@scripts/install-needs
@@ -89,7 +89,8 @@ test-firecracker: image
 	scripts/test-firecracker
 
 lint: sdks harnesses
-	$(GO) vet -tags compose ./...
+	$(GO) vet -tags compose,netgo,osusergo ./...
+	CGO_ENABLED=1 $(GO) vet -tags netgo,osusergo ./internal/stored ./cmd/postern
 	GOOS=darwin $(GO) vet ./cmd/postern
 	golangci-lint run ./...
 	cd .ci/js && npm ci --silent
