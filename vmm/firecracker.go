@@ -8,15 +8,18 @@ import (
 	"fmt"
 	"net"
 	"net/http"
-	"os"
 	"path/filepath"
 	"strconv"
+	"sync"
+	"time"
 
 	"github.com/firecracker-microvm/firecracker-go-sdk/client"
 	"github.com/firecracker-microvm/firecracker-go-sdk/client/models"
 	ops "github.com/firecracker-microvm/firecracker-go-sdk/client/operations"
+	"github.com/go-openapi/runtime"
 	openapi "github.com/go-openapi/runtime/client"
 	"github.com/go-openapi/strfmt"
+	"golang.org/x/mod/semver"
 )
 
 // Firecracker runs machines on KVM, always with its seccomp filters.
@@ -63,89 +66,129 @@ func (f Firecracker) Command(spec Spec) (Command, error) {
 // which wants to own the process and has fixed waits.
 func (Firecracker) Boot(ctx context.Context, folder string, spec Spec) (Machine, error) {
 	m := connectFirecracker(folder)
+	answer, err := m.api.GetFirecrackerVersion(ops.NewGetFirecrackerVersionParamsWithContext(ctx))
+	if err != nil {
+		return nil, failure(answer, err)
+	}
+	version := answer.Payload.FirecrackerVersion
+	m.diffs = version != nil && semver.Compare("v"+*version, firstWithBalloon) >= 0
 	if spec.Snapshot != "" {
-		body := &models.SnapshotLoadParams{SnapshotPath: new(restored + stateFile), MemFilePath: new(restored + memoryFile), ResumeVM: true}
-		return m, failure(m.api.LoadSnapshot(ops.NewLoadSnapshotParamsWithContext(ctx).WithBody(body)))
+		return m, m.load(ctx, spec)
 	}
-	drive := func(name string, readOnly bool) func() error {
-		return func() error {
-			// Nothing on these disks outlives the machine, so no flush need reach the host's.
-			body := &models.Drive{DriveID: &name, PathOnHost: &name, IsReadOnly: &readOnly, IsRootDevice: new(false), CacheType: new("Unsafe")}
-			return failure(m.api.PutGuestDriveByID(ops.NewPutGuestDriveByIDParamsWithContext(ctx).WithDriveID(name).WithBody(body)))
-		}
-	}
-	for _, step := range []func() error{
-		func() error {
-			body := &models.MachineConfiguration{VcpuCount: new(int64(spec.CPUs)), MemSizeMib: new(spec.MemoryBytes >> 20)}
-			return failure(m.api.PutMachineConfiguration(ops.NewPutMachineConfigurationParamsWithContext(ctx).WithBody(body)))
-		},
-		func() error {
-			body := &models.BootSource{KernelImagePath: new(KernelFile), InitrdPath: InitrdFile, BootArgs: kernelArgs + " reboot=k i8042.noaux i8042.nomux i8042.dumbkbd"}
-			return failure(m.api.PutGuestBootSource(ops.NewPutGuestBootSourceParamsWithContext(ctx).WithBody(body)))
-		},
-		drive(RootFile, true),
-		drive(ScratchFile, false),
-		func() error {
-			if !spec.Modules {
-				return nil
-			}
-			return drive(ModulesFile, true)()
-		},
-		func() error {
-			body := &models.NetworkInterface{IfaceID: new("eth0"), HostDevName: &spec.Tap, GuestMac: spec.MAC}
-			return failure(m.api.PutGuestNetworkInterfaceByID(ops.NewPutGuestNetworkInterfaceByIDParamsWithContext(ctx).WithIfaceID("eth0").WithBody(body)))
-		},
-		func() error {
-			body := &models.InstanceActionInfo{ActionType: new(models.InstanceActionInfoActionTypeInstanceStart)}
-			return failure(m.api.CreateSyncAction(ops.NewCreateSyncActionParamsWithContext(ctx).WithInfo(body)))
-		},
-	} {
-		if err := step(); err != nil {
-			return nil, err
-		}
-	}
-	return m, nil
+	return m, m.start(ctx, spec)
 }
 
-// restored starts the names of the files that a machine goes on from, which it keeps mapped.
-const restored = "restored-"
+// firstWithBalloon is the first Firecracker that takes reports of free pages. An older one also stores all of a guest's memory.
+const firstWithBalloon = "v1.14.0"
 
 type firecrackerMachine struct {
-	api    ops.ClientIface
-	folder string
+	api       ops.ClientIface
+	transport *openapi.Runtime
+	folder    string
+
+	mu sync.Mutex // guards what follows, and the memory file
+	// diffs says that Firecracker knows each page that the memory file lacks.
+	diffs bool
+	// needsBase says that the memory file has yet to be filled from the one that was restored.
+	needsBase bool
 }
 
-func connectFirecracker(folder string) firecrackerMachine {
+func connectFirecracker(folder string) *firecrackerMachine {
 	transport := openapi.New(client.DefaultHost, client.DefaultBasePath, client.DefaultSchemes)
 	transport.Debug = false // It would obey the variable DEBUG.
 	transport.Transport = &http.Transport{
 		DisableKeepAlives: true,
 		DialContext:       func(ctx context.Context, _, _ string) (net.Conn, error) { return dial(ctx, folder+"/"+socketFile) },
 	}
-	return firecrackerMachine{client.New(transport, strfmt.Default).Operations, folder}
+	return &firecrackerMachine{api: client.New(transport, strfmt.Default).Operations, transport: transport, folder: folder}
 }
 
-func (m firecrackerMachine) Pause(ctx context.Context) error {
+// start describes the machine and starts its kernel.
+func (m *firecrackerMachine) start(ctx context.Context, spec Spec) error {
+	size := &models.MachineConfiguration{VcpuCount: new(int64(spec.CPUs)), MemSizeMib: new(spec.MemoryBytes >> 20), TrackDirtyPages: m.diffs}
+	if err := failure(m.api.PutMachineConfiguration(ops.NewPutMachineConfigurationParamsWithContext(ctx).WithBody(size))); err != nil {
+		return err
+	}
+	kernel := &models.BootSource{KernelImagePath: new(KernelFile), InitrdPath: InitrdFile, BootArgs: kernelArgs + " reboot=k i8042.noaux i8042.nomux i8042.dumbkbd"}
+	if err := failure(m.api.PutGuestBootSource(ops.NewPutGuestBootSourceParamsWithContext(ctx).WithBody(kernel))); err != nil {
+		return err
+	}
+	for _, name := range spec.disks() {
+		// Nothing on these disks outlives the machine, so no flush need reach the host's.
+		disk := &models.Drive{
+			DriveID: &name, PathOnHost: &name, IsReadOnly: new(name != ScratchFile), IsRootDevice: new(false), CacheType: new("Unsafe"),
+			RateLimiter: rateLimiter(spec.DiskRate, spec.DiskOperations),
+		}
+		if err := failure(m.api.PutGuestDriveByID(ops.NewPutGuestDriveByIDParamsWithContext(ctx).WithDriveID(name).WithBody(disk))); err != nil {
+			return err
+		}
+	}
+	limit := rateLimiter(spec.NetworkRate, 0)
+	link := &models.NetworkInterface{IfaceID: new(linkName), HostDevName: &spec.Tap, GuestMac: spec.MAC, RxRateLimiter: limit, TxRateLimiter: limit}
+	if err := failure(m.api.PutGuestNetworkInterfaceByID(ops.NewPutGuestNetworkInterfaceByIDParamsWithContext(ctx).WithIfaceID(linkName).WithBody(link))); err != nil {
+		return err
+	}
+	if spec.Balloon && m.diffs {
+		if err := put(ctx, m.transport, "/balloon", balloon{FreePageReporting: true}, &ops.PutBalloonReader{}); err != nil {
+			return err
+		}
+	}
+	action := &models.InstanceActionInfo{ActionType: new(models.InstanceActionInfoActionTypeInstanceStart)}
+	return failure(m.api.CreateSyncAction(ops.NewCreateSyncActionParamsWithContext(ctx).WithInfo(action)))
+}
+
+const linkName = "eth0"
+
+// setRates replaces the limits that came with a snapshot.
+func (m *firecrackerMachine) setRates(ctx context.Context, spec Spec) error {
+	for _, name := range spec.disks() {
+		disk := &models.PartialDrive{DriveID: &name, RateLimiter: rateLimiter(spec.DiskRate, spec.DiskOperations)}
+		if err := failure(m.api.PatchGuestDriveByID(ops.NewPatchGuestDriveByIDParamsWithContext(ctx).WithDriveID(name).WithBody(disk))); err != nil {
+			return err
+		}
+	}
+	limit := rateLimiter(spec.NetworkRate, 0)
+	link := &models.PartialNetworkInterface{IfaceID: new(linkName), RxRateLimiter: limit, TxRateLimiter: limit}
+	return failure(m.api.PatchGuestNetworkInterfaceByID(ops.NewPatchGuestNetworkInterfaceByIDParamsWithContext(ctx).WithIfaceID(linkName).WithBody(link)))
+}
+
+// rateLimiter has buckets that hold one second's worth. To Firecracker, a size of zero is no limit.
+func rateLimiter(bytes, operations int64) *models.RateLimiter {
+	second := time.Second.Milliseconds()
+	return &models.RateLimiter{
+		Bandwidth: &models.TokenBucket{Size: &bytes, RefillTime: &second},
+		Ops:       &models.TokenBucket{Size: &operations, RefillTime: &second},
+	}
+}
+
+func (m *firecrackerMachine) Pause(ctx context.Context) error {
 	return m.setState(ctx, models.VMStatePaused)
 }
 
-func (m firecrackerMachine) Resume(ctx context.Context) error {
+func (m *firecrackerMachine) Resume(ctx context.Context) error {
 	return m.setState(ctx, models.VMStateResumed)
 }
 
-func (m firecrackerMachine) setState(ctx context.Context, state string) error {
+func (m *firecrackerMachine) setState(ctx context.Context, state string) error {
 	return failure(m.api.PatchVM(ops.NewPatchVMParamsWithContext(ctx).WithBody(&models.VM{State: &state})))
 }
 
-// Save has Firecracker write into its own folder, which is all that it can reach.
-func (m firecrackerMachine) Save(ctx context.Context, dir string) error {
-	memory := filepath.Join(m.folder, memoryFile)
-	defer os.Truncate(memory, 0) //nolint:errcheck // The blocks go with the machine anyway.
-	body := &models.SnapshotCreateParams{SnapshotPath: new(stateFile), MemFilePath: new(memoryFile)}
-	if err := failure(m.api.CreateSnapshot(ops.NewCreateSnapshotParamsWithContext(ctx).WithBody(body))); err != nil {
-		return err
+// balloon never inflates. It only passes on the guest's reports.
+type balloon struct {
+	AmountMiB         int  `json:"amount_mib"`
+	DeflateOnOOM      bool `json:"deflate_on_oom"`
+	FreePageReporting bool `json:"free_page_reporting"`
+}
+
+// put sends a body whose fields are newer than the SDK's models.
+func put[Body balloon | snapshotLoad](ctx context.Context, transport *openapi.Runtime, path string, body Body, answer runtime.ClientResponseReader) error {
+	write := func(request runtime.ClientRequest, _ strfmt.Registry) error {
+		return errors.Join(request.SetTimeout(0), request.SetBodyParam(body))
 	}
-	return errors.Join(Clone(filepath.Join(dir, stateFile), filepath.Join(m.folder, stateFile)), copyFile(filepath.Join(dir, memoryFile), memory, copySparse))
+	return failure(transport.SubmitContext(ctx, &runtime.ClientOperation{
+		Method: http.MethodPut, PathPattern: path, Params: runtime.ClientRequestWriterFunc(write), Reader: answer,
+		ProducesMediaTypes: []string{runtime.JSONMime}, ConsumesMediaTypes: []string{runtime.JSONMime},
+	}))
 }
 
 func failure[Answer any](_ Answer, err error) error {

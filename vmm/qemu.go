@@ -32,23 +32,27 @@ func (q QEMU) Command(spec Spec) (Command, error) {
 	} else {
 		command.Devices = append(command.Devices, kvmDevice)
 	}
+	limits := fmt.Sprintf(",throttling.bps-total=%d,throttling.iops-total=%d", spec.DiskRate, spec.DiskOperations)
 	command.Args = []string{
 		q.Program, "-name", "postern-" + spec.ID, "-M", "microvm,rtc=on,x-option-roms=off", "-accel", accel, "-cpu", cpu,
 		"-smp", strconv.Itoa(spec.CPUs), "-m", strconv.FormatInt(spec.MemoryBytes>>20, 10),
 		"-nodefaults", "-no-user-config", "-no-reboot", "-display", "none", "-serial", "stdio",
 		"-sandbox", "on,obsolete=deny,elevateprivileges=deny,spawn=deny,resourcecontrol=deny",
 		"-qmp", "unix:" + socketFile + ",server=on,wait=off",
-		"-drive", "id=root,if=none,format=raw,readonly=on,file.locking=off,file=" + RootFile,
+		"-drive", "id=root,if=none,format=raw,readonly=on,file.locking=off,file=" + RootFile + limits,
 		"-device", "virtio-blk-device,drive=root",
-		"-drive", "id=scratch,if=none,format=raw,cache=unsafe,file.locking=off,file=" + ScratchFile,
+		"-drive", "id=scratch,if=none,format=raw,cache=unsafe,file.locking=off,file=" + ScratchFile + limits,
 		"-device", "virtio-blk-device,drive=scratch",
 		"-netdev", "tap,id=net,script=no,downscript=no,ifname=" + spec.Tap,
 		"-device", "virtio-net-device,netdev=net,mac=" + spec.MAC,
 	}
 	if spec.Modules {
 		command.Args = append(command.Args,
-			"-drive", "id=modules,if=none,format=raw,readonly=on,file.locking=off,file="+ModulesFile,
+			"-drive", "id=modules,if=none,format=raw,readonly=on,file.locking=off,file="+ModulesFile+limits,
 			"-device", "virtio-blk-device,drive=modules")
+	}
+	if spec.Balloon {
+		command.Args = append(command.Args, "-device", "virtio-balloon-device,free-page-reporting=on")
 	}
 	if spec.Snapshot == "" {
 		command.Args = append(command.Args, "-kernel", KernelFile, "-initrd", InitrdFile, "-append", bootArgs)

@@ -48,6 +48,22 @@ type Spec struct {
 	Snapshot string
 	// Modules attaches ModulesFile.
 	Modules bool
+	// Balloon adds a device through which the guest gives back the memory that it
+	// has freed. With a Snapshot, it must be as it was then.
+	Balloon bool
+
+	// DiskRate bounds the bytes, and DiskOperations the requests, that each disk
+	// serves in a second. Zero is no limit.
+	DiskRate, DiskOperations int64
+	// NetworkRate bounds the bytes a second in each direction. Zero is no limit. QEMU ignores it.
+	NetworkRate int64
+}
+
+func (s Spec) disks() []string {
+	if s.Modules {
+		return []string{RootFile, ScratchFile, ModulesFile}
+	}
+	return []string{RootFile, ScratchFile}
 }
 
 // Command is how to start a monitor's process.

@@ -106,6 +106,9 @@ func (o *Options) groups() []group {
 			{"cpus", forMachines, one(&m.CPUs, parseCount), "give the guest `N` processors (default 1)"},
 			{"memory", forMachines, one(&m.Memory, ParseSize), "give the guest `SIZE` of memory (default 1G)"},
 			{"disk", forMachines, one(&m.Disk, ParseSize), "let the guest store `SIZE` (default 8G)"},
+			{"disk-rate", forMachines, one(&m.DiskRate, ParseSize), "let each of the guest's disks move `SIZE` a second (default 1G)"},
+			{"disk-ops", forMachines, one(&m.DiskOperations, parseCount), "let each of the guest's disks serve `N` requests a second (default 50000)"},
+			{"network-rate", forMachines, one(&m.NetworkRate, ParseSize), "on Firecracker, let the guest send and receive `SIZE` a second (default 1G)"},
 			{"cold-boot", forGuests, one(&m.Cold, strconv.ParseBool), "start the kernel, and do not restore a guest that has booted"},
 		}},
 		{"Listening", []setting{

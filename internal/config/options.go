@@ -128,6 +128,9 @@ type Machine struct {
 	Memory, Disk      int64
 	Cold              bool
 	Pool              int
+	// These are rates, each for a second.
+	DiskRate, NetworkRate int64
+	DiskOperations        int
 }
 
 // Task says how the command runs.

@@ -3,6 +3,7 @@
 package machine
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -28,6 +29,8 @@ type candidate struct {
 	vmm, accel string
 	monitor    vmm.Monitor
 	program    string
+	// release is the program's, once it has been asked.
+	release Release
 	// lack says why this host cannot use it.
 	lack error
 }
@@ -41,25 +44,18 @@ func candidates(config Config) []candidate {
 		noKVM := host.CheckKVM()
 		if config.VMM != QEMU {
 			monitor, err := findFirecracker()
-			all = append(all, candidate{Firecracker, KVM, monitor, monitor.Program, firstError(noKVM, err)})
+			all = append(all, candidate{vmm: Firecracker, accel: KVM, monitor: monitor, program: monitor.Program, lack: cmp.Or(noKVM, err)})
 		}
 		if config.VMM != Firecracker {
 			program, err := FindQEMU()
-			all = append(all, candidate{QEMU, KVM, vmm.QEMU{Program: program}, program, firstError(noKVM, err)})
+			all = append(all, candidate{vmm: QEMU, accel: KVM, monitor: vmm.QEMU{Program: program}, program: program, lack: cmp.Or(noKVM, err)})
 		}
 	}
 	if config.Accel != KVM && config.VMM != Firecracker {
 		program, err := FindQEMU()
-		all = append(all, candidate{QEMU, TCG, vmm.QEMU{Program: program, Emulate: true}, program, err})
+		all = append(all, candidate{vmm: QEMU, accel: TCG, monitor: vmm.QEMU{Program: program, Emulate: true}, program: program, lack: err})
 	}
 	return all
-}
-
-func firstError(a, b error) error {
-	if a != nil {
-		return a
-	}
-	return b
 }
 
 func findFirecracker() (monitor vmm.Firecracker, err error) {
@@ -72,7 +68,7 @@ func findFirecracker() (monitor vmm.Firecracker, err error) {
 
 // FindQEMU returns the path of QEMU.
 func FindQEMU() (string, error) {
-	path, err := exec.LookPath("qemu-system-x86_64")
+	path, err := exec.LookPath(programNames[QEMU])
 	if err != nil {
 		return "", errors.New("QEMU is not installed: run `sudo apt-get install qemu-system-x86`")
 	}

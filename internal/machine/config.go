@@ -3,6 +3,7 @@
 package machine
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -31,12 +32,24 @@ const (
 	DefaultDiskBytes   = 8 << 30
 )
 
+// The rates, each for a second, that Config leaves at zero. They stop a flood, and no real work.
+const (
+	defaultDiskRate       = 1 << 30
+	defaultDiskOperations = 50_000
+	defaultNetworkRate    = 1 << 30
+)
+
 const (
 	maxCPUs   = 32 // Firecracker's limit
 	minMemory = 128 << 20
 	maxMemory = 1 << 40
 	minDisk   = 16 << 20
 	maxDisk   = 4 << 40
+
+	// Below these, a guest would not boot in time.
+	minRate           = 1 << 20
+	minDiskOperations = 100
+	maxRate           = 1 << 40
 )
 
 // Config describes a machine. Its zero value asks for the defaults.
@@ -61,6 +74,10 @@ type Config struct {
 
 	// Snapshot is a folder that Save filled. It overrides all of the above but ID.
 	Snapshot string
+	// DiskRate and DiskOperations bound each disk's bytes and requests a second, and
+	// NetworkRate the bytes in each direction. Leave them at zero unless the user chose them.
+	DiskRate, NetworkRate int64
+	DiskOperations        int
 	// Cold starts the kernel, and neither uses nor makes a template.
 	Cold bool
 	// Folder holds templates and the blocks of disks. The default is the cache.
@@ -99,11 +116,15 @@ func (c Config) Validate() error {
 		return fmt.Errorf("--accel tcg needs --vmm qemu: Firecracker cannot emulate")
 	case c.CPUs < 0 || c.CPUs > maxCPUs:
 		return fmt.Errorf("--cpus %d is out of range: use 1 to %d", c.CPUs, maxCPUs)
+	case c.DiskOperations != 0 && c.DiskOperations < minDiskOperations:
+		return fmt.Errorf("--disk-ops %d is out of range: use %d or more", c.DiskOperations, minDiskOperations)
 	}
-	if err := checkSize("--memory", c.MemoryBytes, minMemory, maxMemory); err != nil {
-		return err
-	}
-	return checkSize("--disk", c.DiskBytes, minDisk, maxDisk)
+	return cmp.Or(
+		checkSize("--memory", c.MemoryBytes, minMemory, maxMemory),
+		checkSize("--disk", c.DiskBytes, minDisk, maxDisk),
+		checkSize("--disk-rate", c.DiskRate, minRate, maxRate),
+		checkSize("--network-rate", c.NetworkRate, minRate, maxRate),
+	)
 }
 
 func checkSize(flag string, size, least, most int64) error {

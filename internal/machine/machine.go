@@ -39,6 +39,7 @@ type pauser interface {
 // Machine is a running guest. Its methods may be called concurrently.
 type Machine struct {
 	info      Info
+	hardware  hardware
 	workspace string
 	// disks maps the VMM's name of each read-only disk to the host's path.
 	disks map[string]string

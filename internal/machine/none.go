@@ -46,7 +46,10 @@ func noneWarning(config Config) string {
 	for _, setting := range []struct {
 		flag  string
 		given bool
-	}{{"--cpus", config.CPUs != 0}, {"--memory", config.MemoryBytes != 0}, {"--image", config.Image != ""}, {"--accel", config.Accel != ""}} {
+	}{
+		{"--cpus", config.CPUs != 0}, {"--memory", config.MemoryBytes != 0}, {"--image", config.Image != ""}, {"--accel", config.Accel != ""},
+		{"--disk-rate", config.DiskRate != 0}, {"--disk-ops", config.DiskOperations != 0}, {"--network-rate", config.NetworkRate != 0},
+	} {
 		if setting.given {
 			ignored = append(ignored, setting.flag)
 		}

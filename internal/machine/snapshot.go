@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"strings"
 	"time"
 
 	"postern/internal/guest/agentproto"
@@ -17,7 +18,7 @@ import (
 )
 
 const (
-	// Version 2 added the disk of kernel modules.
+	// Version 2 added the disk of kernel modules, and the hardware.
 	snapshotVersion = 2
 	snapshotFile    = "machine.json"
 	snapshotTimeout = 10 * time.Minute
@@ -43,6 +44,7 @@ type snapshot struct {
 	Defaults    image.Config `json:"defaults"`
 	// Modules says that the machine has a disk of kernel modules.
 	Modules bool `json:"modules"`
+	hardware
 }
 
 func readSnapshot(dir string) (s snapshot, err error) {
@@ -59,20 +61,15 @@ func readSnapshot(dir string) (s snapshot, err error) {
 	return s, nil
 }
 
-// CheckSnapshot says whether this host can restore the folder dir. It starts nothing.
+// CheckSnapshot says whether this host can restore the folder dir. It starts no guest.
+// If the snapshot needs another VMM or processor, the error wraps ErrOtherMachine.
 func CheckSnapshot(dir string) error {
 	stored, err := readSnapshot(dir)
 	if err != nil {
 		return err
 	}
-	config := Config{VMM: stored.VMM, Accel: stored.Accel}
-	if err := config.Validate(); err != nil {
-		return err
-	}
-	if c := candidates(config)[0]; c.lack != nil {
-		return fmt.Errorf("%w, with %s: %w", ErrOtherMachine, c, c.lack)
-	}
-	return nil
+	_, err = stored.restorers()
+	return err
 }
 
 // Save stores the guest, memory and disks, in the folder dir. The guest stays
@@ -103,7 +100,7 @@ func (m *Machine) save(dir string, still func()) error {
 		return fmt.Errorf("store the snapshot: %w", err)
 	}
 	i, modules := m.info, m.disks[vmm.ModulesFile] != ""
-	content, err := json.MarshalIndent(snapshot{snapshotVersion, agentproto.Version, i.VMM, i.Accel, i.CPUs, i.MemoryBytes, i.DiskBytes, i.Image, i.Defaults, modules}, "", "  ")
+	content, err := json.MarshalIndent(snapshot{snapshotVersion, agentproto.Version, i.VMM, i.Accel, i.CPUs, i.MemoryBytes, i.DiskBytes, i.Image, i.Defaults, modules, m.hardware}, "", "  ")
 	if err != nil {
 		return err
 	}
@@ -130,14 +127,26 @@ func restore(ctx context.Context, config Config, program string) (*Machine, erro
 	if err := config.Validate(); err != nil {
 		return nil, err
 	}
-	c := candidates(config)[0]
-	if c.lack != nil {
-		return nil, fmt.Errorf("the snapshot needs %s: %w", c, c.lack)
+	restorers, err := stored.restorers()
+	if err != nil {
+		return nil, err
 	}
 	found := image.Image{ID: stored.Image, Config: stored.Defaults, RootFS: filepath.Join(config.Snapshot, vmm.RootFile)}
 	v := virtual{config: config, program: program, image: found}
 	if stored.Modules {
 		v.modules = filepath.Join(config.Snapshot, vmm.ModulesFile)
 	}
-	return v.boot(ctx, c, config.Snapshot, bootTimeout)
+	for _, c := range restorers {
+		var m *Machine
+		m, err = v.boot(ctx, c, config.Snapshot, bootTimeout)
+		if err == nil || stored.Format != "" || !isUnreadable(err) {
+			return m, err
+		}
+	}
+	return nil, fmt.Errorf("%w: it does not say which version of %s stored it, and none here can read it: install the one that did (%w)", ErrOtherMachine, stored.VMM, err)
+}
+
+// isUnreadable says that a VMM did not understand a snapshot. Only its words show that.
+func isUnreadable(err error) bool {
+	return strings.Contains(err.Error(), "Failed to get snapshot state from file") || strings.Contains(err.Error(), "load of migration failed")
 }

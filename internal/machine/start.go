@@ -50,6 +50,7 @@ type launch struct {
 	info      Info
 	workspace string
 	disks     map[string]string
+	hardware  hardware
 	restored  bool
 	cgroups   host.Cgroups
 	timeout   time.Duration
@@ -61,7 +62,7 @@ func (l launch) boot(ctx context.Context) (*Machine, error) {
 	if err := context.Cause(ctx); err != nil {
 		return nil, err
 	}
-	m := &Machine{info: l.info, workspace: l.workspace, disks: l.disks, checked: recallDisks(l.disks)}
+	m := &Machine{info: l.info, workspace: l.workspace, disks: l.disks, checked: recallDisks(l.disks), hardware: l.hardware}
 	m.life, m.stop = context.WithCancelCause(context.Background())
 	m.console = &console{halted: func() { m.stop(ErrStopped) }}
 	var err error

@@ -39,9 +39,18 @@ func newVirtual(ctx context.Context, config Config, program string, found image.
 
 // boot restores the folder snapshot, or for "" starts the kernel.
 func (v virtual) boot(ctx context.Context, c candidate, snapshot string, timeout time.Duration) (*Machine, error) {
+	built, err := c.hardwareFor(snapshot)
+	if err != nil {
+		return nil, err
+	}
+	if c.vmm == QEMU && v.config.NetworkRate != 0 {
+		v.config.Notice("QEMU cannot limit a guest's network, so it ignores --network-rate")
+	}
 	spec := vmm.Spec{
 		ID: cmp.Or(v.config.ID, "sandbox"), Tap: tap.Device, MAC: tap.GuestMAC, Base: keeper.Base, Snapshot: snapshot, Modules: v.modules != "",
-		CPUs: cmp.Or(v.config.CPUs, DefaultCPUs), MemoryBytes: cmp.Or(v.config.MemoryBytes, DefaultMemoryBytes),
+		CPUs: cmp.Or(v.config.CPUs, DefaultCPUs), MemoryBytes: cmp.Or(v.config.MemoryBytes, DefaultMemoryBytes), Balloon: built.Balloon,
+		DiskRate: cmp.Or(v.config.DiskRate, defaultDiskRate), DiskOperations: int64(cmp.Or(v.config.DiskOperations, defaultDiskOperations)),
+		NetworkRate: cmp.Or(v.config.NetworkRate, defaultNetworkRate),
 	}
 	if keeper.Privileged() {
 		spec.Owner = keeper.SpareID()
@@ -68,7 +77,7 @@ func (v virtual) boot(ctx context.Context, c candidate, snapshot string, timeout
 	}
 	return launch{
 		program: v.program, id: spec.ID, timeout: timeout, workspace: boot.Workspace, info: info,
-		disks: disks, restored: snapshot != "", cgroups: v.config.Cgroups,
+		disks: disks, hardware: built, restored: snapshot != "", cgroups: v.config.Cgroups,
 		plan: keeper.Plan{VM: &keeper.VM{
 			Args: command.Args, Folder: command.Folder, Files: files, Devices: command.Devices,
 			Scratch: command.Writable, ScratchDir: v.config.Folder, Owner: spec.Owner, Jailer: command.Jailed,

@@ -83,6 +83,7 @@ func (p *Profile) machineConfig() machine.Config {
 	state, _ := dirs.State() // Open fails if there is none.
 	return machine.Config{
 		VMM: o.VMM, Accel: o.Accel, Image: o.Image, CPUs: o.CPUs, MemoryBytes: o.Memory, DiskBytes: o.Disk, Cold: o.Cold,
+		DiskRate: o.DiskRate, DiskOperations: o.DiskOperations, NetworkRate: o.NetworkRate,
 		Folder: p.Folder, Cgroups: p.Cgroups, Hide: []string{p.options.Audit.Dir, state}, Notice: p.notifyOnce,
 	}
 }

@@ -20,6 +20,7 @@ import (
 	"postern/internal/cli/terminal"
 	"postern/internal/config"
 	"postern/internal/machine"
+	"postern/internal/machine/host"
 	"postern/internal/notice"
 	"postern/internal/sandbox"
 )
@@ -117,7 +118,15 @@ func runTask(cmd *cobra.Command, options config.Options, args []string) error {
 
 func prepare(ctx context.Context, options config.Options, notifier *notice.Printer) (*sandbox.Profile, *sandbox.Guest, error) {
 	options.Policy.Phase = "" // A config file may be shared with `postern serve`.
-	profile, err := sandbox.Load(ctx, options, sandbox.Host{Notifier: notifier})
+	shared := sandbox.Host{Notifier: notifier}
+	if options.Machine.VMM != machine.None && host.HasDelegatedCgroup() {
+		var err error
+		shared.Cgroups, err = host.ClaimCgroups()
+		if err != nil {
+			notifier.Always("the machine gets no cgroup of its own: " + err.Error())
+		}
+	}
+	profile, err := sandbox.Load(ctx, options, shared)
 	if err != nil {
 		return nil, nil, err
 	}

@@ -41,7 +41,7 @@ func Main() error {
 }
 
 func run() error {
-	for _, step := range []func() error{mountEarly, seedRandom, loadModules, switchRoot, mountLate, enableModules, linkIntoImage, tap.Join, raiseLimits} {
+	for _, step := range []func() error{mountEarly, seedRandom, loadModules, switchRoot, mountLate, enableModules, reportFreePages, linkIntoImage, tap.Join, raiseLimits} {
 		if err := step(); err != nil {
 			return err
 		}

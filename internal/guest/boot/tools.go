@@ -53,6 +53,12 @@ func enableModules() error {
 	)
 }
 
+// reportFreePages has the kernel tell the host of memory that it no longer uses, so that a pause need not store it.
+func reportFreePages() error {
+	_ = modprobe.Main([]string{"virtio_balloon"}) // A guest without the driver only costs more.
+	return nil
+}
+
 // linkIntoImage puts links where programs look. What the image has there stays, and the guest boots without that link.
 func linkIntoImage() error {
 	var system unix.Utsname

@@ -6,8 +6,11 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
+
+	"golang.org/x/sys/unix"
 )
 
 // Cgroups is a cgroup (version 2) that was delegated to this process.
@@ -21,17 +24,40 @@ const (
 	monitorTasks = 256
 )
 
-// ClaimCgroups takes this process's cgroup if it is alone there, as under systemd's Delegate=yes.
-func ClaimCgroups() (Cgroups, error) {
+// aloneIn returns this process's cgroup, if no other process is there.
+func aloneIn() (string, error) {
 	own, _ := os.ReadFile("/proc/self/cgroup")
 	path, unified := strings.CutPrefix(strings.TrimSpace(string(own)), "0::")
 	if !unified {
 		return "", errors.New("this host does not use cgroups version 2")
 	}
-	dir, pid := filepath.Join(cgroupRoot, path), strconv.Itoa(os.Getpid())
-	if members, _ := os.ReadFile(filepath.Join(dir, "cgroup.procs")); string(bytes.TrimSpace(members)) != pid {
+	dir := filepath.Join(cgroupRoot, path)
+	if members, _ := os.ReadFile(filepath.Join(dir, "cgroup.procs")); string(bytes.TrimSpace(members)) != strconv.Itoa(os.Getpid()) {
 		return "", errors.New("this process shares its cgroup: start it from a systemd unit with Delegate=yes")
 	}
+	return dir, nil
+}
+
+// HasDelegatedCgroup says that this process is alone in a cgroup which systemd has marked as
+// delegated. A command that soon ends claims no other, since whoever made it may use it again.
+func HasDelegatedCgroup() bool {
+	dir, err := aloneIn()
+	if err != nil {
+		return false
+	}
+	return slices.ContainsFunc([]string{"user.delegate", "trusted.delegate"}, func(mark string) bool {
+		_, err := unix.Getxattr(dir, mark, nil)
+		return err == nil
+	})
+}
+
+// ClaimCgroups takes this process's cgroup if it is alone there, as under systemd's Delegate=yes.
+func ClaimCgroups() (Cgroups, error) {
+	dir, err := aloneIn()
+	if err != nil {
+		return "", err
+	}
+	pid := strconv.Itoa(os.Getpid())
 	// A cgroup that hands out controllers can hold no process itself.
 	server := filepath.Join(dir, "server")
 	if err := errors.Join(os.MkdirAll(server, 0o755), set(server, "cgroup.procs", pid), set(dir, "cgroup.subtree_control", "+cpu +memory +pids")); err != nil {
