@@ -5,9 +5,11 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"os"
 	"strings"
 
 	"github.com/spf13/cobra"
+	"golang.org/x/mod/semver"
 	"golang.org/x/sys/unix"
 
 	"postern/internal/cli/exit"
@@ -22,7 +24,8 @@ func Doctor() *cobra.Command {
 		Use:   "doctor",
 		Short: "Check what sandboxes need, and say how to mend what is missing",
 		Long: `Check each need of a sandbox, then boot a real guest. Each failure comes with the
-command that mends it. The exit status is 1 if no guest can run.`,
+command that mends it. A line that starts with "warn" is a setting that a host for
+hostile guests should not have. The exit status is 1 if no guest can run.`,
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			if !examine(cmd.Context(), cmd.OutOrStdout()) {
@@ -50,9 +53,9 @@ func needs(ctx context.Context) []need {
 		{"mke2fs", false, machine.FindFormatter},
 		{"image", false, checkImage},
 		{"KVM", true, func() (string, error) { return "/dev/kvm", noKVM }},
-		{"Firecracker", true, func() (string, error) { return image.Program("firecracker") }},
+		{"Firecracker", true, checkFirecracker},
 		{"jailer", true, func() (string, error) { return image.Program("jailer") }},
-		{"QEMU", noKVM == nil && noFirecracker == nil, machine.FindQEMU},
+		{"QEMU", noKVM == nil && noFirecracker == nil, checkQEMU},
 	}
 }
 
@@ -61,7 +64,9 @@ func examine(ctx context.Context, out io.Writer) bool {
 	report := func(n need) {
 		found, err := n.check()
 		state := "ok"
-		if err != nil && n.optional {
+		if errors.As(err, new(warning)) {
+			state, found = "warn", err.Error()
+		} else if err != nil && n.optional {
 			state, found = "absent", err.Error()
 		} else if err != nil {
 			state, found, healthy = "FAILED", err.Error(), false
@@ -71,10 +76,64 @@ func examine(ctx context.Context, out io.Writer) bool {
 	for _, n := range needs(ctx) {
 		report(n)
 	}
+	for _, setting := range host.Settings(os.DirFS("/")) {
+		report(need{setting.Name, true, func() (string, error) { return setting.Found, warnOf(setting.Found, setting.Advice) }})
+	}
 	if healthy {
 		report(need{"guest", false, func() (string, error) { return tryBoot(ctx, machine.Auto) }})
 	}
 	return healthy
+}
+
+// A warning is of something that guests can run with, but should not in production.
+type warning string
+
+func (w warning) Error() string { return string(w) }
+
+// warnOf is nil if there is no advice.
+func warnOf(found, advice string) error {
+	if advice == "" {
+		return nil
+	}
+	return warning(found + ": " + advice)
+}
+
+func checkFirecracker() (string, error) {
+	program, err := image.Program("firecracker")
+	if err != nil {
+		return "", err
+	}
+	release, err := machine.ReleaseOf(machine.Firecracker, program)
+	if err != nil {
+		return "", warning(err.Error())
+	}
+	found := fmt.Sprintf("%s, %s", program, release)
+	return found, warnOf(found, adviseOn(release.Version, image.Firecracker().Version))
+}
+
+// adviseOn compares an installed Firecracker with the one that Postern is tested with.
+func adviseOn(version, tested string) string {
+	switch {
+	case semver.Compare(version, "v1.14.0") < 0:
+		return "it stores all of a guest's memory at each pause, so install " + tested
+	case semver.Compare(version, tested) < 0:
+		return "it lacks later fixes, so install " + tested
+	case semver.MajorMinor(version) != semver.MajorMinor(tested):
+		return "Postern is tested with " + tested + ", so try this one with `make check-host FIRECRACKER=FOLDER`"
+	}
+	return ""
+}
+
+func checkQEMU() (string, error) {
+	program, err := machine.FindQEMU()
+	if err != nil {
+		return "", err
+	}
+	release, err := machine.ReleaseOf(machine.QEMU, program)
+	if err != nil {
+		return "", warning(err.Error())
+	}
+	return fmt.Sprintf("%s, %s", program, release), nil
 }
 
 func checkTun() (string, error) {
