@@ -18,7 +18,7 @@ RACED := $$($(GO) list ./gateway/... ./dns/... ./audit/... ./internal/server/...
 
 SHELL := bash
 .SHELLFLAGS := -eu -o pipefail -c
-.PHONY: build install dist image needs sdks tools demo test test-tools harnesses drill test-compose containment bench soak test-firecracker lint
+.PHONY: build install dist image needs sdks tools demo test test-tools harnesses drill test-compose containment bench soak host-checks test-firecracker check-host lint
 
 build:
 	$(RELEASE) scripts/build bin
@@ -83,10 +83,18 @@ soak: build
 	CGO_ENABLED=0 $(GO) build -o bin/soak ./test/soak
 	bin/soak $(SOAK_FLAGS)
 
-# Runs the promises on the firecracker and jailer on PATH, inside an emulated host that has KVM.
-test-firecracker: image
+host-checks: image
 	CGO_ENABLED=0 $(GO) test -c -o bin/e2e.test ./test/e2e
+	CGO_ENABLED=0 $(GO) build -o bin/ ./test/bench ./test/checkhost
+
+# Runs the promises on the firecracker and jailer on PATH, inside an emulated host that has KVM.
+test-firecracker: host-checks
 	scripts/test-firecracker
+
+# Needs KVM. FIRECRACKER names a folder with a firecracker and a jailer, in place of the official ones.
+# EMULATED=1 runs it in the host of test-firecracker.
+check-host: host-checks
+	@$(if $(EMULATED),scripts/test-firecracker check-host,bin/checkhost -firecracker '$(FIRECRACKER)')
 
 lint: sdks harnesses
 	$(GO) vet -tags compose,netgo,osusergo ./...
