@@ -12,5 +12,5 @@ import (
 func hostCommands() []*cobra.Command {
 	images := imagecmd.Command()
 	images.AddCommand(run.Build())
-	return []*cobra.Command{run.Command(), run.Proxy(), run.Serve(), sandboxcmd.Command(), images, setup.Command(), setup.Doctor()}
+	return []*cobra.Command{run.Command(), run.Proxy(), run.Serve(), run.Router(), sandboxcmd.Command(), images, setup.Command(), setup.Doctor()}
 }

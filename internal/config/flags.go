@@ -116,7 +116,7 @@ func (o *Options) groups() []group {
 			{"tls-cert", ForServe, one(&o.Serve.TLSCert, parseText), "serve HTTPS with the certificate in `FILE`"},
 			{"tls-key", ForServe, one(&o.Serve.TLSKey, parseText), "and the key in `FILE`"},
 			{"name", ForServe, one(&o.Serve.Name, parseServerName), "start each sandbox's id with `NAME` (default local)"},
-			{"domain", ForServe, one(&o.Serve.Domain, parseDomain), "reach a sandbox's ports at PORT-ID.`DOMAIN` (default localhost)"},
+			{"domain", ForServe, one(&o.Serve.Domain, ParseDomain), "reach a sandbox's ports at PORT-ID.`DOMAIN` (default localhost)"},
 			{"public-ports", ForServe, one(&o.Serve.PublicPorts, strconv.ParseBool), "let this profile's ports be reached with no traffic token, unless the caller says otherwise"},
 			{"pool", ForServe, one(&m.Pool, parseCount), "keep `N` guests of this profile ready"},
 			{"max-sandboxes", ForServe, one(&o.Serve.MaxSandboxes, parseCount), "answer 429 while `N` are running (default 100)"},

@@ -68,7 +68,8 @@ func parseServerName(text string) (string, error) {
 	return text, nil
 }
 
-func parseDomain(text string) (string, error) {
+// ParseDomain reads the value of --domain.
+func ParseDomain(text string) (string, error) {
 	pattern, err := hostname.ParsePattern(text)
 	if err != nil || pattern.Subdomains || pattern.Port != 0 {
 		return "", errors.New("write a name alone, such as sandboxes.example, with no scheme, star or port")

@@ -20,13 +20,14 @@ import (
 	"strings"
 	"sync"
 
+	"postern/internal/fleet"
 	"postern/internal/guest/agentproto"
 	"postern/internal/sandbox"
 	"postern/internal/server/e2b"
 )
 
 const (
-	envdPort = "49983"
+	envdPort = fleet.AgentPort
 
 	watchMethods = "WatchDir CreateWatcher GetWatcherEvents RemoveWatcher"
 )

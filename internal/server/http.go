@@ -97,6 +97,9 @@ func fail(w http.ResponseWriter, err error) {
 	if errors.As(err, new(elsewhere)) {
 		w.Header().Set(fleet.ElsewhereHeader, "1")
 	}
+	if errors.Is(err, errGone) || errors.Is(err, errNotRunning) {
+		w.Header().Set(fleet.MissingHeader, "1")
+	}
 	reply(w, asFault(err).Code, asFault(err))
 }
 
@@ -205,8 +208,11 @@ func (b *box) running() (*live, error) {
 
 // Handler serves every route.
 func (s *Server) Handler() http.Handler {
-	api := newMux(s.e2bRoutes(), s.inStepWithFleet(s.templateRoutes()), s.guestRoutes(), s.ownRoutes(), s.operationRoutes())
-	return s.routeByName(api, newMux(s.guestRoutes()))
+	return s.routeByName(newMux(s.routes()...), newMux(s.guestRoutes()))
+}
+
+func (s *Server) routes() []map[string]http.HandlerFunc {
+	return []map[string]http.HandlerFunc{s.e2bRoutes(), s.inStepWithFleet(s.templateRoutes()), s.guestRoutes(), s.ownRoutes(), s.operationRoutes()}
 }
 
 func newMux(groups ...map[string]http.HandlerFunc) *http.ServeMux {

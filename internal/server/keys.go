@@ -3,7 +3,6 @@
 package server
 
 import (
-	"cmp"
 	"crypto/sha256"
 	"errors"
 	"fmt"
@@ -18,6 +17,7 @@ import (
 	"golang.org/x/sync/semaphore"
 
 	"postern/internal/config"
+	"postern/internal/fleet"
 	"postern/internal/server/template"
 	"postern/internal/text"
 )
@@ -98,9 +98,7 @@ func readKey(from, dir string) (string, error) {
 }
 
 // find returns nil for a request with no good key.
-func (k keyring) find(r *http.Request) *caller {
-	return k.holder(cmp.Or(r.Header.Get("X-API-Key"), strings.TrimPrefix(r.Header.Get("Authorization"), "Bearer ")))
-}
+func (k keyring) find(r *http.Request) *caller { return k.holder(fleet.APIKey(r)) }
 
 func (k keyring) holder(key string) *caller { return k[sha256.Sum256([]byte(key))] }
 

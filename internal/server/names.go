@@ -7,14 +7,13 @@ import (
 	"net"
 	"net/http"
 	"net/url"
-	"strings"
+
+	"postern/internal/fleet"
 )
 
 const (
-	defaultDomain = "localhost"
-
-	sandboxHeader = "E2b-Sandbox-Id"
-	portHeader    = "E2b-Sandbox-Port"
+	sandboxHeader = fleet.SandboxHeader
+	portHeader    = fleet.PortHeader
 )
 
 // A target is the port that a request is for, as the caller wrote it.
@@ -24,7 +23,7 @@ type target struct {
 	isNamed bool
 }
 
-func (s *Server) domain() string { return cmp.Or(s.settings.Domain, defaultDomain) }
+func (s *Server) domain() string { return cmp.Or(s.settings.Domain, fleet.DefaultDomain) }
 
 // domainFor adds the port at which r reached the server, since the SDKs make their addresses from the domain alone.
 func (s *Server) domainFor(r *http.Request) string {
@@ -34,15 +33,9 @@ func (s *Server) domainFor(r *http.Request) string {
 	return s.domain()
 }
 
-// targetOf prefers the name PORT-ID.DOMAIN to the headers, so that one origin never shows two ports.
-func (s *Server) targetOf(r *http.Request) target {
-	host := strings.TrimSuffix(strings.ToLower((&url.URL{Host: r.Host}).Hostname()), ".")
-	label, isUnderDomain := strings.CutSuffix(host, "."+s.domain())
-	port, id, _ := strings.Cut(label, "-")
-	if isUnderDomain && id != "" && port != "" && strings.Trim(port, "0123456789") == "" {
-		return target{sandbox: id, port: port, isNamed: true}
-	}
-	return target{sandbox: r.Header.Get(sandboxHeader), port: cmp.Or(r.Header.Get(portHeader), envdPort)}
+func (s *Server) targetOf(r *http.Request) (to target) {
+	to.sandbox, to.port, to.isNamed = fleet.TargetOf(r, s.domain())
+	return to
 }
 
 // routeByName never serves the API at a sandbox's name.

@@ -229,7 +229,7 @@ components:
         body_size: {type: integer, description: Of the whole body as it will be sent}
         body_sha256: {type: string}
         incomplete: {type: boolean, description: 'The url, facts or body leaves something out'}
-    Snapshot: {type: object, required: [snapshotID, sandboxID], properties: {snapshotID: {type: string}, sandboxID: {type: string}}}
+    Snapshot: {type: object, required: [snapshotID, sandboxID], properties: {snapshotID: {type: string}, sandboxID: {type: string}, createdAt: {type: string, format: date-time}}}
     Sandbox:
       type: object
       required: [sandboxID, templateID, state, startedAt, endAt, metadata, envdAccessToken]

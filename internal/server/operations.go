@@ -35,6 +35,11 @@ func newMetrics(s *Server) *metrics {
 	m.endings = counter("postern_endings_total", "Sandboxes that ended or were paused to disk.", "outcome")
 	m.starts = factory.NewHistogram(prometheus.HistogramOpts{Name: "postern_start_seconds", Help: "The time to create or resume a sandbox."})
 	gauge("postern_sandboxes_running", "Sandboxes that count against --max-sandboxes.", s.running.used.Load)
+	gauge("postern_sandboxes_limit", "The value of --max-sandboxes.", func() int64 { return s.running.limit })
+	gauge("postern_sandboxes_room", "How many more sandboxes the server would start, which is none while it drains.", s.room)
+	factory.NewGaugeFunc(prometheus.GaugeOpts{Name: "postern_sandboxes_used_ratio", Help: "The share of --max-sandboxes that is running."}, func() float64 {
+		return float64(s.running.used.Load()) / float64(s.running.limit)
+	})
 	gauge("postern_sandboxes_stored", "Paused sandboxes and snapshots on disk.", s.stored.used.Load)
 	gauge("postern_memory_held_bytes", "Bytes that count against limits.total_memory.", s.memory.Held)
 	gauge("postern_memory_total_bytes", "The value of limits.total_memory.", s.TotalMemory)

@@ -18,8 +18,8 @@ type snapshotView struct {
 	ID      string   `json:"snapshotID"`
 	Names   []string `json:"names"`
 	Sandbox string   `json:"sandboxID"`
-
-	takenAt time.Time
+	// A router merges lists by this.
+	TakenAt time.Time `json:"createdAt"`
 }
 
 func viewSnapshot(r *record) snapshotView {
@@ -137,7 +137,7 @@ func (s *Server) listSnapshots(c call, _ none) ([]snapshotView, error) {
 
 func (s *Server) pageOfSnapshots(c call, _ none) ([]snapshotView, error) {
 	all, err := s.listSnapshots(c, none{})
-	return newestFirst(c, all, func(v snapshotView) time.Time { return v.takenAt }), err
+	return newestFirst(c, all, func(v snapshotView) time.Time { return v.TakenAt }), err
 }
 
 func (s *Server) deleteSnapshot(c call, _ none) (none, error) {

@@ -5,13 +5,7 @@ package run
 import (
 	"cmp"
 	"context"
-	"crypto/tls"
 	"errors"
-	"fmt"
-	"io"
-	"log"
-	"net"
-	"net/http"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -59,20 +53,9 @@ func runServer(options config.Options, notifier *notice.Printer) error {
 	}
 	defer listener.Close()
 	defer sandbox.Protect(listener)()
-	web := &http.Server{ReadHeaderTimeout: time.Minute, IdleTimeout: 10 * time.Minute, ErrorLog: log.New(io.Discard, "", 0), Protocols: &http.Protocols{}}
-	web.Protocols.SetHTTP1(true)
-	web.Protocols.SetHTTP2(true)
-	web.Protocols.SetUnencryptedHTTP2(true)
-	scheme, serve := "http", web.Serve
-	if o := options.Serve; o.TLSCert+o.TLSKey != "" {
-		pair, err := tls.LoadX509KeyPair(o.TLSCert, o.TLSKey)
-		if err != nil {
-			return fmt.Errorf("--tls-cert and --tls-key name a certificate and its key, in PEM: %w", err)
-		}
-		web.TLSConfig = &tls.Config{Certificates: []tls.Certificate{pair}}
-		scheme, serve = "https", func(l net.Listener) error { return web.ServeTLS(l, "", "") }
-	} else if !listener.Addr().(*net.TCPAddr).IP.IsLoopback() {
-		notifier.Always("warning: the API is open to the network with no TLS, so keys travel in the clear: add --tls-cert and --tls-key")
+	web, err := newAPIServer(listener, options.Serve.TLSCert, options.Serve.TLSKey, notifier)
+	if err != nil {
+		return err
 	}
 	s, err := server.New(options, notifier)
 	if err != nil {
@@ -82,17 +65,11 @@ func runServer(options config.Options, notifier *notice.Printer) error {
 	// The runtime's limit is a soft one, and leaves out what the kernel maps.
 	limitGrowth(s.TotalMemory() / 8 * 7)
 	web.Handler = s.Handler()
-	stopping, stop := context.WithCancelCause(context.Background())
-	draining, skipDrain := context.WithCancel(context.Background())
-	defer skipDrain()
-	go func() { stop(serve(listener)) }()
-	go untilStopped(catchSignals(), s.Reload, func() {
-		if stopping.Err() != nil {
-			skipDrain()
-		}
-		stop(nil)
-	})
-	notifier.Always(fmt.Sprintf("the API listens at %s://%s", scheme, listener.Addr()))
+	listener, err = s.AdmitRouters(web.Server, listener)
+	if err != nil {
+		return err
+	}
+	stopping, draining := web.serveUntilSignal(listener, "the API", s.Reload, notifier)
 	<-stopping.Done()
 	notifier.Always("draining: what still runs after --drain, or a second signal, is paused to disk")
 	lost := s.Drain(draining)
@@ -100,8 +77,5 @@ func runServer(options config.Options, notifier *notice.Printer) error {
 	defer cancel()
 	_ = web.Shutdown(shutdown) // Close ends what is left.
 	web.Close()
-	if errors.Is(context.Cause(stopping), context.Canceled) {
-		return lost
-	}
-	return errors.Join(context.Cause(stopping), lost)
+	return errors.Join(failureOf(stopping), lost)
 }
