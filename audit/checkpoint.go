@@ -21,7 +21,7 @@ func (s *Stream) appendSigned(kind Kind) (Record, error) {
 	if r.Lost > 0 {
 		text = fmt.Appendf(text, `,"lost":%d`, r.Lost)
 	}
-	if err := s.appendLine(line.Stream.Sign(s.key, text)); err != nil {
+	if err := s.appendLine(kind, line.Stream.Sign(s.key, text)); err != nil {
 		return r, err
 	}
 	s.unsigned, s.lost = 0, 0
@@ -147,7 +147,7 @@ func (s *Stream) Close() error {
 	}
 	err = errors.Join(err, disk.Release(s.file))
 	if err != nil {
-		return fmt.Errorf("cannot seal the audit log: %w", err)
+		return fmt.Errorf("cannot seal the audit log: %w", s.nameDisk(err))
 	}
 	if s.options.Observe != nil {
 		s.options.Observe(seal)

@@ -58,18 +58,19 @@ type Stream struct {
 	flushed uint64
 
 	// mu guards all that follows.
-	mu       sync.Mutex
-	file     *os.File // locked for as long as it is written, which shows that the stream is live
-	offset   int64    // the end of the last whole record in file
-	torn     bool     // file may hold part of a record after offset
-	last     mark
-	unsigned int   // records since the last signature
-	lost     int64 // failed writes since the last signature
-	timer    *time.Timer
-	scratch  []byte
-	broken   error // set once nothing more may be written
-	flushErr error
-	closed   bool
+	mu        sync.Mutex
+	file      *os.File // locked for as long as it is written, which shows that the stream is live
+	offset    int64    // the end of the last whole record in file
+	allocated int64    // how far file has blocks
+	torn      bool     // file may hold part of a record after offset
+	last      mark
+	unsigned  int   // records since the last signature
+	lost      int64 // failed writes since the last signature
+	timer     *time.Timer
+	scratch   []byte
+	broken    error // set once nothing more may be written
+	flushErr  error
+	closed    bool
 }
 
 // Create starts a stream and lists it in the folder's ledger.
@@ -85,7 +86,7 @@ func Create(options Options) (*Stream, error) {
 	options.CheckpointInterval = cmp.Or(max(options.CheckpointInterval, 0), 2*time.Second)
 	s := &Stream{options: options, last: mark{Part: 1}}
 	if err := s.open(); err != nil {
-		return nil, fmt.Errorf("cannot start the audit log: %w", err)
+		return nil, fmt.Errorf("cannot start the audit log: %w", s.nameDisk(err))
 	}
 	return s, nil
 }
@@ -153,7 +154,7 @@ func (s *Stream) Write(r *Record) error {
 	}
 	if err := s.write(r); err != nil {
 		r.ID = givenID
-		return fmt.Errorf("audit record not written (earlier records are intact): %w", err)
+		return fmt.Errorf("audit record not written (earlier records are intact): %w", s.nameDisk(err))
 	}
 	if s.options.Observe != nil {
 		s.options.Observe(*r)
@@ -198,7 +199,7 @@ func (s *Stream) appendRecord(r *Record, fields []byte) error {
 			return err
 		}
 	}
-	if err := s.appendLine(append(s.startLine(r), fields...)); err != nil {
+	if err := s.appendLine(r.Kind, append(s.startLine(r), fields...)); err != nil {
 		return err
 	}
 	s.unsigned++
@@ -212,7 +213,7 @@ func (s *Stream) startLine(r *Record) []byte {
 }
 
 // appendLine writes a whole line, or takes back what it could write of it.
-func (s *Stream) appendLine(text []byte) error {
+func (s *Stream) appendLine(kind Kind, text []byte) error {
 	text = append(text, '\n')
 	if len(text) > MaxRecord {
 		return ErrTooLarge
@@ -226,7 +227,11 @@ func (s *Stream) appendLine(text []byte) error {
 		}
 		s.torn = false
 	}
+	if err := s.makeRoom(kind, int64(len(text))); err != nil {
+		return err
+	}
 	if _, err := s.file.Write(text); err != nil {
+		s.allocated = 0 // Truncating frees them.
 		s.torn = s.file.Truncate(s.offset) != nil
 		return err
 	}
@@ -234,6 +239,9 @@ func (s *Stream) appendLine(text []byte) error {
 	s.size.Add(int64(len(text)))
 	s.last.Records++
 	s.last.Hash = line.Hash(text[:len(text)-1])
+	if kind == KindSeal || kind == KindRotate {
+		s.returnRoom()
+	}
 	return nil
 }
 

@@ -10,13 +10,22 @@ import (
 	"net"
 	"os"
 	"path/filepath"
+	"slices"
 	"time"
 )
 
 const (
 	maxQMPBytes     = 1 << 20
 	migrationSocket = "migration"
+	// stalled is the status of a machine whose write found the host's disk full. A snapshot keeps it.
+	stalled = "io-error"
 )
+
+// A Staller is a [Machine] that stops by itself when a write finds the host's disk full. Resume tries that write again.
+type Staller interface {
+	// IsStalled is false if the machine does not answer.
+	IsStalled(context.Context) bool
+}
 
 // qemuMachine is the folder that holds the machine's sockets.
 type qemuMachine string
@@ -29,6 +38,11 @@ func (m qemuMachine) Pause(ctx context.Context) error {
 func (m qemuMachine) Resume(ctx context.Context) error {
 	_, err := m.execute(ctx, "cont", "{}")
 	return err
+}
+
+func (m qemuMachine) IsStalled(ctx context.Context) bool {
+	status, err := m.execute(ctx, "query-status", "{}")
+	return err == nil && status == stalled
 }
 
 // Save has QEMU migrate into a socket, since its own sandbox lets it start no helper.
@@ -60,6 +74,9 @@ func (m qemuMachine) Save(ctx context.Context, dir string) error {
 	}
 	defer state.Close()
 	if _, err := io.Copy(state, conn); err != nil {
+		// QEMU would not go on while it still tries to migrate.
+		conn.Close()
+		_ = m.await(ctx, "query-migrate", "completed")
 		return err
 	}
 	return m.await(ctx, "query-migrate", "completed")
@@ -81,16 +98,16 @@ func (m qemuMachine) load(ctx context.Context, dir string) error {
 	}
 	// A state that is cut short must end in an error, not a wait.
 	conn.Close()
-	if err := m.await(ctx, "query-status", "paused"); err != nil {
+	if err := m.await(ctx, "query-status", "paused", stalled); err != nil {
 		return err
 	}
 	return m.Resume(ctx)
 }
 
-func (m qemuMachine) await(ctx context.Context, query, wanted string) error {
+func (m qemuMachine) await(ctx context.Context, query string, wanted ...string) error {
 	for {
 		switch status, err := m.execute(ctx, query, "{}"); {
-		case err != nil || status == wanted:
+		case err != nil || slices.Contains(wanted, status):
 			return err
 		case status == "failed" || status == "cancelled":
 			return fmt.Errorf("qemu: the snapshot has %s", status)

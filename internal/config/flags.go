@@ -109,6 +109,7 @@ func (o *Options) groups() []group {
 			{"disk-rate", forMachines, one(&m.DiskRate, ParseSize), "let each of the guest's disks move `SIZE` a second (default 1G)"},
 			{"disk-ops", forMachines, one(&m.DiskOperations, parseCount), "let each of the guest's disks serve `N` requests a second (default 50000)"},
 			{"network-rate", forMachines, one(&m.NetworkRate, ParseSize), "on Firecracker, let the guest send and receive `SIZE` a second (default 1G)"},
+			{"disk-reserve", forMachines, one(&m.DiskReserve, ParseSize), "keep guests from the last `SIZE` of the host's disk (default 1G, or an eighth of a small one)"},
 			{"cold-boot", forGuests, one(&m.Cold, strconv.ParseBool), "start the kernel, and do not restore a guest that has booted"},
 		}},
 		{"Listening", []setting{

@@ -126,6 +126,7 @@ type Machine struct {
 	VMM, Accel, Image string
 	CPUs              int
 	Memory, Disk      int64
+	DiskReserve       int64
 	Cold              bool
 	Pool              int
 	// These are rates, each for a second.

@@ -23,6 +23,11 @@ func (m *Machine) SaveChanges(ctx context.Context, path string, kill bool) error
 	if m.info.VMM == None {
 		return ErrNoSnapshots
 	}
+	release, err := m.claimForCopy(filepath.Dir(path), 0)
+	if err != nil {
+		return err
+	}
+	defer release()
 	ctx, cancel := context.WithTimeout(ctx, snapshotTimeout)
 	defer cancel()
 	if err := m.call(ctx, agentproto.Request{Op: agentproto.Flush, Kill: kill}, nil); err != nil {

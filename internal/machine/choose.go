@@ -18,6 +18,7 @@ import (
 	"postern/internal/machine/host"
 	"postern/internal/machine/image"
 	"postern/internal/machine/keeper"
+	"postern/internal/machine/space"
 	"postern/vmm"
 )
 
@@ -116,7 +117,7 @@ func bootVirtual(ctx context.Context, config Config, program string) (*Machine, 
 			}
 			return m, nil
 		}
-		if last || ctx.Err() != nil {
+		if last || ctx.Err() != nil || space.IsFull(err) {
 			break
 		}
 		config.Notice(fmt.Sprintf("%s does not boot here: %s", c, strings.SplitN(err.Error(), "\n", 2)[0]))

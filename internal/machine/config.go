@@ -82,6 +82,8 @@ type Config struct {
 	Cold bool
 	// Folder holds templates and the blocks of disks. The default is the cache.
 	Folder string
+	// ReserveBytes of the file system that holds Folder are kept from guests. Zero asks for the default.
+	ReserveBytes int64
 	// Cgroups, if set, gets a child for each virtual machine.
 	Cgroups host.Cgroups
 

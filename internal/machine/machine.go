@@ -8,11 +8,9 @@ package machine
 import (
 	"context"
 	"errors"
-	"fmt"
 	"net"
 	"os"
 	"sync/atomic"
-	"time"
 
 	"github.com/hashicorp/yamux"
 
@@ -28,8 +26,6 @@ var (
 	// ErrClosed means that Close was called.
 	ErrClosed = errors.New("the machine is closed")
 )
-
-const controlTimeout = 30 * time.Second
 
 type pauser interface {
 	Pause(context.Context) error
@@ -53,7 +49,10 @@ type Machine struct {
 	opening atomic.Int32 // streams that wait for the agent to accept earlier ones
 	console *console
 	control pauser
-	paused  atomic.Bool
+	still   stillness
+	room    room
+	// paused is set while its processors are stopped, and missedBeat each time that its agent is late.
+	paused, missedBeat atomic.Bool
 
 	// life ends, with the reason as its cause, when the guest is of no more use.
 	life context.Context
@@ -80,6 +79,9 @@ func Boot(ctx context.Context, config Config) (*Machine, error) {
 			return nil, err
 		}
 	}
+	if err := config.hostDisk().Check("a new guest"); err != nil {
+		return nil, err
+	}
 	if config.Snapshot != "" {
 		return restore(ctx, config, program)
 	}
@@ -99,25 +101,6 @@ func (m *Machine) DNS() *net.UDPConn { return m.network.DNS }
 
 // Drops reports rejected packets until the machine is closed.
 func (m *Machine) Drops() <-chan tap.Drop { return m.network.Drops }
-
-// Pause stops the guest's processors.
-func (m *Machine) Pause() error { return m.setPaused(true, m.control.Pause) }
-
-// Resume undoes Pause.
-func (m *Machine) Resume() error { return m.setPaused(false, m.control.Resume) }
-
-func (m *Machine) setPaused(paused bool, change func(context.Context) error) error {
-	if err := m.Err(); err != nil {
-		return err
-	}
-	ctx, cancel := context.WithTimeout(m.life, controlTimeout)
-	defer cancel()
-	if err := change(ctx); err != nil {
-		return fmt.Errorf("pause or resume the guest: %w", err)
-	}
-	m.paused.Store(paused)
-	return nil
-}
 
 // Done is closed when the guest has stopped, for whatever reason.
 func (m *Machine) Done() <-chan struct{} { return m.life.Done() }

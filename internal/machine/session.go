@@ -130,6 +130,7 @@ func (m *Machine) watch(interval time.Duration) {
 				}()
 			default:
 				missed++
+				m.missedBeat.Store(true)
 				if missed >= missedBeats {
 					m.stop(fmt.Errorf("%w: its agent has not answered for %s", ErrStopped, missedBeats*interval))
 				}

@@ -86,6 +86,11 @@ func (m *Machine) save(dir string, still func()) error {
 	if !ok {
 		return ErrNoSnapshots
 	}
+	release, err := m.claimForCopy(dir, m.memoryCost())
+	if err != nil {
+		return err
+	}
+	defer release()
 	ctx, cancel := context.WithTimeout(m.life, snapshotTimeout)
 	defer cancel()
 	// Frozen processes stay so in each copy until it has its own time and randomness.
@@ -114,7 +119,7 @@ func (m *Machine) Wake() error {
 			return err
 		}
 	}
-	return m.greet()
+	return m.greetUnlessHeld()
 }
 
 // restore starts a copy of the machine in config.Snapshot.

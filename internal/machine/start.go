@@ -13,6 +13,7 @@ import (
 
 	"postern/internal/machine/host"
 	"postern/internal/machine/keeper"
+	"postern/internal/machine/space"
 	"postern/tap"
 )
 
@@ -53,6 +54,7 @@ type launch struct {
 	hardware  hardware
 	restored  bool
 	cgroups   host.Cgroups
+	hostDisk  space.Disk
 	timeout   time.Duration
 	// start sets the guest going once its namespaces exist.
 	start func(context.Context, *keeper.Keeper) (pauser, error)
@@ -62,7 +64,7 @@ func (l launch) boot(ctx context.Context) (*Machine, error) {
 	if err := context.Cause(ctx); err != nil {
 		return nil, err
 	}
-	m := &Machine{info: l.info, workspace: l.workspace, disks: l.disks, checked: recallDisks(l.disks), hardware: l.hardware}
+	m := &Machine{info: l.info, workspace: l.workspace, disks: l.disks, checked: recallDisks(l.disks), hardware: l.hardware, room: room{disk: l.hostDisk}}
 	m.life, m.stop = context.WithCancelCause(context.Background())
 	m.console = &console{halted: func() { m.stop(ErrStopped) }}
 	var err error
@@ -106,6 +108,9 @@ func (l launch) bringUp(m *Machine) error {
 	m.control, err = l.start(m.life, m.keeper)
 	if err != nil {
 		return err
+	}
+	if l.info.VMM != None {
+		m.startWatchingRoom()
 	}
 	if l.restored {
 		defer m.callAgent()()

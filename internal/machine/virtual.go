@@ -77,7 +77,7 @@ func (v virtual) boot(ctx context.Context, c candidate, snapshot string, timeout
 	}
 	return launch{
 		program: v.program, id: spec.ID, timeout: timeout, workspace: boot.Workspace, info: info,
-		disks: disks, hardware: built, restored: snapshot != "", cgroups: v.config.Cgroups,
+		disks: disks, hardware: built, restored: snapshot != "", cgroups: v.config.Cgroups, hostDisk: v.config.hostDisk(),
 		plan: keeper.Plan{VM: &keeper.VM{
 			Args: command.Args, Folder: command.Folder, Files: files, Devices: command.Devices,
 			Scratch: command.Writable, ScratchDir: v.config.Folder, Owner: spec.Owner, Jailer: command.Jailed,
@@ -97,12 +97,12 @@ func (v virtual) boot(ctx context.Context, c candidate, snapshot string, timeout
 func (v virtual) writeBootFiles(ctx context.Context, folder, snapshot string, diskBytes int64) error {
 	scratch := filepath.Join(folder, vmm.ScratchFile)
 	if snapshot != "" {
-		return vmm.Clone(scratch, filepath.Join(snapshot, vmm.ScratchFile))
+		return v.config.copyDisk(scratch, filepath.Join(snapshot, vmm.ScratchFile))
 	}
 	filled := make(chan error)
 	go func() {
 		if v.config.Changes != "" {
-			filled <- vmm.Clone(scratch, v.config.Changes)
+			filled <- v.config.copyDisk(scratch, v.config.Changes)
 		} else {
 			filled <- formatScratch(ctx, scratch, diskBytes)
 		}

@@ -54,6 +54,9 @@ func (a *access) enter(ctx context.Context) (context.Context, func(), error) {
 	if a.sandbox.held.Load() {
 		return nil, nil, fmt.Errorf("the sandbox is paused: `postern sandbox resume %s` lets it go on", a.sandbox.Guest.ID)
 	}
+	if err := a.sandbox.AwaitRoom(ctx); err != nil {
+		return nil, nil, err
+	}
 	both, cancel := context.WithCancel(life)
 	stop := context.AfterFunc(ctx, cancel)
 	return both, func() {

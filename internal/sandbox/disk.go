@@ -94,5 +94,5 @@ func (p *Profile) GuardedTransport() (http.RoundTripper, error) {
 	if err != nil {
 		return nil, err
 	}
-	return guarded.Transport, nil
+	return diskGuard{guarded.Transport, p.HostDisk()}, nil
 }

@@ -59,7 +59,12 @@ func (e Ending) record(credentials *credential.Set) *audit.Record {
 }
 
 // Stop asks the guest, and so its sandbox, to end. The first call counts.
-func (g *Guest) Stop(ending Ending) { g.stop(ending) }
+func (g *Guest) Stop(ending Ending) {
+	g.stop(ending)
+	if ending.isInterrupt() {
+		g.interrupt()
+	}
+}
 
 // Wait returns the ending that Stop was given.
 func (g *Guest) Wait() Ending {

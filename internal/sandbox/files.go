@@ -15,6 +15,7 @@ import (
 	"postern/audit"
 	"postern/internal/config"
 	"postern/internal/dirs"
+	"postern/internal/machine/space"
 	"postern/internal/sandbox/workspace"
 )
 
@@ -214,6 +215,10 @@ func (s *Sandbox) recordChanges(like audit.Record, changes []workspace.Change) e
 	err := recordFiles(like, changed, s.log.writeIfRoom)
 	if errors.Is(err, ErrLogFull) {
 		s.notifier.Always(fmt.Sprintf("the log does not list all %d files that the task changed: raise limits.log_size", len(changed)))
+		return nil
+	}
+	if space.IsFull(err) {
+		s.notifier.Always(fmt.Sprintf("the log does not list all %d files that the task changed: %v", len(changed), err))
 		return nil
 	}
 	return err

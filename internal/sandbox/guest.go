@@ -39,6 +39,9 @@ type Guest struct {
 	// life ends, with an Ending as its cause, when the guest should.
 	life context.Context
 	stop context.CancelCauseFunc
+	// uninterrupted ends when the operator wants the guest gone now, even if it was ending already.
+	uninterrupted context.Context
+	interrupt     context.CancelFunc
 }
 
 // NewID returns a random name for a sandbox.
@@ -56,6 +59,7 @@ func (p *Profile) NewGuest(ctx context.Context, id string, from *State) (*Guest,
 	}
 	g := &Guest{ID: id, profile: p, options: &p.options, inherited: *from}
 	g.life, g.stop = context.WithCancelCause(context.Background())
+	g.uninterrupted, g.interrupt = context.WithCancel(context.Background())
 	if err := g.prepareCredentials(ctx); err != nil {
 		return nil, err
 	}
@@ -84,7 +88,7 @@ func (p *Profile) machineConfig() machine.Config {
 	return machine.Config{
 		VMM: o.VMM, Accel: o.Accel, Image: o.Image, CPUs: o.CPUs, MemoryBytes: o.Memory, DiskBytes: o.Disk, Cold: o.Cold,
 		DiskRate: o.DiskRate, DiskOperations: o.DiskOperations, NetworkRate: o.NetworkRate,
-		Folder: p.Folder, Cgroups: p.Cgroups, Hide: []string{p.options.Audit.Dir, state}, Notice: p.notifyOnce,
+		Folder: p.Folder, ReserveBytes: o.DiskReserve, Cgroups: p.Cgroups, Hide: []string{p.options.Audit.Dir, state}, Notice: p.notifyOnce,
 	}
 }
 

@@ -48,6 +48,8 @@ type logMeter struct {
 	// outside is what the stream does not know of: earlier runs, the caller's policies, and records under way.
 	outside atomic.Int64
 	denied  atomic.Int64
+	// isDiskFull is set while the stream refuses records for lack of room.
+	isDiskFull atomic.Bool
 
 	// mu makes a check and its charge one step, and guards what follows.
 	mu           sync.Mutex
@@ -69,7 +71,9 @@ func (l *logMeter) Write(r *audit.Record) error {
 	if r.Decision == audit.Deny {
 		l.denied.Add(1)
 	}
-	return l.stream.Write(r)
+	err := l.stream.Write(r)
+	l.noteDisk(r, err)
+	return err
 }
 
 // Refusals counts what the gateway has refused so far.

@@ -60,17 +60,25 @@ func (p *Profile) startOnMembers(act func(*Sandbox) error) *sync.WaitGroup {
 	var acting sync.WaitGroup
 	for s := range p.members {
 		acting.Go(func() {
-			s.rulesMu.Lock()
-			defer s.rulesMu.Unlock()
-			if s.Guest.life.Err() != nil {
-				return
-			}
-			if err := act(s); err != nil {
+			err := s.onceThereIsRoom(func() error { return s.withRules(act) })
+			if err != nil {
 				s.Guest.Stop(Failure(err))
 			}
 		})
 	}
 	return &acting
+}
+
+// withRules runs act under rulesMu, unless the sandbox is ending.
+func (s *Sandbox) withRules(act func(*Sandbox) error) error {
+	s.rulesMu.Lock()
+	defer s.rulesMu.Unlock()
+	select {
+	case <-s.Guest.life.Done():
+		return nil
+	default:
+		return act(s)
+	}
 }
 
 func (p *Profile) policy() *policy.Policy {

@@ -181,6 +181,7 @@ func (s *Sandbox) Begin() error {
 	}
 	s.serve(func() error { return s.Gateway.Serve(m.TCP()) })
 	s.serve(func() error { return s.Gateway.ServeDNS(m.DNS()) })
+	s.work.Go(func() { s.reportHolds(m) })
 	s.work.Go(func() {
 		for drop := range m.Drops() {
 			s.Gateway.Dropped(drop.Protocol, drop.Destination)

@@ -117,7 +117,7 @@ func (s *Sandbox) SaveImage(ctx context.Context, name string, tree image.Tree) e
 	s.notifier.Always("saving the disk as the image " + name)
 	return withTar(ctx, s.Guest.Machine().Export, func(tar io.Reader) error {
 		ca := s.Guest.inherited.Gateway.Certificate
-		tree.Tar = tar
+		tree.Tar = s.profile.HostDisk().Guard("an image", tar)
 		tree.Edit = func(content []byte) []byte { return bytes.ReplaceAll(content, ca, nil) }
 		saved, err := image.Add(ctx, name, tree)
 		if err != nil {

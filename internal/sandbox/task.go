@@ -74,6 +74,11 @@ func (t *Task) Run(s *Sandbox, streams machine.Command, starting func()) Ending 
 	if s.held.Load() {
 		_ = m.Resume() // A failure shows below.
 	}
+	if t.hasWorkToFetch(s) && !ending.isInterrupt() {
+		if err := s.awaitRoomToFinish(); err != nil {
+			return Failure(errors.Join(ending.Err, fmt.Errorf("the task's files did not come back (its status was %d): %w", ending.Exit, err)))
+		}
+	}
 	ending = t.files.copyOut(s, ending)
 	ending = t.history.copyOut(s, ending)
 	if name := s.options.Task.SaveImage; name != "" && (ending.Outcome != audit.Exited || ending.Exit != 0) {
@@ -84,6 +89,10 @@ func (t *Task) Run(s *Sandbox, streams machine.Command, starting func()) Ending 
 		}
 	}
 	return ending
+}
+
+func (t *Task) hasWorkToFetch(s *Sandbox) bool {
+	return t.files != nil || t.history != nil || s.options.Task.SaveImage != ""
 }
 
 // defaults returns the variables, user and folder that the task's commands start with.

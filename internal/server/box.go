@@ -22,6 +22,7 @@ import (
 	"postern/audit"
 	"postern/internal/build"
 	"postern/internal/machine"
+	"postern/internal/machine/space"
 	"postern/internal/sandbox"
 	"postern/internal/server/template"
 )
@@ -65,6 +66,8 @@ type live struct {
 	// guestCalls are those that go to its agent, and unsent the bytes of commands on their way there.
 	guestCalls slots
 	unsent     *semaphore.Weighted
+	// isPauseOverdue says that an automatic pause waits for room. It needs the mu of its box.
+	isPauseOverdue bool
 }
 
 func newLive(started *sandbox.Sandbox) *live {
@@ -128,6 +131,9 @@ func (s *Server) start(ctx context.Context, who *caller, b *box, from origin, li
 	p, err := s.profileFor(who, r.Profile)
 	if err == nil {
 		err = p.checkLife(life)
+	}
+	if err == nil {
+		err = p.checkRoom()
 	}
 	if err == nil {
 		err = s.takePlace()
@@ -308,6 +314,10 @@ func (s *Server) setLife(b *box, life time.Duration) {
 		if r.AutoPause {
 			err := s.pause(b, !r.AutoPauseDropsMemory, pastLimit)
 			if err == nil || errors.Is(err, errGone) {
+				return
+			}
+			if space.IsFull(err) {
+				s.putOffPause(b, err)
 				return
 			}
 			reason += ", and it could not be paused: " + err.Error()

@@ -235,7 +235,7 @@ func (s *Server) takeUpload(w http.ResponseWriter, r *http.Request) {
 	for _, who := range s.keys {
 		if who.name == query.Get("key") && isSigned && time.Now().Unix() < expires {
 			_ = http.NewResponseController(w).SetReadDeadline(time.Now().Add(uploadLife)) // Each kind of connection has one.
-			if err := who.templates.Upload(r.Context(), hash, r.Body); err != nil {
+			if err := who.templates.Upload(r.Context(), hash, s.hostDisk().Guard("an upload", r.Body)); err != nil {
 				fail(w, err)
 			}
 			return

@@ -22,13 +22,13 @@ const drainInterval = 20 * time.Millisecond
 // It then stores the rest, side by side. Its error names those that were lost.
 func (s *Server) Drain(ctx context.Context) error {
 	s.draining.Store(true)
-	ctx, cancel := context.WithTimeout(ctx, cmp.Or(s.settings.Drain, defaultDrain))
+	waiting, cancel := context.WithTimeout(ctx, cmp.Or(s.settings.Drain, defaultDrain))
 	defer cancel()
-	for s.running.used.Load() > 0 && ctx.Err() == nil {
+	for s.running.used.Load() > 0 && waiting.Err() == nil {
 		time.Sleep(drainInterval)
 	}
 	s.cancel()
-	lost := s.storeAll()
+	lost := s.storeAll(ctx)
 	s.work.Wait()
 	s.leaveFleet()
 	s.lock.Close()
@@ -38,7 +38,8 @@ func (s *Server) Drain(ctx context.Context) error {
 	return nil
 }
 
-func (s *Server) storeAll() (lost []string) {
+func (s *Server) storeAll(ctx context.Context) (lost []string) {
+	var room roomWait
 	var storing sync.WaitGroup
 	var mu sync.Mutex // guards lost
 	seen := map[*live]bool{}
@@ -51,7 +52,7 @@ func (s *Server) storeAll() (lost []string) {
 			}
 			seen[l] = true
 			storing.Go(func() {
-				if !s.storeOrEnd(b) {
+				if !s.storeOrEnd(ctx, b, &room) {
 					mu.Lock()
 					defer mu.Unlock()
 					lost = append(lost, b.record.Load().ID)
@@ -66,7 +67,7 @@ func (s *Server) storeAll() (lost []string) {
 }
 
 // storeOrEnd is false only for a loss. A sandbox that its caller ends meanwhile is none.
-func (s *Server) storeOrEnd(b *box) bool {
+func (s *Server) storeOrEnd(ctx context.Context, b *box, room *roomWait) bool {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if b.live.Load() == nil {
@@ -75,7 +76,7 @@ func (s *Server) storeOrEnd(b *box) bool {
 	if s.fleet != nil {
 		b.change(func(r *record) { r.Moved = max(seconds(time.Until(r.EndAt).Seconds()), 1) })
 	}
-	err := s.pauseToDisk(b, true, pastLimit)
+	err := s.storeWhenRoom(ctx, b, room)
 	if err == nil || errors.Is(err, errGone) {
 		return true
 	}

@@ -162,6 +162,7 @@ func (s *Server) joinFleet(ctx context.Context) {
 		}
 	}
 	f.post = parcel.NewPost(f.sealed, s.store.path(diskCacheFolder, ""), images)
+	f.post.Guard = s.guardDownload
 	f.life = ctx
 	for _, who := range s.keys {
 		who.shared.hasNews.Store(true)

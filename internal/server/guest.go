@@ -22,6 +22,7 @@ import (
 
 	"postern/internal/fleet"
 	"postern/internal/guest/agentproto"
+	"postern/internal/machine/space"
 	"postern/internal/sandbox"
 	"postern/internal/server/e2b"
 )
@@ -39,7 +40,7 @@ func asTrafficError(err error) error {
 	switch {
 	case errors.As(err, new(lost)):
 		return problem{http.StatusBadGateway, err.Error()}
-	case errors.As(err, new(misdirected)), errors.As(err, new(elsewhere)):
+	case errors.As(err, new(misdirected)), errors.As(err, new(elsewhere)), space.IsFull(err):
 		return err
 	default:
 		return errNotRunning
@@ -122,6 +123,10 @@ func (s *Server) toGuest(w http.ResponseWriter, r *http.Request) {
 		return
 	}
 	defer l.guestCalls.release()
+	if err := l.AwaitRoom(r.Context()); space.IsFull(err) {
+		refuseCall(w, r, &e2b.Error{Code: e2b.Exhausted, Message: "the sandbox is held: " + err.Error()})
+		return
+	}
 	if r.URL.Path != "/process.Process/Start" {
 		relayToAgent(w, r, l, func() {})
 		return
@@ -196,7 +201,7 @@ func completeStart(r *http.Request, l *live, env map[string]string) error {
 		return &e2b.Error{Code: e2b.InvalidArgument, Message: fmt.Sprintf("the command or a variable holds the secret of credential %s, which must stay outside the guest", name)}
 	}
 	err = l.RecordCommand(args, start.Env)
-	if errors.Is(err, sandbox.ErrLogFull) {
+	if errors.Is(err, sandbox.ErrLogFull) || space.IsFull(err) {
 		return &e2b.Error{Code: e2b.Exhausted, Message: err.Error()}
 	}
 	var body bytes.Buffer

@@ -15,6 +15,7 @@ import (
 	"postern/internal/fleet"
 	"postern/internal/machine"
 	"postern/internal/machine/image"
+	"postern/internal/machine/space"
 	"postern/internal/sandbox"
 	"postern/internal/server/template"
 	"postern/internal/stored"
@@ -72,7 +73,7 @@ func asFault(err error) *fault {
 		f.Code = http.StatusBadRequest
 	case errors.Is(err, machine.ErrNoSnapshots):
 		f.Code = http.StatusNotImplemented
-	case errors.Is(err, sandbox.ErrLogFull):
+	case errors.Is(err, sandbox.ErrLogFull), space.IsFull(err):
 		f.Code = http.StatusInsufficientStorage
 	case errors.Is(err, sandbox.ErrTooManySessions):
 		f.Code = http.StatusTooManyRequests

@@ -56,6 +56,9 @@ type Parcel []File
 
 // A Post sends and receives one server's parcels.
 type Post struct {
+	// Guard, if set, wraps each download, and may fail it.
+	Guard func(io.Reader) io.Reader
+
 	store store.Sealed
 	disks *diskCache
 	turns *semaphore.Weighted
@@ -189,7 +192,12 @@ func (p *Post) download(ctx context.Context, file File, target string) error {
 		return err
 	}
 	defer p.turns.Release(1)
-	return p.store.Get(ctx, file.Object, func(r io.Reader) error { return readBlocks(r, target, file.Size) })
+	return p.store.Get(ctx, file.Object, func(r io.Reader) error {
+		if p.Guard != nil {
+			r = p.Guard(r)
+		}
+		return readBlocks(r, target, file.Size)
+	})
 }
 
 // Discard removes the objects that only this parcel has. What it cannot remove is left to Sweep.

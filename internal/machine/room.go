@@ -1,0 +1,248 @@
+//go:build linux
+
+package machine
+
+import (
+	"context"
+	"fmt"
+	"path/filepath"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"postern/internal/machine/space"
+	"postern/vmm"
+)
+
+// A guest's disk is a sparse file, so the host's disk can fill before it does. Firecracker then
+// hands the guest an I/O error, and QEMU stops without a word. So a guest is held before that.
+
+const (
+	// The host's disk is looked at before a guest that writes fastestWriter bytes a second can use up its room.
+	fastestWriter = 4 << 30
+	shortestLook  = 10 * time.Millisecond
+	longestLook   = 250 * time.Millisecond
+	// shortestHold bounds how often a guest is held, and so the records of that.
+	shortestHold = time.Second
+	// savePatience is how long a guest that is to be stored may take to be released.
+	savePatience = 3 * shortestHold
+
+	purposeRun = "this guest to go on"
+)
+
+// room is a guest's standing on the host's disk.
+type room struct {
+	disk space.Disk
+	// scratch is a path to the guest's disk.
+	scratch string
+	// errands counts the callers of Favor.
+	errands atomic.Int32
+
+	mu       sync.Mutex // guards what follows
+	shortage error
+	changed  chan struct{} // nil until somebody waits
+}
+
+// Shortage says why the guest is held for lack of room, and is nil if it is not. changed is closed when that changes.
+func (m *Machine) Shortage() (changed <-chan struct{}, shortage error) {
+	r := &m.room
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.changed == nil {
+		r.changed = make(chan struct{})
+	}
+	return r.changed, r.shortage
+}
+
+func (r *room) setShortage(shortage error) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.changed != nil {
+		close(r.changed)
+	}
+	r.shortage, r.changed = shortage, nil
+}
+
+// AwaitRoom returns the shortage if the guest is still held after patience, or when ctx ends.
+func (m *Machine) AwaitRoom(ctx context.Context, patience time.Duration) error {
+	changed, shortage := m.Shortage()
+	if shortage == nil {
+		return nil
+	}
+	select {
+	case <-changed:
+		return nil
+	case <-m.life.Done():
+		return m.Err()
+	case <-ctx.Done():
+	case <-time.After(patience):
+	}
+	return shortage
+}
+
+// Favor lets a guest with a large disk run closer to the reserve until done is called, so that it can hand over its work.
+func (m *Machine) Favor() (done func()) {
+	m.room.errands.Add(1)
+	return func() { m.room.errands.Add(-1) }
+}
+
+// A diskUse is what a guest's disk takes on the host.
+type diskUse struct {
+	bytes   int64
+	written unix.Timespec
+}
+
+func (m *Machine) diskUse() diskUse {
+	var stat unix.Stat_t
+	_ = unix.Stat(m.room.scratch, &stat) // It fails only once the machine is closed.
+	return diskUse{stat.Blocks * 512, stat.Mtim}
+}
+
+// neededToWrite is what must be free for a guest to write. It grows with what the guest has taken,
+// so one that fills its disk stops while the others still have room.
+func (r *room) neededToWrite(level space.Level, use diskUse) int64 {
+	share := use.bytes / 4
+	if r.errands.Load() > 0 {
+		share = min(share, level.Reserve/4)
+	}
+	return level.Reserve + share
+}
+
+func (m *Machine) startWatchingRoom() {
+	m.room.scratch = filepath.Join(m.keeper.Folder(), vmm.ScratchFile)
+	go m.watchRoom()
+}
+
+// watchRoom holds the guest whenever the host's disk is too full for it, for as long as it lives.
+func (m *Machine) watchRoom() {
+	before := m.diskUse()
+	for wait := shortestLook; m.sleep(wait); {
+		level, err := m.room.disk.Measure()
+		if err != nil {
+			wait = longestLook
+			continue
+		}
+		use := m.diskUse()
+		toWrite := m.room.neededToWrite(level, use)
+		needed := toWrite
+		if use == before {
+			// An idle guest takes nothing. It is held only when its next write might fail.
+			needed = level.Reserve / 2
+		}
+		shortage := level.Require(purposeRun, needed)
+		if shortage == nil && m.isStalled() {
+			shortage = fmt.Errorf("the host's disk that holds %s refused a write of this guest: %w", level.Dir, unix.ENOSPC)
+		}
+		if shortage != nil {
+			m.holdUntilRoom(shortage)
+			use = m.diskUse()
+		}
+		before = use
+		wait = lookAfter(level.Free - toWrite)
+	}
+}
+
+func lookAfter(spare int64) time.Duration {
+	const perMillisecond = fastestWriter / 1000
+	return max(time.Duration(min(spare/perMillisecond, longestLook.Milliseconds()))*time.Millisecond, shortestLook)
+}
+
+func (m *Machine) holdUntilRoom(shortage error) {
+	release, err := m.Hold()
+	if err != nil {
+		m.stop(fmt.Errorf("%w, and it cannot be held: %w", shortage, err))
+		return
+	}
+	m.room.setShortage(shortage)
+	for wait := shortestHold; m.sleep(wait); wait = longestLook {
+		level, err := m.room.disk.Measure()
+		// The margin keeps a guest from being held again with its next write.
+		if err == nil && level.Free >= m.room.neededToWrite(level, m.diskUse())+level.Reserve/8 {
+			release()
+			m.room.setShortage(nil)
+			return
+		}
+	}
+}
+
+// isStalled finds a VMM that stopped by itself, because the disk was full between two looks.
+func (m *Machine) isStalled() bool {
+	monitor, canStall := m.control.(vmm.Staller)
+	if !canStall || !m.missedBeat.Swap(false) {
+		return false
+	}
+	ctx, cancel := context.WithTimeout(m.life, time.Second)
+	defer cancel()
+	return monitor.IsStalled(ctx)
+}
+
+// sleep is false once the machine has ended.
+func (m *Machine) sleep(d time.Duration) bool {
+	select {
+	case <-m.life.Done():
+		return false
+	case <-time.After(d):
+		return true
+	}
+}
+
+// claimForCopy admits a copy of the guest's disk and of that much memory into dir, and sees to it that the guest can answer.
+func (m *Machine) claimForCopy(dir string, memory int64) (release func(), err error) {
+	target := space.Disk{Dir: dir, Reserve: m.room.disk.Reserve}
+	unclaim, err := target.Claim("a copy of this guest", memory+target.CopyCost(m.room.scratch))
+	if err != nil {
+		return nil, err
+	}
+	done := m.Favor()
+	release = func() {
+		done()
+		unclaim()
+	}
+	if err := m.AwaitRoom(m.life, savePatience); err != nil {
+		release()
+		return nil, err
+	}
+	return release, nil
+}
+
+// memoryCost is the most room that storing the guest's memory takes. Firecracker writes a file that is then copied.
+func (m *Machine) memoryCost() int64 {
+	if m.info.VMM == Firecracker {
+		return 2 * m.info.MemoryBytes
+	}
+	return m.info.MemoryBytes
+}
+
+// greetUnlessHeld does not wait for a guest that is held, since its caller may have files to remove before there is room.
+func (m *Machine) greetUnlessHeld() error {
+	greeted := make(chan error, 1)
+	go func() { greeted <- m.greet() }()
+	if changed, shortage := m.Shortage(); shortage == nil {
+		select {
+		case err := <-greeted:
+			return err
+		case <-changed:
+		}
+	}
+	go func() {
+		if err := <-greeted; err != nil {
+			m.stop(err)
+		}
+	}()
+	return nil
+}
+
+func (c Config) hostDisk() space.Disk { return space.Disk{Dir: c.Folder, Reserve: c.ReserveBytes} }
+
+// copyDisk gives a new guest a stored disk, if there is room for that.
+func (c Config) copyDisk(scratch, stored string) error {
+	disk := c.hostDisk()
+	release, err := disk.Claim("this guest's disk", disk.CopyCost(stored))
+	if err != nil {
+		return err
+	}
+	defer release()
+	return vmm.Clone(scratch, stored)
+}
