@@ -70,6 +70,24 @@ func (g *Guest) prepareFiles() (f *files, err error) {
 	return f, nil
 }
 
+// recoverFolders puts right what a killed run left in this one's folders, before anything reads them.
+func (g *Guest) recoverFolders() error {
+	task, said := g.options.Task, map[string]bool{}
+	for _, dir := range withoutEmpty([]string{task.Workspace, task.Out, task.History}) {
+		notes, err := workspace.Recover(dir)
+		for _, note := range notes {
+			if !said[note] {
+				g.profile.Notifier.Print(note)
+			}
+			said[note] = true
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
 // hiddenPaths are never copied, in either direction. With one of the keys, a task could sign what only Postern should.
 func (g *Guest) hiddenPaths() ([]string, error) {
 	o := g.options

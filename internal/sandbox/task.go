@@ -33,6 +33,9 @@ func (g *Guest) NewTask(args []string) (*Task, error) {
 	if name := g.SecretIn(strings.Join(args, "\n") + "\n" + g.options.Task.Setup); name != "" {
 		return nil, fmt.Errorf("the command holds the secret of credential %s: your shell expanded its variable. Put the command in single quotes, as in sh -c '...'", name)
 	}
+	if err := g.recoverFolders(); err != nil {
+		return nil, err
+	}
 	history, err := g.prepareHistory()
 	if err != nil {
 		return nil, err

@@ -67,16 +67,8 @@ func (h *History) pack(w io.Writer) error {
 // Apply is [Out.Apply] for what Open sent. It leaves the paths in protected alone.
 func (h *History) Apply(tar io.Reader, protected []string) (Report, error) {
 	h.out.Protect(protected...)
-	unlock := func() {}
-	defer func() { unlock() }()
-	// The lock is taken only once all has arrived, so that a slow guest holds up no other run.
-	return h.out.ApplyIf(tar, func([]Change) error {
-		release, err := h.lock()
-		if err == nil {
-			unlock = release
-		}
-		return err
-	})
+	h.out.lock = h.lock
+	return h.out.Apply(tar)
 }
 
 func (h *History) lock() (unlock func(), err error) {

@@ -4,31 +4,46 @@ import (
 	"errors"
 	"io/fs"
 	"path"
-	"slices"
 )
 
-// journal changes the destination in steps that it can take back.
+// journal changes the destination in steps that it, or a later process, can take back.
 type journal struct {
 	*staging
-	undo  []func() error
+	steps []step
 	modes map[string]fs.FileMode // that folders get at the end, when nothing more goes into them
+	// gitDirOf returns the git folder that a name is in, or "".
+	gitDirOf func(name string) string
 }
 
-func (j *journal) rollBack() error {
-	var err error
-	for _, step := range slices.Backward(j.undo) {
-		err = errors.Join(err, cause(step()))
+// take notes s, and then has act carry it out, wholly or not at all.
+func (j *journal) take(s step, act func() error) error {
+	if s.Path != "" {
+		s.GitDir = fileName(j.gitDirOf(string(s.Path)))
 	}
+	j.file.add(&s)
+	if err := act(); err != nil {
+		j.file.drop(s)
+		return err
+	}
+	j.steps = append(j.steps, s)
+	return nil
+}
+
+// mark notes a step that changes nothing.
+func (j *journal) mark(s step) { j.file.add(&s) }
+
+func (j *journal) rollBack() error {
+	_, err := undo(j.staging, j.steps, nil)
 	return err
 }
 
-// inParent runs a step that adds or removes name, also in a read-only folder.
-func (j *journal) inParent(name string, step func() error) error {
-	err := step()
+// takeInParent is take for a step that adds or removes its path, also in a read-only folder.
+func (j *journal) takeInParent(s step, act func() error) error {
+	err := j.take(s, act)
 	if !errors.Is(err, fs.ErrPermission) {
 		return err
 	}
-	dir := path.Dir(name)
+	dir := path.Dir(string(s.Path))
 	info, statErr := j.root.Lstat(dir)
 	if statErr != nil || j.chmod(dir, info.Mode().Perm()|0o700) != nil {
 		return err
@@ -36,7 +51,7 @@ func (j *journal) inParent(name string, step func() error) error {
 	if _, set := j.modes[dir]; !set {
 		j.modes[dir] = info.Mode().Perm()
 	}
-	return step()
+	return j.take(s, act)
 }
 
 // chmod keeps a folder's setgid and sticky bits.
@@ -45,20 +60,17 @@ func (j *journal) chmod(dir string, perm fs.FileMode) error {
 	if err != nil || info.Mode().Perm() == perm {
 		return err
 	}
-	if err := j.root.Chmod(dir, info.Mode()&^fs.ModePerm|perm); err != nil {
-		return tolerateNoModes(err)
-	}
-	j.undo = append(j.undo, func() error { return j.root.Chmod(dir, info.Mode()) })
-	return nil
+	s := step{Action: stepChmod, Path: fileName(dir), OldMode: info.Mode(), Mode: info.Mode()&^fs.ModePerm | perm}
+	return tolerateNoModes(j.take(s, func() error { return j.root.Chmod(dir, s.Mode) }))
 }
 
 func (j *journal) mkdir(name string, mode fs.FileMode) error {
-	if err := j.inParent(name, func() error { return j.root.Mkdir(name, mode|0o700) }); err != nil {
+	s := step{Action: stepMkdir, Path: fileName(name)}
+	if err := j.takeInParent(s, func() error { return j.root.Mkdir(name, mode|0o700) }); err != nil {
 		return err
 	}
 	j.own(name)
 	j.modes[name] = mode
-	j.undo = append(j.undo, func() error { return j.root.Remove(name) })
 	return nil
 }
 
@@ -71,43 +83,73 @@ func (j *journal) rmdir(name string) error {
 	if children, err := readDir(j.root, name); err != nil || len(children) > 0 {
 		return err
 	}
-	if err := j.inParent(name, func() error { return j.root.Remove(name) }); err != nil {
+	s := step{Action: stepRmdir, Path: fileName(name), OldMode: info.Mode()}
+	if err := j.takeInParent(s, func() error { return j.root.Remove(name) }); err != nil {
 		return err
 	}
 	delete(j.modes, name)
-	j.undo = append(j.undo, func() error {
-		defer j.own(name)
-		return errors.Join(j.root.Mkdir(name, 0o700), j.root.Chmod(name, info.Mode()))
-	})
 	return nil
 }
 
-// move renames a file or link to a name that is free.
-func (j *journal) move(from, to string) error {
-	inTree := to
-	if path.Dir(to) == j.dir {
-		inTree = from
+// rename gives a file or link a name in the same folder that is free.
+func (j *journal) rename(from, to string) error {
+	s := step{Action: stepRename, From: fileName(from), Path: fileName(to)}
+	return j.takeInParent(s, func() error { return j.root.Rename(from, to) })
+}
+
+// discard moves a file or link to the staging folder.
+func (j *journal) discard(name string) error {
+	old := j.newOldName()
+	s := step{Action: stepRemove, Path: fileName(name), Old: fileName(old)}
+	return j.takeInParent(s, func() error { return j.root.Rename(name, old) })
+}
+
+func (j *journal) putStep(staged, name string, e *entry) (step, error) {
+	info, err := j.root.Lstat(staged)
+	if err != nil {
+		return step{}, err
 	}
-	if err := j.inParent(inTree, func() error { return j.root.Rename(from, to) }); err != nil {
+	return step{
+		Action: stepPut, From: fileName(staged), Path: fileName(name),
+		Mode: info.Mode(), Size: info.Size(), Time: info.ModTime().UnixNano(), SHA256: e.sum.String(),
+	}, nil
+}
+
+// put gives the staged file or link e a name that is free.
+func (j *journal) put(staged, name string, e *entry) error {
+	s, err := j.putStep(staged, name, e)
+	if err != nil {
 		return err
 	}
-	j.undo = append(j.undo, func() error { return j.root.Rename(to, from) })
-	return nil
+	return j.takeInParent(s, func() error { return j.root.Rename(staged, name) })
 }
 
-// replace puts a staged file in the place of another. Where there are hard
-// links, the name holds one or the other at every moment.
-func (j *journal) replace(staged, name string) error {
-	old := j.newName()
-	if j.root.Link(name, old) != nil {
-		if err := j.move(name, old); err != nil {
-			return err
+var errNoLink = errors.New("no hard link can be made")
+
+// replace is put for a name that is taken. Where there are hard links, the
+// name holds one file or the other at every moment.
+func (j *journal) replace(staged, name string, e *entry) error {
+	s, err := j.putStep(staged, name, e)
+	if err != nil {
+		return err
+	}
+	old := j.newOldName()
+	s.Old = fileName(old)
+	err = j.takeInParent(s, func() error {
+		if j.root.Link(name, old) != nil {
+			return errNoLink
 		}
-		return j.move(staged, name)
-	}
-	if err := j.inParent(name, func() error { return j.root.Rename(staged, name) }); err != nil {
+		err := j.root.Rename(staged, name)
+		if err != nil {
+			_ = j.root.Remove(old) // At worst it goes with the staging folder.
+		}
+		return err
+	})
+	if !errors.Is(err, errNoLink) {
 		return err
 	}
-	j.undo = append(j.undo, func() error { return j.root.Rename(old, name) })
-	return nil
+	if err := j.discard(name); err != nil {
+		return err
+	}
+	return j.put(staged, name, e)
 }

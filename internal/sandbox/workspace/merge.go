@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strconv"
 	"syscall"
+	"time"
 )
 
 // What is added to a name when two versions of a file must both be kept.
@@ -33,15 +34,21 @@ type merge struct {
 }
 
 func newMerge(o *Out, r *result) *merge {
-	return &merge{
+	m := &merge{
 		journal: journal{staging: r.stage, modes: map[string]fs.FileMode{}},
 		out:     o, result: r, guard: survey(o, r),
 		folders: map[string]string{".": "."}, clashed: map[string]bool{},
 		synced: maps.Clone(o.synced), inUse: map[string]bool{},
 	}
+	m.gitDirOf = func(name string) string {
+		dir, _ := m.guard.gitDirOf(name)
+		return dir
+	}
+	return m
 }
 
 func (m *merge) run() error {
+	m.mark(step{Action: stepBegin, Time: time.Now().UnixNano()})
 	inTheWay, gone := m.deletions()
 	if err := each(inTheWay, "replace", m.delete); err != nil {
 		return err
@@ -110,7 +117,7 @@ func (m *merge) delete(name string) error {
 		return m.rmdir(name)
 	case m.holds(name, host, before):
 		delete(m.synced, name)
-		return m.move(name, m.newName())
+		return m.discard(name)
 	}
 	m.result.skip(name, "the task deleted it, but it changed on the host meanwhile")
 	return nil
@@ -183,13 +190,13 @@ func (m *merge) writeFile(name, place string) error {
 	deletedMeanwhile := m.inPlace && place == name && before != nil && before.kind != kindDir
 	switch {
 	case host == nil && !deletedMeanwhile:
-		err = m.move(staged, place)
+		err = m.put(staged, place, e)
 	case m.holds(place, host, before) && host.kind != kindDir, m.untouched(place) && m.holds(place, host, m.result.base.entries[name]):
-		err = m.replace(staged, place)
+		err = m.replace(staged, place, e)
 	case m.untouched(place) && place == m.result.base.single:
-		err = m.replace(staged, place) // The user named this very file.
+		err = m.replace(staged, place, e) // The user named this very file.
 	case m.untouched(place):
-		err = m.displace(name, staged, place)
+		err = m.displace(name, staged, place, e)
 	default:
 		return m.writeBeside(name, staged, place, e)
 	}
@@ -209,9 +216,9 @@ func (m *merge) writeBeside(name, staged, place string, e *entry) error {
 	}
 	m.settle(beside, e)
 	if earlier != nil {
-		return m.replace(staged, beside)
+		return m.replace(staged, beside, e)
 	}
-	return m.move(staged, beside)
+	return m.put(staged, beside, e)
 }
 
 // settle notes that place has the guest's e.
@@ -221,16 +228,16 @@ func (m *merge) settle(place string, e *entry) {
 }
 
 // displace replaces a file of a separate destination that exists nowhere else.
-func (m *merge) displace(name, staged, place string) error {
+func (m *merge) displace(name, staged, place string, e *entry) error {
 	old, err := m.freeName(place, oldSuffix, nil)
 	if err == nil {
-		err = m.move(place, old)
+		err = m.rename(place, old)
 	}
 	if err != nil {
 		return err
 	}
 	m.setAside = append(m.setAside, SetAside{Path: name, As: old})
-	return m.move(staged, place)
+	return m.put(staged, place, e)
 }
 
 // clash reports that the host keeps place, and names one for the guest's version.

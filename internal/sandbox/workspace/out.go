@@ -26,6 +26,8 @@ type Out struct {
 	synced map[string]*entry
 	// commits has one for each worktree, if dir is the workspace. Another folder gets a repository of its own.
 	commits []*commits
+	// lock makes merges into dir take turns.
+	lock func() (unlock func(), err error)
 }
 
 // stamp tells, without reading it, whether a file has been touched.
@@ -43,6 +45,7 @@ func stampOf(info fs.FileInfo) stamp {
 // files; 0 means DefaultLimit.
 func PrepareOut(dir string, base *Snapshot, limit int64) (*Out, error) {
 	o := &Out{base: cmp.Or(base, &Snapshot{}), limit: limit, stamps: map[string]stamp{}, synced: map[string]*entry{}}
+	o.lock = func() (func(), error) { return lockFolder(o.dir), nil }
 	if err := o.prepare(dir); err != nil {
 		return nil, fmt.Errorf("cannot use %q for %s (%w): name another folder", dir, cmp.Or(o.base.role.flag, "--out"), cause(err))
 	}
@@ -137,13 +140,39 @@ func (o *Out) apply(tar io.Reader, admit func([]Change) error) (Report, error) {
 	if err != nil {
 		return Report{}, err
 	}
+	defer r.stage.file.close()
 	if err := r.receive(tar); err != nil {
 		return Report{}, errors.Join(err, r.stage.remove())
 	}
-	changes := r.changes()
-	if err := admit(changes); err != nil {
-		return Report{Changes: changes}, errors.Join(err, r.stage.remove())
+	// The lock is taken only once all has arrived, so that a slow guest holds up no other run.
+	unlock, err := o.lock()
+	if err != nil {
+		return Report{}, errors.Join(err, r.stage.remove())
 	}
+	defer unlock()
+	report := Report{Changes: r.changes()}
+	if err := admit(report.Changes); err != nil {
+		return report, errors.Join(err, r.stage.remove())
+	}
+	// Another run may have been killed since this one began. If that cannot be put right, this one's work still counts.
+	report.Notes, err = recoverAround(o.dir, true)
+	if err != nil {
+		report.Notes = append(report.Notes, err.Error())
+	}
+	report.SetAside, err = o.merge(r)
+	if err != nil {
+		return Report{Notes: report.Notes}, err
+	}
+	if err := r.stage.file.failure; err != nil {
+		report.Notes = append(report.Notes, "the files were written with no journal: "+err.Error())
+	}
+	slices.SortStableFunc(r.skipped, func(a, b Skipped) int { return cmp.Compare(a.Path, b.Path) })
+	report.Skipped = slices.Compact(r.skipped)
+	return report, nil
+}
+
+// merge changes the folder, and removes the staging folder unless old files are stuck in it.
+func (o *Out) merge(r *result) ([]SetAside, error) {
 	gitDirs := make([]map[string]*entry, len(o.commits))
 	for i, c := range o.commits {
 		gitDirs[i] = c.take(r)
@@ -151,11 +180,12 @@ func (o *Out) apply(tar io.Reader, admit func([]Change) error) (Report, error) {
 	m := newMerge(o, r)
 	if err := m.run(); err != nil {
 		if undoErr := m.rollBack(); undoErr != nil {
-			return Report{}, stuckError{fmt.Errorf("%w; not every old file could be put back (%w): the rest are in %s",
+			return nil, stuckError{fmt.Errorf("%w; not every old file could be put back (%w): the rest are in %s, and the next run tries again",
 				err, undoErr, filepath.Join(o.dir, r.stage.dir))}
 		}
-		return Report{}, errors.Join(err, r.stage.remove())
+		return nil, errors.Join(err, r.stage.remove())
 	}
+	m.mark(step{Action: stepDone, HasCommits: len(o.commits) > 0})
 	o.synced = m.synced
 	for i, c := range o.commits {
 		if err := c.bringBack(r, gitDirs[i]); err != nil {
@@ -165,8 +195,7 @@ func (o *Out) apply(tar io.Reader, admit func([]Change) error) (Report, error) {
 	if err := r.stage.remove(); err != nil {
 		r.skip(r.stage.dir, "this temporary folder could not be removed: "+cause(err).Error())
 	}
-	slices.SortStableFunc(r.skipped, func(a, b Skipped) int { return cmp.Compare(a.Path, b.Path) })
-	return Report{Changes: changes, Skipped: slices.Compact(r.skipped), SetAside: m.setAside}, nil
+	return m.setAside, nil
 }
 
 // stuckError is a failure that could not be taken back.

@@ -11,10 +11,12 @@ type Report struct {
 	Changes  []Change   // what the task did to the workspace, written or not
 	Skipped  []Skipped  // what was not written or deleted as the task left it
 	SetAside []SetAside // files of a separate destination that made way for the guest's
+	Notes    []string   // about an earlier merge that was killed, and about this one's journal
 }
 
 // Lines says what a user should know of the report.
-func (r Report) Lines() (lines []string) {
+func (r Report) Lines() []string {
+	lines := slices.Clone(r.Notes)
 	for _, skipped := range r.Skipped {
 		lines = append(lines, "not brought back: "+skipped.Path+": "+skipped.Reason)
 	}

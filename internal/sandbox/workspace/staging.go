@@ -13,7 +13,11 @@ import (
 	"time"
 )
 
-const stagingPrefix = ".postern-staging-"
+const (
+	stagingPrefix = ".postern-staging-"
+	// oldPrefix marks the staged files that were the host's.
+	oldPrefix = "old-"
+)
 
 func isStaging(name string) bool { return strings.HasPrefix(fold(name), stagingPrefix) }
 
@@ -26,10 +30,26 @@ type staging struct {
 	inPlace  bool // the destination has the unchanged files already
 	uid, gid int  // of new files; -1 for this process's own
 	count    int
+	// file is there before the folder is, and until after it.
+	file *journalFile
 }
 
 func newStaging(root *os.Root, inPlace bool) (*staging, error) {
-	s := &staging{root: root, dir: stagingPrefix + strings.ToLower(rand.Text()[:10]), inPlace: inPlace, uid: -1, gid: -1}
+	s, err := stagingAt(root, stagingPrefix+strings.ToLower(rand.Text()[:10]))
+	if err != nil {
+		return nil, err
+	}
+	s.inPlace = inPlace
+	s.file = createJournalFile(journalHeader{Version: journalVersion, Folder: fileName(root.Name()), Staging: s.dir})
+	if err := root.Mkdir(s.dir, 0o700); err != nil {
+		s.file.remove()
+		return nil, err
+	}
+	return s, nil
+}
+
+func stagingAt(root *os.Root, dir string) (*staging, error) {
+	s := &staging{root: root, dir: dir, uid: -1, gid: -1}
 	info, err := root.Stat(".")
 	if err != nil {
 		return nil, err
@@ -38,14 +58,22 @@ func newStaging(root *os.Root, inPlace bool) (*staging, error) {
 	if owner, ok := info.Sys().(*syscall.Stat_t); ok && os.Geteuid() == 0 && owner.Uid != 0 {
 		s.uid, s.gid = int(owner.Uid), int(owner.Gid)
 	}
-	return s, root.Mkdir(s.dir, 0o700)
+	return s, nil
 }
 
-func (s *staging) remove() error { return s.root.RemoveAll(s.dir) }
+func (s *staging) remove() error {
+	defer s.file.remove()
+	return s.root.RemoveAll(s.dir)
+}
 
 func (s *staging) newName() string {
 	s.count++
 	return s.dir + "/" + strconv.Itoa(s.count)
+}
+
+func (s *staging) newOldName() string {
+	s.count++
+	return s.dir + "/" + oldPrefix + strconv.Itoa(s.count)
 }
 
 // own gives a new file to the destination's owner, where the file system can.
