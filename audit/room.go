@@ -31,7 +31,7 @@ func (s *Stream) mayUseLastRoom(kind Kind) bool {
 }
 
 // makeRoom fails if n more bytes would take a part of lastRoom. The caller holds mu.
-func (s *Stream) makeRoom(kind Kind, n int64) error {
+func (s *Stream) makeRoom(n int64) error {
 	if s.offset+n+lastRoom <= s.allocated {
 		return nil
 	}
@@ -43,9 +43,6 @@ func (s *Stream) makeRoom(kind Kind, n int64) error {
 			s.allocated = s.offset + n + ahead
 			return nil
 		}
-	}
-	if s.mayUseLastRoom(kind) {
-		return nil
 	}
 	return err
 }

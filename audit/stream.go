@@ -116,7 +116,10 @@ func (s *Stream) open() (err error) {
 		} else if err != nil {
 			return err
 		}
-		s.last.Hash, err = l.add(s.key, entryOpen, s.options.Sandbox, mark{})
+		err = s.makeRoom(0)
+		if err == nil {
+			s.last.Hash, err = l.add(s.key, entryOpen, s.options.Sandbox, mark{})
+		}
 		if err != nil {
 			discard(s.file)
 		}
@@ -227,7 +230,7 @@ func (s *Stream) appendLine(kind Kind, text []byte) error {
 		}
 		s.torn = false
 	}
-	if err := s.makeRoom(kind, int64(len(text))); err != nil {
+	if err := s.makeRoom(int64(len(text))); err != nil && !s.mayUseLastRoom(kind) {
 		return err
 	}
 	if _, err := s.file.Write(text); err != nil {

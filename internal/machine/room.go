@@ -188,10 +188,13 @@ func (m *Machine) sleep(d time.Duration) bool {
 	}
 }
 
-// claimForCopy admits a copy of the guest's disk and of that much memory into dir, and sees to it that the guest can answer.
-func (m *Machine) claimForCopy(dir string, memory int64) (release func(), err error) {
+// claimForCopy admits a copy of the guest's disk into dir, with extra bytes beside it, and sees to it that the guest can answer.
+func (m *Machine) claimForCopy(dir string, extra int64) (release func(), err error) {
+	if m.info.VMM == None {
+		return nil, ErrNoSnapshots
+	}
 	target := space.Disk{Dir: dir, Reserve: m.room.disk.Reserve}
-	unclaim, err := target.Claim("a copy of this guest", memory+target.CopyCost(m.room.scratch))
+	unclaim, err := target.Claim("a copy of this guest", extra+target.CopyCost(m.room.scratch))
 	if err != nil {
 		return nil, err
 	}
@@ -213,6 +216,15 @@ func (m *Machine) memoryCost() int64 {
 		return 2 * m.info.MemoryBytes
 	}
 	return m.info.MemoryBytes
+}
+
+// snapshotCost adds the read-only disks, for a snapshot in dir.
+func (m *Machine) snapshotCost(dir string) int64 {
+	cost := m.memoryCost()
+	for _, source := range m.disks {
+		cost += space.Disk{Dir: dir}.LinkCost(source)
+	}
+	return cost
 }
 
 // greetUnlessHeld does not wait for a guest that is held, since its caller may have files to remove before there is room.

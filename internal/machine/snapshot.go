@@ -75,6 +75,11 @@ func CheckSnapshot(dir string) error {
 // Save stores the guest, memory and disks, in the folder dir. The guest stays
 // paused, until Wake or Close. It calls still once nothing in the guest moves.
 func (m *Machine) Save(dir string, still func()) error {
+	release, err := m.claimForCopy(dir, m.snapshotCost(dir))
+	if err != nil {
+		return err
+	}
+	defer release()
 	if err := m.save(dir, still); err != nil {
 		return err
 	}
@@ -86,11 +91,6 @@ func (m *Machine) save(dir string, still func()) error {
 	if !ok {
 		return ErrNoSnapshots
 	}
-	release, err := m.claimForCopy(dir, m.memoryCost())
-	if err != nil {
-		return err
-	}
-	defer release()
 	ctx, cancel := context.WithTimeout(m.life, snapshotTimeout)
 	defer cancel()
 	// Frozen processes stay so in each copy until it has its own time and randomness.

@@ -77,6 +77,11 @@ func (m *Machine) storeTemplate(template string) error {
 		return err
 	}
 	defer os.RemoveAll(partial)
+	release, err := m.claimForCopy(partial, m.memoryCost())
+	if err != nil {
+		return err
+	}
+	defer release()
 	m.WarmUp()
 	if err := m.save(partial, func() {}); err != nil {
 		return err

@@ -128,29 +128,6 @@ func (d Disk) Check(purpose string) error {
 	return err
 }
 
-// CopyCost is the room that a copy of the file source takes, where both are on d.
-func (d Disk) CopyCost(source string) int64 {
-	var stat unix.Stat_t
-	if unix.Stat(source, &stat) != nil || d.sharesBlocks() {
-		return 0
-	}
-	return stat.Blocks * 512
-}
-
-// sharesBlocks tries a reflink, since not every XFS has them.
-func (d Disk) sharesBlocks() bool {
-	var files [2]int
-	for i := range files {
-		file, err := unix.Open(d.nearestFolder(), unix.O_TMPFILE|unix.O_RDWR|unix.O_CLOEXEC, 0o600)
-		if err != nil {
-			return false
-		}
-		defer unix.Close(file)
-		files[i] = file
-	}
-	return unix.IoctlFileClone(files[0], files[1]) == nil
-}
-
 // checkEvery is how much a guarded stream passes between two looks at the disk.
 const checkEvery = 256 << 10
 
