@@ -11,10 +11,11 @@ import (
 
 // mayImport lists, for each top folder, the others that it may import.
 var mayImport = map[string][]string{
-	"cmd":      {"internal"},
-	"internal": {"gateway", "dns", "policy", "audit", "rego", "tap", "vmm"},
-	"gateway":  {"dns", "policy", "audit"},
-	"policy":   {"rego", "dns"},
+	"cmd":       {"internal"},
+	"packaging": {"internal"},
+	"internal":  {"gateway", "dns", "policy", "audit", "rego", "tap", "vmm"},
+	"gateway":   {"dns", "policy", "audit"},
+	"policy":    {"rego", "dns"},
 }
 
 // leaf is the one package that any folder may import. It imports no other of ours.

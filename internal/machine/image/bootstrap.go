@@ -58,6 +58,8 @@ type bootstrap struct {
 	// npmFiles go to npmFolder, for an agent's image.
 	npmFiles map[string]string
 	progress io.Writer
+	// bare leaves out what only a guest needs: apt, the default packages, its user and its kernel.
+	bare bool
 }
 
 // run hands the finished tree, as a tar stream, to consume.
@@ -101,10 +103,13 @@ func (b bootstrap) run(parent context.Context, consume func(io.Reader) error) er
 
 func (b bootstrap) command(ctx context.Context) (cmd *exec.Cmd, cleanup func(), err error) {
 	args := []string{
-		"--mode=" + b.mode, "--variant=apt", "--format=tar",
-		"--include=" + strings.Join(slices.Concat(defaultPackages, b.packages), ","),
-		"--dpkgopt=force-unsafe-io",
-		"--setup-hook=" + setupHook, "--extract-hook=" + extractHook, "--customize-hook=" + customizeHook,
+		"--mode=" + b.mode, "--format=tar", "--dpkgopt=force-unsafe-io",
+		"--setup-hook=" + setupHook, "--extract-hook=" + extractHook,
+	}
+	if b.bare {
+		args = append(args, "--variant=essential", "--include="+strings.Join(b.packages, ","))
+	} else {
+		args = append(args, "--variant=apt", "--include="+strings.Join(slices.Concat(defaultPackages, b.packages), ","), "--customize-hook="+customizeHook)
 	}
 	private := map[string]string{hostSettingsFile: b.host.settings, hostAuthFile: b.host.auth}
 	if b.npmFiles != nil {

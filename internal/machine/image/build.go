@@ -20,6 +20,9 @@ type Options struct {
 	Agent    *Agent    // default: the one that the image has now, if any
 	Force    bool      // build even if the image is there
 	Progress io.Writer // gets one line per step; default none
+
+	// Portable leaves this host's apt sources and settings out of the image, which is for other machines.
+	Portable *Portable
 }
 
 var validPackage = regexp.MustCompile(`^[a-z0-9][a-z0-9+.-]+(=[A-Za-z0-9.+:~-]+)?$`)
@@ -112,8 +115,12 @@ func buildIn(ctx context.Context, dir string, opts Options) error {
 	}
 	host := job.host
 	printProgress(opts.Progress, "building image %q: Debian %s from %s", opts.Name, host.suite, host.describe())
+	files := guestFiles(host)
+	if opts.Portable != nil {
+		files = opts.Portable.guestFiles(host)
+	}
 	err = job.run(ctx, func(tree io.Reader) error {
-		return writeDisk(dir, func(w io.Writer) error { return editTree(w, tree, guestFiles(host), filepath.Join(dir, kernelPackage)) })
+		return writeDisk(dir, func(w io.Writer) error { return editTree(w, tree, files, filepath.Join(dir, kernelPackage)) })
 	})
 	if err != nil {
 		return err

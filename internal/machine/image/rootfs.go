@@ -54,7 +54,7 @@ func guestFiles(host hostApt) map[string]string {
 }
 
 // editTree copies a tar stream with files put in, leftOut left out, and the
-// kernel package moved to the path deb.
+// kernel package moved to the path deb. With no such path, the tree needs no kernel.
 func editTree(w io.Writer, tree io.Reader, files map[string]string, deb string) error {
 	in, out := tar.NewReader(tree), tar.NewWriter(w)
 	hasKernel := false
@@ -82,7 +82,7 @@ func editTree(w io.Writer, tree io.Reader, files map[string]string, deb string) 
 			return err
 		}
 	}
-	if !hasKernel {
+	if !hasKernel && deb != "" {
 		return errNoKernel
 	}
 	for _, name := range slices.Sorted(maps.Keys(files)) {
