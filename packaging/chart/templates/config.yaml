@@ -1,0 +1,5 @@
+apiVersion: v1
+kind: ConfigMap
+metadata: {{- include "postern.metadata" (list . "server") | nindent 2 }}
+data:
+  serve.yaml: | {{- include "postern.config" . | nindent 4 }}
