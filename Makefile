@@ -2,6 +2,8 @@ GO ?= go
 VERSION ?= 0.1.0
 PREFIX ?= /usr/local
 DIST ?= dist
+IMAGE ?= postern:$(VERSION)
+IMAGE_FILE ?= $(DIST)/postern-$(VERSION)-image.tar
 TARGETS ?= linux/amd64 linux/arm64 darwin/amd64 darwin/arm64
 COMMIT := $(shell git describe --always --abbrev=12 --exclude '*' --dirty=', with changes' 2>/dev/null)
 RELEASE := GO='$(GO)' VERSION='$(VERSION)' COMMIT='$(COMMIT)'
@@ -12,13 +14,14 @@ SDK := test/sdk
 TOOLS ?= $(HOME)/.cache/postern-test-tools
 PYTHON := $(SDK)/check.py $(wildcard docs/interpreter/*.py test/e2e/testdata/*.py)
 OPENAI_AGENTS_PYTHON := $(wildcard test/e2e/testdata/openai_agents/*.py)
+CLUSTER_PYTHON := $(wildcard test/cluster/*.py)
 HARNESS_PYTHON := $(wildcard drill/*.py test/e2e/testdata/harnesses/*.py)
 # The tests of facts count allocations, which the race detector multiplies.
 RACED := $$($(GO) list ./gateway/... ./dns/... ./audit/... ./internal/server/... ./internal/sandbox/... ./internal/stored | grep -v /facts)
 
 SHELL := bash
 .SHELLFLAGS := -eu -o pipefail -c
-.PHONY: build install dist image needs sdks tools demo test test-tools harnesses drill test-compose containment bench soak host-checks test-firecracker check-host lint
+.PHONY: build install dist image image-oci needs sdks tools demo test test-tools harnesses drill test-compose cluster-tools test-cluster containment bench soak host-checks test-firecracker check-host lint
 
 build:
 	$(RELEASE) scripts/build bin
@@ -34,6 +37,10 @@ needs:
 
 image: needs build
 	bin/postern setup
+
+# The container image. APT_MIRROR is the Debian archive that its guests' apt reads.
+image-oci: needs build
+	$(GO) run ./packaging/image -tag '$(IMAGE)' -out '$(IMAGE_FILE)' $(if $(APT_MIRROR),-mirror '$(APT_MIRROR)')
 
 demo: image
 	@$(GO) run ./test/demo bin/postern
@@ -65,6 +72,16 @@ test-compose: image harnesses
 	TOOLS='$(TOOLS)' test/tools/docker/install
 	TOOLS='$(TOOLS)' test/tools/compose/prepare
 	@TOOLS='$(TOOLS)' PATH='$(TOOLS)/bin':$$PATH $(GO) test -json $(TEST_FLAGS) -tags compose -run '^TestInspectRunsTwoComposeServices$$' ./test/e2e 2>&1 | $(REPORT) -each
+
+cluster-tools:
+	@TOOLS='$(TOOLS)' test/cluster/install helm kubernetes runtime
+
+# Needs root. The image is built while Kubernetes downloads.
+test-cluster: sdks
+	@$(MAKE) --no-print-directory -j 2 cluster-tools image-oci IMAGE=postern.invalid/postern:first IMAGE_FILE=bin/cluster-image.tar
+	@PATH='$(TOOLS)/cluster/kubernetes/bin:$(TOOLS)/cluster/helm/bin':$$PATH; \
+	 { $(GO) test -json $(TEST_FLAGS) -run TestS3 ./internal/fleet/store && $(GO) test -json $(TEST_FLAGS) ./packaging; } 2>&1 | $(REPORT) -each
+	@TOOLS='$(TOOLS)' test/cluster/with-kubernetes bin/cluster-image.tar $(SDK)/.venv/bin/python -B test/cluster/check.py
 
 test: image sdks
 	@{ CGO_ENABLED=1 $(GO) test -json $(TEST_FLAGS) -race $(RACED) || true; \
@@ -105,13 +122,16 @@ lint: sdks harnesses
 	.ci/js/node_modules/.bin/eslint -c .ci/js/eslint.config.mjs internal/auditlog/console/static $(SDK)/check.mjs
 	.ci/js/node_modules/.bin/tsc --allowJs --checkJs --strict --noEmit --target es2022 internal/auditlog/console/static/live.js
 	cd $(SDK) && ../../.ci/js/node_modules/.bin/tsc --allowJs --checkJs --strict --noEmit --skipLibCheck --module nodenext check.mjs
-	$(SDK)/.venv/bin/ruff check -q --config $(SDK)/ruff.toml $(PYTHON) $(HARNESS_PYTHON) $(OPENAI_AGENTS_PYTHON)
-	$(SDK)/.venv/bin/ruff format -q --diff --config $(SDK)/ruff.toml $(PYTHON) $(HARNESS_PYTHON) $(OPENAI_AGENTS_PYTHON)
+	$(SDK)/.venv/bin/ruff check -q --config $(SDK)/ruff.toml $(PYTHON) $(CLUSTER_PYTHON) $(HARNESS_PYTHON) $(OPENAI_AGENTS_PYTHON)
+	$(SDK)/.venv/bin/ruff format -q --diff --config $(SDK)/ruff.toml $(PYTHON) $(CLUSTER_PYTHON) $(HARNESS_PYTHON) $(OPENAI_AGENTS_PYTHON)
 	$(SDK)/.venv/bin/mypy --strict --follow-untyped-imports --cache-dir $(SDK)/.venv/mypy $(PYTHON)
+	$(SDK)/.venv/bin/mypy --strict --follow-untyped-imports --cache-dir $(SDK)/.venv/mypy $(CLUSTER_PYTHON)
 	$(SDK)/.venv/bin/mypy --strict --cache-dir $(SDK)/.venv/mypy --python-version 3.12 --python-executable '$(TOOLS)/harnesses/venv/bin/python' $(HARNESS_PYTHON)
 	TOOLS='$(TOOLS)' test/tools/openai-agents/install
 	$(SDK)/.venv/bin/mypy --strict --cache-dir $(SDK)/.venv/mypy --python-executable '$(TOOLS)/openai-agents/venv/bin/python' $(OPENAI_AGENTS_PYTHON)
-	shellcheck .ci/run scripts/* internal/machine/image/npm.sh test/tools/*/install test/tools/compose/prepare
+	shellcheck .ci/run scripts/* internal/machine/image/npm.sh test/tools/*/install test/tools/compose/prepare test/cluster/{install,isolated,with-kubernetes}
+	TOOLS='$(TOOLS)' test/cluster/install helm
+	for values in packaging/testdata/*.yaml; do '$(TOOLS)/cluster/helm/bin/helm' lint --strict --quiet --kube-version 1.34.0 packaging/chart --values $$values; done
 	opa fmt --fail --diff rego drill
 	opa check --strict rego/lib
 	opa test --threshold 100 rego/lib >/dev/null
