@@ -10,6 +10,7 @@ import (
 	"net/http"
 	"slices"
 	"strings"
+	"time"
 
 	"postern/internal/fleet"
 	"postern/internal/server/template"
@@ -59,9 +60,21 @@ func (s *Server) withRouters(api http.Handler) http.HandlerFunc {
 		case r.Header.Get(fleet.CallerHeader) == "":
 			own.ServeHTTP(w, r)
 		default:
-			api.ServeHTTP(w, asCallerSent(w, r))
+			serveRouted(api, w, asCallerSent(w, r))
 		}
 	}
+}
+
+// serveRouted keeps a panic from becoming a deadlock. net/http would then wait for the body, and the router to be asked for it.
+func serveRouted(api http.Handler, w http.ResponseWriter, r *http.Request) {
+	hasReturned := false
+	defer func() {
+		if !hasReturned {
+			_ = http.NewResponseController(w).SetReadDeadline(time.Now()) // The connection may have ended.
+		}
+	}()
+	api.ServeHTTP(w, r)
+	hasReturned = true
 }
 
 // asCallerSent returns a router's request as it reached the router.

@@ -3,11 +3,14 @@
 package server
 
 import (
+	"io"
+	"net"
 	"net/http"
 	"net/http/httptest"
 	"regexp"
 	"strings"
 	"testing"
+	"time"
 
 	"postern/internal/fleet"
 	"postern/internal/router"
@@ -40,4 +43,17 @@ func TestTheRouterKnowsEveryRoute(t *testing.T) {
 	}
 	want.Equal(t, checked > 60, true)
 	want.Equal(t, isKnown("POST /sandboxes/{id}/new"), false)
+}
+
+func TestAPanicEndsACallWhoseBodyARouterHoldsBack(t *testing.T) {
+	web := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		serveRouted(http.HandlerFunc(func(http.ResponseWriter, *http.Request) { panic(http.ErrAbortHandler) }), w, r)
+	}))
+	defer web.Close()
+	conn := fixture.Must(net.Dial("tcp", web.Listener.Addr().String()))
+	defer conn.Close()
+	want.NoError(t, conn.SetDeadline(time.Now().Add(time.Minute)))
+	fixture.Must(io.WriteString(conn, "POST / HTTP/1.1\r\nHost: a\r\nContent-Length: 2\r\nExpect: 100-continue\r\n\r\n"))
+	_, err := io.ReadAll(conn)
+	want.NoError(t, err)
 }

@@ -41,6 +41,7 @@ func main() {
 			run  func()
 		}{
 			{"peers", b.peers}, {"sandbox", b.fromASandbox}, {"tools", b.tools}, {"busy", b.busySandboxes},
+			{"router", b.router}, {"fleet", b.fleet},
 			{"create", b.create}, {"templates", b.templates}, {"idle", b.idleSandboxes}, {"bodies", b.largeBodies}, {"audit", b.largeLogs},
 		} {
 			if flag.NArg() == 0 || slices.Contains(flag.Args(), part.name) {

@@ -143,6 +143,22 @@ func (r *Rig) Serve(flags string) Server {
 	return Server{d, client.Client{URL: "http://" + address, Key: os.Getenv("POSTERN_API_KEY"), HTTP: http.DefaultClient}, r}
 }
 
+// Route starts a router, and returns once it has found all of servers.
+func (r *Rig) Route(servers []Server) Server {
+	r.servers++
+	address := fmt.Sprint("127.0.0.1:", 3200+r.servers)
+	args := []string{r.Postern, "router", "--listen", address}
+	for _, s := range servers {
+		args = append(args, "--server", s.URL)
+	}
+	router := Server{r.Start(address, args...), client.Client{URL: "http://" + address, Key: os.Getenv("POSTERN_API_KEY"), HTTP: http.DefaultClient}, r}
+	fixture.Eventually(r, "the router is ready", func() bool {
+		_, err := client.Call[string](context.Background(), router.Client, http.MethodGet, "/readyz", client.None{})
+		return err == nil && router.Metric(`postern_router_servers{state="ready"}`) == float64(len(servers))
+	})
+	return router
+}
+
 // Create starts a sandbox that may live for an hour.
 func (s Server) Create() client.Guest { return s.CreateFrom("base") }
 
@@ -164,7 +180,7 @@ func (s Server) Policy(guest client.Guest) string {
 	return rules.Policy
 }
 
-// Metric returns the value of one that has no labels.
+// Metric returns the value of one, whose name includes any labels.
 func (s Server) Metric(name string) float64 {
 	request := fixture.Must(http.NewRequest(http.MethodGet, s.URL+"/metrics", nil))
 	request.Header.Set("X-API-Key", s.Key)
