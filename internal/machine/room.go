@@ -126,12 +126,11 @@ func (m *Machine) watchRoom() {
 		}
 		use := m.diskUse()
 		toWrite := m.room.neededToWrite(level, use)
-		needed := toWrite
-		if use == before {
-			// An idle guest takes nothing. It is held only when its next write might fail.
-			needed = level.Reserve / 2
+		var shortage error
+		// An idle guest takes nothing. It is held only when its next write might fail.
+		if use != before || level.Free < level.Reserve/2 {
+			shortage = level.Require(purposeRun, toWrite)
 		}
-		shortage := level.Require(purposeRun, needed)
 		if shortage == nil && m.isStalled() {
 			shortage = fmt.Errorf("the host's disk that holds %s refused a write of this guest: %w", level.Dir, unix.ENOSPC)
 		}
