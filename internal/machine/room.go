@@ -6,6 +6,7 @@ import (
 	"context"
 	"fmt"
 	"path/filepath"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -29,7 +30,8 @@ const (
 	// savePatience is how long a guest that is to be stored may take to be released.
 	savePatience = 3 * shortestHold
 
-	purposeRun = "this guest to go on"
+	purposeRun  = "this guest to go on"
+	purposeCopy = "a copy of this guest"
 )
 
 // room is a guest's standing on the host's disk.
@@ -39,6 +41,8 @@ type room struct {
 	scratch string
 	// errands counts the callers of Favor.
 	errands atomic.Int32
+	// isLastTry is set by TryHarderToSave.
+	isLastTry atomic.Bool
 
 	mu       sync.Mutex // guards what follows
 	shortage error
@@ -192,8 +196,11 @@ func (m *Machine) claimForCopy(dir string, extra int64) (release func(), err err
 	if m.info.VMM == None {
 		return nil, ErrNoSnapshots
 	}
-	target := space.Disk{Dir: dir, Reserve: m.room.disk.Reserve}
-	unclaim, err := target.Claim("a copy of this guest", extra+target.CopyCost(m.room.scratch))
+	target := m.room.disk
+	if !strings.HasPrefix(dir, target.Dir+"/") {
+		target.Dir = dir
+	}
+	unclaim, err := target.Claim(purposeCopy, extra+target.CopyCost(m.room.scratch))
 	if err != nil {
 		return nil, err
 	}
@@ -211,10 +218,28 @@ func (m *Machine) claimForCopy(dir string, extra int64) (release func(), err err
 
 // memoryCost is the most room that storing the guest's memory takes. Firecracker writes a file that is then copied.
 func (m *Machine) memoryCost() int64 {
+	if m.room.isLastTry.Load() {
+		return 0
+	}
 	if m.info.VMM == Firecracker {
 		return 2 * m.info.MemoryBytes
 	}
 	return m.info.MemoryBytes
+}
+
+// TryHarderToSave is for a guest that is lost unless it is saved now. Few guests use all their memory, so
+// Save then writes it unasked, and fails afterwards if that took from the reserve.
+func (m *Machine) TryHarderToSave() { m.room.isLastTry.Store(true) }
+
+func (m *Machine) checkLastTry() error {
+	if !m.room.isLastTry.Load() {
+		return nil
+	}
+	level, err := m.room.disk.Measure()
+	if err != nil {
+		return err
+	}
+	return level.Require(purposeCopy, level.Reserve)
 }
 
 // snapshotCost adds the read-only disks, for a snapshot in dir.

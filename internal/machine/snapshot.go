@@ -83,7 +83,10 @@ func (m *Machine) Save(dir string, still func()) error {
 	if err := m.save(dir, still); err != nil {
 		return err
 	}
-	return m.shareDisks(dir)
+	if err := m.shareDisks(dir); err != nil {
+		return err
+	}
+	return m.checkLastTry()
 }
 
 func (m *Machine) save(dir string, still func()) error {

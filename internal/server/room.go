@@ -55,6 +55,9 @@ func retryAfter(err error) time.Duration {
 
 // A roomWait is shared by the sandboxes of a drain. Each one that is stored frees its disk and its claim, and so renews it.
 type roomWait struct {
+	// lastTry lets one sandbox at a time write with no claim.
+	lastTry sync.Mutex
+
 	mu      sync.Mutex // guards what follows
 	storing int
 	since   time.Time
@@ -99,6 +102,12 @@ func (s *Server) storeWhenRoom(ctx context.Context, b *box, wait *roomWait) erro
 	for space.IsFull(err) && !wait.isOver(ctx) {
 		time.Sleep(retryAfter(err))
 		err = wait.try(store)
+	}
+	if l := b.live.Load(); l != nil && space.IsFull(err) {
+		wait.lastTry.Lock()
+		defer wait.lastTry.Unlock()
+		l.Guest.Machine().TryHarderToSave()
+		return store()
 	}
 	return err
 }
