@@ -91,7 +91,7 @@ func (c *call) relay(w http.ResponseWriter, r *http.Request, find way) {
 		Transport: roundTripper(func(out *http.Request) (*http.Response, error) {
 			c.Request = out
 			if c.key == "" && out.Body != nil {
-				c.stream = out.Body
+				c.stream = fleet.KeepEOF(out.Body)
 			}
 			return c.patiently(find)
 		}),

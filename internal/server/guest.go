@@ -217,6 +217,7 @@ var agentHeaders = []string{"Content-Type", "Content-Encoding", "Connect-Timeout
 // addressAgent passes on no header or parameter that could hold a caller's key, token or signature.
 func addressAgent(r *httputil.ProxyRequest, l *live) {
 	r.Out.URL.Scheme, r.Out.URL.Host, r.Out.Host, r.Out.Header = "http", "agent", "agent", http.Header{}
+	r.Out.Body = fleet.KeepEOF(r.Out.Body)
 	for name := range r.In.Header {
 		if slices.Contains(agentHeaders, name) || strings.HasPrefix(name, e2b.MetadataHeader) {
 			r.Out.Header.Set(name, r.In.Header.Get(name))

@@ -14,6 +14,8 @@ import (
 	"net/http"
 	"net/http/httputil"
 	"strconv"
+
+	"postern/internal/fleet"
 )
 
 const (
@@ -56,6 +58,7 @@ func (s *Server) toPort(w http.ResponseWriter, r *http.Request, to target) {
 	(&httputil.ReverseProxy{
 		Rewrite: func(r *httputil.ProxyRequest) {
 			r.Out.URL.Scheme, r.Out.URL.Host, r.Out.Trailer = "http", "guest", nil
+			r.Out.Body = fleet.KeepEOF(r.Out.Body)
 			r.SetXForwarded()
 			s.withholdSecrets(r.Out.Header, sandbox)
 			keepOwnCookies(r.Out.Header, to, s.domain())
