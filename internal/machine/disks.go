@@ -7,7 +7,9 @@ import (
 	"os"
 	"path/filepath"
 
+	"postern/internal/machine/image"
 	"postern/internal/stored"
+	"postern/vmm"
 )
 
 // recallDisks comes just after they were checked.
@@ -29,6 +31,17 @@ func (m *Machine) CheckDisks() error {
 	return nil
 }
 
+// ShareDisksOf comes before Save, and gives dir those disks of another image folder that are the same as the guest's.
+// If that folder is on the file system of dir, Save has none to copy.
+func (m *Machine) ShareDisksOf(imageDir, dir string) {
+	root, modules := image.DisksIn(imageDir)
+	for name, source := range map[string]string{vmm.RootFile: root, vmm.ModulesFile: modules} {
+		if stored.AreEqual(source, filepath.Join(m.keeper.Folder(), name)) {
+			_ = stored.Share(filepath.Join(dir, name), source) // Then Save takes the guest's own.
+		}
+	}
+}
+
 // shareDisks lets a snapshot outlive its image's name. One that held a changed disk would still name the image's id.
 func (m *Machine) shareDisks(dir string) error {
 	if err := m.CheckDisks(); err != nil {
@@ -37,6 +50,9 @@ func (m *Machine) shareDisks(dir string) error {
 	for name, source := range m.disks {
 		// The monitor's own name is always there, but is a mount, which cannot be linked.
 		mounted, target := filepath.Join(m.keeper.Folder(), name), filepath.Join(dir, name)
+		if _, err := os.Lstat(target); err == nil {
+			continue
+		}
 		if isSameFile(source, mounted) && stored.Share(target, source) == nil {
 			continue
 		}

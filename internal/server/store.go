@@ -34,6 +34,8 @@ func (s stateFolder) save(live *sandbox.Sandbox, r *record, event string, withMe
 		return "", err
 	}
 	if withMemory {
+		guest := live.Guest.Machine()
+		guest.ShareDisksOf(s.imagePath(guest.Info().Image), dir)
 		r.State, err = live.Save(dir, event)
 	} else {
 		r.DiskOnly = new(live.Guest.Machine().Info().Defaults)

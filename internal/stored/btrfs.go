@@ -21,6 +21,16 @@ func isOnBtrfs(path string) bool {
 	return unix.Statfs(path, &system) == nil && uint32(system.Type) == unix.BTRFS_SUPER_MAGIC
 }
 
+// subvolumeOf returns 0 unless the file is on btrfs. A subvolume that is removed loses its device number but not this id,
+// and a resumed guest goes on reading its disks from such a one.
+func subvolumeOf(file *os.File) uint64 {
+	var system unix.Statfs_t
+	if unix.Fstatfs(int(file.Fd()), &system) != nil || uint32(system.Type) != unix.BTRFS_SUPER_MAGIC {
+		return 0
+	}
+	return uint64(uint32(system.Fsid.Val[0]))<<32 | uint64(uint32(system.Fsid.Val[1]))
+}
+
 func isSubvolume(path string) bool {
 	var stat unix.Stat_t
 	return unix.Lstat(path, &stat) == nil && stat.Ino == subvolumeInode && isOnBtrfs(path)

@@ -112,6 +112,16 @@ func SHA256(path string) (string, error) {
 	return found.Whole, err
 }
 
+// AreEqual reports whether two files can be read, and have the same content.
+func AreEqual(one, other string) bool {
+	a, err := digestOf(one)
+	if err != nil {
+		return false
+	}
+	b, err := digestOf(other)
+	return err == nil && a == b
+}
+
 // Known is the content that a file had when it was last checked.
 type Known struct {
 	size int64

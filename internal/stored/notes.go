@@ -58,7 +58,7 @@ type identity struct {
 func identify(file *os.File) (identity, error) {
 	var stat unix.Stat_t
 	err := unix.Fstat(int(file.Fd()), &stat)
-	return identity{stat.Dev, stat.Ino, stat.Size, stat.Mtim.Nano(), stat.Ctim.Nano()}, err
+	return identity{cmp.Or(subvolumeOf(file), stat.Dev), stat.Ino, stat.Size, stat.Mtim.Nano(), stat.Ctim.Nano()}, err
 }
 
 func (id identity) noteName() string { return fmt.Sprintf("%x-%x", id.Device, id.Inode) }

@@ -4,6 +4,7 @@ package stored
 
 import (
 	"errors"
+	"fmt"
 	"io/fs"
 	"os"
 	"os/exec"
@@ -39,6 +40,12 @@ func TestOnBtrfsAnyUserKeepsAndRemovesReadOnlySnapshots(t *testing.T) {
 	parent := t.TempDir()
 	want.NoError(t, errors.Join(Keep(partial, parent+"/"+removedPrefix+"x"), Sweep(parent)))
 	want.Equal(t, len(fixture.Must(os.ReadDir(parent))), 0)
+
+	// A resumed guest still reads a disk of the folder that it came from.
+	disk := fixture.Must(os.Open(dir + "/disk"))
+	defer disk.Close()
+	want.NoError(t, Remove(dir))
+	want.Equal(t, isNoted(fmt.Sprint("/proc/self/fd/", disk.Fd())), true)
 }
 
 func runOnBtrfs(t *testing.T) {

@@ -19,6 +19,7 @@ import (
 	"testing"
 
 	"postern/audit"
+	"postern/internal/stored"
 	"postern/test/fixture"
 	"postern/test/want"
 )
@@ -55,6 +56,8 @@ func hostWorld(t *testing.T) *world {
 	t.Parallel()
 	w := &world{t: t, dir: t.TempDir(), ca: fixture.NewCA(), resolver: fixture.NewResolver(t), machine: []string{"--vmm", "none"}}
 	state := t.TempDir()
+	// Removing links to the image any other way would have the next test hash it again. TempDir reports what is left.
+	t.Cleanup(func() { _ = stored.Remove(state) })
 	w.audit, w.env = filepath.Join(state, "postern/audit"), append(os.Environ(), "XDG_STATE_HOME="+state, "TOKEN="+secret)
 	w.network = []string{"--resolver", w.resolver.Addr.String(), "--upstream-ca", fixture.File(t, "ca.pem", string(w.ca.PEM()))}
 	return w

@@ -35,6 +35,7 @@ func TestOnBtrfsWhatIsStoredIsAReadOnlySnapshotThatSharesItsBlocks(t *testing.T)
 		$postern sandbox exec $id -- sh -c 'head -c 32M /dev/urandom >/big; sync'
 		copy=$($postern sandbox fork $id); $postern sandbox pause $id; $postern sandbox pause $copy; sync -f state
 		btrfs filesystem du --raw -s $folder/paused/$copy/scratch* | tail -1
+		echo own bytes of its root: $(btrfs filesystem du --raw -s $folder/paused/$id/root | awk 'END { print $2 }').
 		echo read-only: $(btrfs subvolume list -rs state | grep -c -e /paused/ -e /images/) of $(btrfs subvolume list state | wc -l)
 
 		kill -9 $!; wait $! || true
@@ -47,7 +48,7 @@ func TestOnBtrfsWhatIsStoredIsAReadOnlySnapshotThatSharesItsBlocks(t *testing.T)
 	w.env = append(w.env, "POSTERN_API_KEY="+apiKey)
 	cmd.Dir, cmd.Env = w.dir, w.env
 	got := finish(cmd)
-	w.expect(got, 0, "read-only: 3 of 3", "resumed: 33554432", "left: 0")
+	w.expect(got, 0, "own bytes of its root: 0.", "read-only: 3 of 3", "resumed: 33554432", "left: 0")
 	if got.status == 0 {
 		sizes := strings.Fields(got.stdout)
 		exclusive, shared := fixture.Must(strconv.Atoi(sizes[1])), fixture.Must(strconv.Atoi(sizes[2]))

@@ -32,15 +32,15 @@ func TestWhatHasChangedSinceItWasStoredIsRefused(t *testing.T) {
 	s := w.serve(flags)
 	id := s.create("{}")
 	snapshot := field(s.expect("POST /sandboxes/"+id+"/snapshots", 201), "snapshotID")
-	fromSnapshot, stored := `POST /sandboxes {"templateID": "`+snapshot+`"}`, folder+"/snapshots/"+snapshot
+	fromSnapshot, kept := `POST /sandboxes {"templateID": "`+snapshot+`"}`, folder+"/snapshots/"+snapshot
 
-	flip(t, stored+"/state")
+	flip(t, kept+"/state")
 	s.expect(fromSnapshot, 409, "state has another digest")
-	flip(t, stored+"/state")
+	flip(t, kept+"/state")
 	s.expect("DELETE /sandboxes/"+field(s.expect(fromSnapshot, 201), "sandboxID"), 204)
-	want.NoError(t, os.Truncate(stored+"/scratch", 1<<20))
+	want.NoError(t, os.Truncate(kept+"/scratch", 1<<20))
 	s.expect(fromSnapshot, 409, "scratch has 1048576 bytes")
-	want.NoError(t, os.Remove(stored+"/contents.json"))
+	want.NoError(t, os.Remove(kept+"/contents.json"))
 	s.expect(fromSnapshot, 409, "contents.json is missing")
 	s.expect("DELETE /templates/"+snapshot, 204)
 

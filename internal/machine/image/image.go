@@ -111,6 +111,11 @@ func Find(name string) (Image, error) {
 	return Image{}, fmt.Errorf("there is no image %q in %s: run %s", name, cache, remedy)
 }
 
+// DisksIn returns where an image folder has its root disk and its disk of modules. It checks nothing.
+func DisksIn(dir string) (root, modules string) {
+	return filepath.Join(dir, rootFile), filepath.Join(dir, moduleDiskFile)
+}
+
 // open resolves links first, so that the paths stay on one build even if the
 // name is given to another meanwhile.
 func open(dir string) (Image, error) {
