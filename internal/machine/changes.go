@@ -23,11 +23,14 @@ func (m *Machine) SaveChanges(ctx context.Context, path string, kill bool) error
 	if m.info.VMM == None {
 		return ErrNoSnapshots
 	}
-	release, err := m.claimForCopy(filepath.Dir(path), 0)
+	if err := m.checkRoomForCopy(filepath.Dir(path)); err != nil {
+		return err
+	}
+	done, err := m.rouse()
 	if err != nil {
 		return err
 	}
-	defer release()
+	defer done()
 	ctx, cancel := context.WithTimeout(ctx, snapshotTimeout)
 	defer cancel()
 	if err := m.call(ctx, agentproto.Request{Op: agentproto.Flush, Kill: kill}, nil); err != nil {
@@ -36,6 +39,12 @@ func (m *Machine) SaveChanges(ctx context.Context, path string, kill bool) error
 	if err := m.Pause(); err != nil {
 		return err
 	}
+	// Only now is all that the guest wrote on its disk.
+	release, err := m.claimForCopy(filepath.Dir(path), 0)
+	if err != nil {
+		return err
+	}
+	defer release()
 	return vmm.Clone(path, filepath.Join(m.keeper.Folder(), vmm.ScratchFile))
 }
 

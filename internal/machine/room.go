@@ -191,7 +191,7 @@ func (m *Machine) sleep(d time.Duration) bool {
 	}
 }
 
-// claimForCopy admits a copy of the guest's disk into dir, with extra bytes beside it, and sees to it that the guest can answer.
+// claimForCopy admits a copy of the guest's disk into dir, with extra bytes beside it.
 func (m *Machine) claimForCopy(dir string, extra int64) (release func(), err error) {
 	if m.info.VMM == None {
 		return nil, ErrNoSnapshots
@@ -200,20 +200,26 @@ func (m *Machine) claimForCopy(dir string, extra int64) (release func(), err err
 	if !strings.HasPrefix(dir, target.Dir+"/") {
 		target.Dir = dir
 	}
-	unclaim, err := target.Claim(purposeCopy, extra+target.CopyCost(m.room.scratch))
-	if err != nil {
-		return nil, err
-	}
-	done := m.Favor()
-	release = func() {
-		done()
-		unclaim()
-	}
-	if err := m.AwaitRoom(m.life, savePatience); err != nil {
+	return target.Claim(purposeCopy, extra+target.CopyCost(m.room.scratch))
+}
+
+// checkRoomForCopy spares the guest a flush for a copy that cannot fit.
+func (m *Machine) checkRoomForCopy(dir string) error {
+	release, err := m.claimForCopy(dir, 0)
+	if err == nil {
 		release()
+	}
+	return err
+}
+
+// rouse sees to it that a guest which is to be stored can answer, until done is called.
+func (m *Machine) rouse() (done func(), err error) {
+	done = m.Favor()
+	if err := m.AwaitRoom(m.life, savePatience); err != nil {
+		done()
 		return nil, err
 	}
-	return release, nil
+	return done, nil
 }
 
 // memoryCost is the most room that storing the guest's memory takes. Firecracker writes a file that is then copied.

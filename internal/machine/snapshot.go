@@ -94,6 +94,11 @@ func (m *Machine) save(dir string, still func()) error {
 	if !ok {
 		return ErrNoSnapshots
 	}
+	done, err := m.rouse()
+	if err != nil {
+		return err
+	}
+	defer done()
 	ctx, cancel := context.WithTimeout(m.life, snapshotTimeout)
 	defer cancel()
 	// Frozen processes stay so in each copy until it has its own time and randomness.

@@ -13,6 +13,7 @@ import (
 	"postern/audit"
 	"postern/internal/dirs"
 	"postern/internal/machine"
+	"postern/internal/machine/image"
 	"postern/internal/machine/space"
 )
 
@@ -39,6 +40,22 @@ func (p *Profile) CheckRoom() error {
 		return nil
 	}
 	return p.HostDisk().Check("a new guest")
+}
+
+// LinkImage is [image.Image.LinkTo], if there is room for the copy that another file system needs.
+func (p *Profile) LinkImage(source image.Image, dir string) (image.Image, error) {
+	disk := p.HostDisk()
+	release, err := disk.Claim("a copy of the image", disk.LinkCost(source.Dir))
+	if err != nil {
+		return image.Image{}, err
+	}
+	defer release()
+	return source.LinkTo(dir)
+}
+
+// LinkImage is its profile's.
+func (g *Guest) LinkImage(source image.Image, dir string) (image.Image, error) {
+	return g.profile.LinkImage(source, dir)
 }
 
 // AwaitRoom comes before a call to the guest. It fails if the guest stays held for lack of room.

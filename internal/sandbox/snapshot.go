@@ -115,6 +115,7 @@ func (s *Sandbox) saveImage(name string) error {
 // SaveImage keeps the guest's disk, without this sandbox's CA, as the content of tree. No process runs after it.
 func (s *Sandbox) SaveImage(ctx context.Context, name string, tree image.Tree) error {
 	s.notifier.Always("saving the disk as the image " + name)
+	defer s.Guest.Machine().Favor()()
 	return withTar(ctx, s.Guest.Machine().Export, func(tar io.Reader) error {
 		ca := s.Guest.inherited.Gateway.Certificate
 		tree.Tar = s.profile.HostDisk().Guard("an image", tar)

@@ -123,11 +123,11 @@ func (s *Server) toGuest(w http.ResponseWriter, r *http.Request) {
 		return
 	}
 	defer l.guestCalls.release()
-	if err := l.AwaitRoom(r.Context()); space.IsFull(err) {
-		refuseCall(w, r, &e2b.Error{Code: e2b.Exhausted, Message: "the sandbox is held: " + err.Error()})
-		return
-	}
 	if r.URL.Path != "/process.Process/Start" {
+		if err := l.awaitRoom(r.Context()); err != nil {
+			refuseCall(w, r, err)
+			return
+		}
 		relayToAgent(w, r, l, func() {})
 		return
 	}
@@ -199,6 +199,9 @@ func completeStart(r *http.Request, l *live, env map[string]string) error {
 	args := append([]string{start.Process.Cmd}, start.Process.Args...)
 	if name := l.Guest.SecretIn(strings.Join(slices.Concat(args, start.Env), "\n")); name != "" {
 		return &e2b.Error{Code: e2b.InvalidArgument, Message: fmt.Sprintf("the command or a variable holds the secret of credential %s, which must stay outside the guest", name)}
+	}
+	if err := l.awaitRoom(r.Context()); err != nil {
+		return err
 	}
 	err = l.RecordCommand(args, start.Env)
 	if errors.Is(err, sandbox.ErrLogFull) || space.IsFull(err) {

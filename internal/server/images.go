@@ -60,17 +60,12 @@ func (s *Server) keepImage(l *live) error {
 	if err != nil || source.ID != info.Image {
 		return problem{http.StatusConflict, "the image that this sandbox booted from is gone or has changed, so it cannot boot again: keep its memory"}
 	}
-	release, err := s.hostDisk().Claim("this sandbox's image", s.hostDisk().LinkCost(source.Dir))
-	if err != nil {
-		return err
-	}
-	defer release()
 	partial := s.store.path(partialFolder, sandbox.NewID())
 	if err := stored.MakePartial(partial); err != nil {
 		return err
 	}
 	defer func() { _ = stored.Remove(partial) }() // The next start clears what is left.
-	if _, err := source.LinkTo(partial); err != nil {
+	if _, err := l.Guest.LinkImage(source, partial); err != nil {
 		return err
 	}
 	if err := stored.Remove(kept); err != nil {

@@ -12,6 +12,7 @@ import (
 
 	"postern/internal/config"
 	"postern/internal/machine/space"
+	"postern/internal/server/e2b"
 )
 
 const (
@@ -33,6 +34,14 @@ func (s *Server) guardDownload(content io.Reader) io.Reader {
 func (p *profile) checkRoom() error {
 	if err := p.CheckRoom(); err != nil {
 		return elsewhere{err}
+	}
+	return nil
+}
+
+// awaitRoom leaves any other trouble for the call itself to find.
+func (l *live) awaitRoom(ctx context.Context) error {
+	if err := l.AwaitRoom(ctx); space.IsFull(err) {
+		return &e2b.Error{Code: e2b.Exhausted, Message: "the sandbox is held: " + err.Error()}
 	}
 	return nil
 }

@@ -169,7 +169,7 @@ func (f buildFlags) runPlan(ctx context.Context, b *build.Build, base image.Imag
 	}
 	defer func() { _ = stored.Remove(work) }() // The cache drops what is left after a day.
 	b.Folder = build.Folder(work)
-	base, err = base.LinkTo(b.Folder.Image())
+	base, err = b.Guest.LinkImage(base, b.Folder.Image())
 	if err != nil {
 		return err
 	}

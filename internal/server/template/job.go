@@ -264,7 +264,7 @@ func linkImage(dir string, to build.Folder) (image.Image, error) {
 
 func (j *job) takeImage(ctx context.Context) (image.Image, error) {
 	if j.Base.Image != nil {
-		return j.Base.Image.LinkTo(j.folder.Image())
+		return j.Builder.LinkImage(*j.Base.Image, j.folder.Image())
 	}
 	cache, pull := j.catalog.cache, j.Base.Pull
 	key := "image " + pull.Ref
