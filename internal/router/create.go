@@ -119,12 +119,11 @@ func (o order) findEarlier(note fleet.Note) (*http.Response, error) {
 		return response, err
 	}
 	// Nobody heard how it ended. That server knows, and makes at most one sandbox for the key.
+	o.rt.servers.await(o.Context(), note.Server)
 	s := o.rt.servers.named(note.Server)
-	if s != nil && !s.isUp && time.Since(s.seen) > silence {
+	if s == nil || !s.isUp && time.Since(s.seen) > silence {
 		return nil, errNoEarlier
-	} else if s == nil && !o.rt.servers.await(o.Context(), note.Server) {
-		return nil, errNoEarlier
-	} else if s == nil || !s.isUp {
+	} else if !s.isUp {
 		return nil, outOfReach(note.Server)
 	}
 	response, err := o.sendNoted(s)

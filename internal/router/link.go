@@ -38,6 +38,8 @@ type link struct {
 // An unconnected says that the peer got no part of a request.
 type unconnected struct{ error }
 
+func (u unconnected) Unwrap() error { return u.error }
+
 func newLink(address string, config *tls.Config) *link {
 	l := &link{address: address, transport: &http.Transport{
 		DialTLSContext:      func(ctx context.Context, _, _ string) (net.Conn, error) { return connect(ctx, address, config) },
@@ -57,6 +59,9 @@ func connect(ctx context.Context, address string, config *tls.Config) (net.Conn,
 	conn := tls.Client(plain, config)
 	if err := conn.HandshakeContext(ctx); err != nil {
 		plain.Close()
+		if ctx.Err() != nil {
+			return nil, unconnected{ctx.Err()}
+		}
 		return nil, unconnected{fmt.Errorf("it has not proved that it holds this router's fleet key (%w)", err)}
 	}
 	return conn, nil

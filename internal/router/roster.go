@@ -140,14 +140,13 @@ func (r *roster) isUp(name string) bool {
 	return s != nil && s.isUp
 }
 
-// await gives a server that has just started the time to be found, and reports whether it is up.
-func (r *roster) await(ctx context.Context, name string) bool {
+// await gives a server that has just started the time to be found.
+func (r *roster) await(ctx context.Context, name string) {
 	ctx, cancel := context.WithTimeout(ctx, watchInterval*3/2)
 	defer cancel()
 	for !r.isUp(name) && ctx.Err() == nil {
 		sleep(ctx, shortPause)
 	}
-	return r.isUp(name)
 }
 
 func (r *roster) where(matches func(*server) bool) []*server {

@@ -230,3 +230,33 @@ func TestAKeysBuildsStayOnTheServerThatHasOne(t *testing.T) {
 		want.Has(t, f.ask("PUT /templates/t/files/h?server=c", nil), "403")
 	}
 }
+
+func TestOneServerSpeaksForTheStoreAboutAMissingTemplate(t *testing.T) {
+	t.Parallel()
+	for hasStore, calls := range map[bool]int{true: 1, false: 2} {
+		edit := func(s *fleet.Status) { s.HasStore = hasStore }
+		a, b := newStandIn(t, "a", 0, http.NotFound).change(edit), newStandIn(t, "b", 0, http.NotFound).change(edit)
+		want.Has(t, newFront(t, a, b).ask("GET /templates/aliases/tool", nil), "404")
+		want.Equal(t, a.called()+b.called(), calls)
+	}
+}
+
+func TestACreateThatNobodyHeardTheEndOfIsAskedOfTheSameServer(t *testing.T) {
+	t.Parallel()
+	var note atomic.Value
+	note.Store("")
+	keeper := func(next http.HandlerFunc) http.HandlerFunc {
+		return func(w http.ResponseWriter, r *http.Request) {
+			switch {
+			case r.URL.Path != fleet.TurnPath:
+				next(w, r)
+			case r.Method == http.MethodPost:
+				reply(w, http.StatusOK, fleet.Note{Server: note.Load().(string)})
+			}
+		}
+	}
+	f := newFront(t, newStandIn(t, "roomy", 0, keeper(says("roomy"))), newStandIn(t, "earlier", 90, keeper(says("earlier"))))
+	want.Has(t, f.ask("POST /sandboxes", nil, "Idempotency-Key: k"), "200 roomy")
+	note.Store("earlier")
+	want.Has(t, f.ask("POST /sandboxes", nil, "Idempotency-Key: k"), "200 earlier")
+}

@@ -59,7 +59,12 @@ func (c *call) toHolder(id string) (*http.Response, error) {
 		return response, err
 	}
 	// Another router may have made it a moment ago, on a server that this one is about to hear of.
-	if c.beginDetour() != nil || !c.rt.servers.await(c.Context(), home) {
+	if err := c.beginDetour(); err != nil {
+		response.Body.Close()
+		return nil, err
+	}
+	c.rt.servers.await(c.Context(), home)
+	if !c.rt.servers.isUp(home) {
 		return response, nil
 	}
 	response.Body.Close()

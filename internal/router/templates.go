@@ -29,7 +29,18 @@ func toBuilder(c *call) (*http.Response, error) {
 	if name := c.rt.servers.awayWithBuilds(c.key); name != "" {
 		return nil, outOfReach(name)
 	}
-	return c.eachInTurn(c.builders(), c.sendIfKnown)
+	var notInStore error
+	return c.eachInTurn(c.builders(), func(s *server) (*http.Response, error) {
+		// Each server would read the store and say the same. But only one knows a build that has failed.
+		if notInStore != nil && s.HasStore && !s.Keys[c.key].Builds && c.PathValue("build") == "" {
+			return nil, notInStore
+		}
+		response, err := c.sendIfKnown(s)
+		if err != nil && s.HasStore && asProblem(err).Status == http.StatusNotFound {
+			notInStore = err
+		}
+		return response, err
+	})
 }
 
 // toUpload follows the address, which only the server that signed it can check.

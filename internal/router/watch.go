@@ -134,7 +134,8 @@ func (w watcher) keepAsking(ctx context.Context, l *link) {
 		said = line
 		if time.Since(answered) > silence {
 			l.abandonCalls()
-			if w.stopWatching(l.address) {
+			isDropped := w.stopWatching(l.address)
+			if isDropped {
 				return
 			}
 		}
@@ -143,6 +144,8 @@ func (w watcher) keepAsking(ctx context.Context, l *link) {
 
 func describe(l *link, status fleet.Status, err error) string {
 	switch {
+	case errors.Is(err, context.DeadlineExceeded):
+		return fmt.Sprintf("the server at %s is not used for now: it gave no answer in %v", l.address, statusTimeout)
 	case err != nil:
 		return fmt.Sprintf("the server at %s is not used for now: %v", l.address, withoutAddresses(err))
 	case status.Draining:
