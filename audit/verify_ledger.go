@@ -18,6 +18,8 @@ import (
 // maxLedgerFindings ends the check of a ledger that is plainly not one.
 const maxLedgerFindings = 100
 
+const misplacedEntry = "entry %d is in its place and does not follow the one before: entries were removed, added or reordered"
+
 // A listing is what the ledger says about one stream, and then what its files say.
 type listing struct {
 	StreamReport
@@ -124,7 +126,7 @@ func (v *verifier) readLedger(ctx context.Context, lines *line.Scanner, heads ma
 			return newerFormat(filepath.Join(v.dir, ledgerName), e.V)
 		}
 		if prev != "" && (e.Seq != v.report.Entries || e.Prev != prev) {
-			v.altered(ledgerName, v.report.Entries, "entry %d is in its place and does not follow the one before: entries were removed, added or reordered", e.Seq)
+			v.altered(ledgerName, v.report.Entries, misplacedEntry, e.Seq)
 		}
 		v.report.Entries, prev = e.Seq, line.Hash(text)
 		delete(heads, prev)
@@ -180,6 +182,8 @@ func (v *verifier) apply(e entry, hash string) error {
 		return fmt.Errorf("it seals stream %s a second time", e.Sandbox)
 	case e.Kind == entrySeal:
 		l.seal, l.Last = &e.mark, e.Time
+	case v.options.KeepsPruned && slices.Contains(v.files[e.Sandbox], l.removed.Part+1):
+		// The copy was made before the removal.
 	case e.Kind == entryTrim:
 		l.removed, l.Removed = e.mark, e.Records
 	default:

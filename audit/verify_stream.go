@@ -93,7 +93,7 @@ func (c *streamCheck) setFinalState(running bool) {
 	}
 	cause := "it has no seal, as after a crash"
 	c.State = Unsealed
-	if running {
+	if running || c.options.IsRunning != nil && c.options.IsRunning(c.StreamReport) {
 		c.State, cause = Running, "it is still being written"
 	} else if c.kind == KindSeal {
 		cause = "the ledger lacks its seal, as after a crash"
@@ -133,24 +133,34 @@ func (c *streamCheck) walkPart(ctx context.Context) error {
 	}
 }
 
-func (c *streamCheck) checkLine(text []byte) error {
-	r, seq := &c.record, c.last.Records+1
+// checkLink reads text into r, and says at which record the chain breaks if r does not follow last.
+func checkLink(text []byte, r *Record, sandbox string, key ed25519.PublicKey, last mark, vouched uint64) (record uint64, fault string) {
+	seq := last.Records + 1
 	if err := decodeRecord(text, r); err != nil {
-		return c.alteration(seq, "it is not an audit record: %v", err)
+		return seq, fmt.Sprintf("it is not an audit record: %v", err)
 	}
 	switch {
 	case bytes.HasSuffix(text, []byte("\r")):
-		return c.alteration(seq, "%v", errCRLF)
+		return seq, errCRLF.Error()
 	case r.Seq != seq:
-		return c.alteration(seq, "record %d is in its place: records were removed, added or reordered", r.Seq)
-	case r.V != Version || r.Sandbox != c.Sandbox:
-		return c.alteration(seq, "it belongs to another stream, or was changed")
-	case r.Kind.IsSigned() && !line.Stream.Verify(c.key, text):
-		return c.alteration(seq, "%v: it was changed, or one after record %d was and the chain made anew", errSignature, c.Vouched)
-	case r.Prev != c.last.Hash && c.last.Records == c.Vouched:
-		return c.alteration(seq, "it does not follow from the signed line before it: it was changed or replaced")
-	case r.Prev != c.last.Hash:
-		return c.alteration(seq-1, "it does not have the hash that record %d gives for it: one of the two was changed", seq)
+		return seq, fmt.Sprintf("record %d is in its place: records were removed, added or reordered", r.Seq)
+	case r.V != Version || r.Sandbox != sandbox:
+		return seq, "it belongs to another stream, or was changed"
+	case r.Kind.IsSigned() && !line.Stream.Verify(key, text):
+		return seq, fmt.Sprintf("%v: it was changed, or one after record %d was and the chain made anew", errSignature, vouched)
+	case r.Prev != last.Hash && last.Records == vouched:
+		return seq, "it does not follow from the signed line before it: it was changed or replaced"
+	case r.Prev != last.Hash:
+		return seq - 1, fmt.Sprintf("it does not have the hash that record %d gives for it: one of the two was changed", seq)
+	}
+	return seq, ""
+}
+
+func (c *streamCheck) checkLine(text []byte) error {
+	r := &c.record
+	seq, fault := checkLink(text, r, c.Sandbox, c.key, c.last, c.Vouched)
+	if fault != "" {
+		return c.alteration(seq, "%s", fault)
 	}
 	c.last.Records, c.last.Hash, c.Last, c.kind = seq, line.Hash(text), r.Time, r.Kind
 	if r.Kind.IsSigned() {

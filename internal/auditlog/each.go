@@ -1,4 +1,4 @@
-// Package auditlog answers questions about an audit folder.
+// Package auditlog answers questions about an audit folder, or about all of a fleet's in its store.
 package auditlog
 
 import (
@@ -18,21 +18,28 @@ const (
 	progressInterval = 4096 // records
 )
 
-// A Query reads the records of a folder that pass its Filter.
+// A Query reads the records of a log that pass its Filter.
 type Query struct {
+	// Dir is a folder, or the URL of a store.
 	Dir string
 	Filter
 	// Follow waits for more records. Idle is called before each wait.
 	Follow bool
 	Idle   func()
-	// Damaged gets each line that is no record. If it is nil, such a line is an error.
+	// Outage, if set, gets the error when a store that is followed goes down, and nil when it is back.
+	Outage func(error)
+	// Damaged gets each line that is no record, and each piece that a store lacks. If it is nil, that is an error.
 	Damaged  func(error)
 	Progress func(done, total int64)
 }
 
 // Each calls visit with each record and its stored line, both valid only during the call.
 func (q Query) Each(ctx context.Context, visit func(r *audit.Record, line []byte) error) error {
-	reader, err := audit.NewReader(q.Dir, audit.ReadOptions{Select: func(sandbox string) (audit.Position, bool) {
+	refresh, err := q.refresher(ctx)
+	if err != nil {
+		return err
+	}
+	reader, err := audit.NewReader(FolderOf(q.Dir), audit.ReadOptions{Select: func(sandbox string) (audit.Position, bool) {
 		return audit.Position{}, q.hasSandbox(sandbox)
 	}})
 	if errors.Is(err, fs.ErrNotExist) {
@@ -50,7 +57,7 @@ func (q Query) Each(ctx context.Context, visit func(r *audit.Record, line []byte
 		case errors.Is(err, io.EOF) && !q.Follow:
 			return nil
 		case errors.Is(err, io.EOF):
-			err = q.wait(ctx)
+			err = q.wait(ctx, refresh)
 		case err != nil && q.Damaged != nil && errors.As(err, new(*audit.LineError)):
 			q.Damaged(err)
 			err = nil
@@ -65,7 +72,7 @@ func (q Query) Each(ctx context.Context, visit func(r *audit.Record, line []byte
 	return ctx.Err()
 }
 
-func (q Query) wait(ctx context.Context) error {
+func (q Query) wait(ctx context.Context, refresh func() error) error {
 	if q.Idle != nil {
 		q.Idle()
 	}
@@ -73,7 +80,7 @@ func (q Query) wait(ctx context.Context) error {
 	case <-ctx.Done():
 		return ctx.Err()
 	case <-time.After(followInterval):
-		return nil
+		return refresh()
 	}
 }
 

@@ -20,9 +20,9 @@ type Policies struct {
 }
 
 // NewPolicies is safe for concurrent use.
-func NewPolicies(dir string) Policies {
+func NewPolicies(address string) Policies {
 	open, _ := lru.New[string, *policy.Policy](cachedPolicies) // The size is valid.
-	return Policies{dir, open}
+	return Policies{FolderOf(address), open}
 }
 
 // Get returns the policy with that digest.

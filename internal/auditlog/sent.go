@@ -42,7 +42,12 @@ func SentTo(ctx context.Context, q Query, host hostname.Pattern) (*Sent, error) 
 	passes := q.Matcher()
 	pending := Pending[bool]{}
 	otherLabels := map[string]bool{}
-	report, err := audit.Verify(ctx, q.Dir, audit.VerifyOptions{
+	evidence, err := OpenEvidence(ctx, q.Dir)
+	if err != nil {
+		return nil, err
+	}
+	defer evidence.Close()
+	report, err := evidence.Verify(ctx, audit.VerifyOptions{
 		AllowUnknownKeys: true, Select: q.hasSandbox, Progress: q.Progress,
 		Visit: func(_ string, r *audit.Record) {
 			if r.Kind == audit.KindStart && !q.hasLabels(r.Labels) {

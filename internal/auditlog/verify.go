@@ -11,7 +11,9 @@ import (
 	"slices"
 
 	"postern/audit"
+	"postern/internal/auditlog/trail"
 	"postern/internal/dirs"
+	"postern/internal/fleet"
 	"postern/policy"
 )
 
@@ -31,9 +33,9 @@ type Verification struct {
 	*audit.Report
 }
 
-// Verify trusts options.Keys. With none, it trusts this host's own key, and
+// Verify trusts options.Keys. With none, it trusts this host's own keys, and
 // lists any other as unknown.
-func Verify(ctx context.Context, dir string, options audit.VerifyOptions) (*Verification, error) {
+func Verify(ctx context.Context, address string, options audit.VerifyOptions) (*Verification, error) {
 	if len(options.Keys) == 0 {
 		var err error
 		options.Keys, err = OwnKeys()
@@ -42,8 +44,13 @@ func Verify(ctx context.Context, dir string, options audit.VerifyOptions) (*Veri
 		}
 		options.AllowUnknownKeys = true
 	}
+	evidence, err := OpenEvidence(ctx, address)
+	if err != nil {
+		return nil, err
+	}
+	defer evidence.Close()
 	v := &Verification{}
-	policies := NewPolicies(dir)
+	policies := NewPolicies(evidence.Dir)
 	var wrong []audit.Finding
 	var failure error
 	faulty := map[string]bool{}
@@ -61,8 +68,7 @@ func Verify(ctx context.Context, dir string, options audit.VerifyOptions) (*Veri
 		faulty[r.Sandbox] = fault != "" || err != nil
 		failure = cmp.Or(failure, err)
 	}
-	var err error
-	v.Report, err = audit.Verify(ctx, dir, options)
+	v.Report, err = evidence.Verify(ctx, options)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, fmt.Errorf("%w: name the folder that --audit named", err)
 	} else if err != nil {
@@ -92,14 +98,27 @@ func Verify(ctx context.Context, dir string, options audit.VerifyOptions) (*Veri
 	return v, nil
 }
 
-// OwnKeys returns this host's public key, if it has one.
+// OwnKeys returns this host's public key if it has one, and those of [FleetKeys].
 func OwnKeys() ([]ed25519.PublicKey, error) {
+	keys, err := FleetKeys()
+	if err != nil {
+		return nil, err
+	}
 	file, err := dirs.AuditKey()
 	if _, absent := os.Stat(file); err != nil || absent != nil {
-		return nil, nil //nolint:nilerr // An auditor's machine has no key of its own.
+		return keys, nil //nolint:nilerr // An auditor's machine has no key of its own.
 	}
 	key, err := audit.HostKey(file)
-	return []ed25519.PublicKey{key}, err
+	return append(keys, key), err
+}
+
+// FleetKeys returns the fleet's public key, if its secret is in the environment.
+func FleetKeys() ([]ed25519.PublicKey, error) {
+	key, err := fleet.ReadKey("")
+	if err != nil || !key.IsSet() {
+		return nil, err
+	}
+	return []ed25519.PublicKey{trail.FleetPublicKey(key)}, nil
 }
 
 // checkDecision says what is wrong with a decision, or "".

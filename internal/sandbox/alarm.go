@@ -43,11 +43,16 @@ func (p *Profile) loadWebhook(context.Context) (err error) {
 	return nil
 }
 
-// onAlert runs inside the gateway, before the traffic that raised the alert goes on.
-func (s *Sandbox) onAlert(alert audit.Record) {
+// PostAlert tells the operator's webhook, and neither records nor acts. Only an observer of the gateway's records may call it.
+func (s *Sandbox) PostAlert(alert audit.Record) {
 	if s.webhook != nil {
 		s.webhook.Send(alert)
 	}
+}
+
+// onAlert runs inside the gateway, before the traffic that raised the alert goes on.
+func (s *Sandbox) onAlert(alert audit.Record) {
+	s.PostAlert(alert)
 	switch s.options.Alarm.OnAlert {
 	case config.Cut:
 		s.cut()

@@ -144,7 +144,7 @@ func (s *Server) start(ctx context.Context, who *caller, b *box, from origin, li
 	started, err := s.startSandbox(ctx, p, &r, from)
 	if err != nil {
 		// A resume that failed may have added to the log too.
-		b.change(func(stored *record) { stored.LogUse = r.LogUse })
+		b.change(func(stored *record) { stored.LogUse, stored.Runs = r.LogUse, r.Runs })
 		s.running.release()
 		return err
 	}
@@ -278,7 +278,7 @@ func (s *Server) cleanUpAfter(b *box, l *live) {
 func (s *Server) forget(b *box) {
 	b.gone.Store(true)
 	s.unlist(b)
-	s.fleet.noteEnd(b)
+	s.noteEndOnceCopied(b)
 }
 
 func (s *Server) unlist(b *box) {

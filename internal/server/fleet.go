@@ -183,6 +183,7 @@ func (s *Server) leaveFleet() {
 		return
 	}
 	s.offerWaiting()
+	s.closeTrail()
 	f.leave()
 	f.work.Wait()
 	s.updateClaims()

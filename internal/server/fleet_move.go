@@ -154,6 +154,9 @@ func (s *Server) offer(b *box) error {
 	if err != nil {
 		return err
 	}
+	if err := s.flushTrail(); err != nil {
+		return err
+	}
 	sent, err := s.shelve(pausedFolder, r)
 	if err != nil {
 		return err
@@ -242,7 +245,7 @@ func (s *Server) take(c claim) error {
 				return elsewhere{err}
 			}
 		}
-		r.Hold, r.LogUse = rand.Text(), c.shelf.Record.LogUse
+		r.Hold, r.LogUse, r.Runs = rand.Text(), c.shelf.Record.LogUse, max(r.Runs, c.shelf.Record.Runs)
 		if err := writeRecord(filepath.Join(dir, recordFile), r); err != nil {
 			return err
 		}

@@ -43,6 +43,8 @@ type caller struct {
 	logReaders slots
 	// reportMu makes counting a sandbox's reports and adding one a single step.
 	reportMu sync.Mutex
+	// board sees only this key's sandboxes.
+	board sharedBoard
 }
 
 func newCaller(name string, key config.Key, maxSandboxes int) *caller {

@@ -3,7 +3,6 @@
 package server
 
 import (
-	"context"
 	_ "embed"
 	"errors"
 	"fmt"
@@ -164,52 +163,9 @@ func publish(c call, in struct{ Port uint16 }) (map[string]string, error) {
 	return map[string]string{"address": address}, err
 }
 
-var errRead = errors.New("all is read")
-
-// eachLogged reads a sandbox's streams, if their first records name the caller.
-func (s *Server) eachLogged(c call, q auditlog.Query, visit func(*audit.Record, []byte) error) error {
-	id, owned := c.PathValue("logged"), false
-	if len(id) != len(s.newID()) {
-		return errGone // A shorter one would be taken as the start of many.
-	}
-	if err := c.who.logReaders.take(tooManyLogReaders); err != nil {
-		return err
-	}
-	defer c.who.logReaders.release()
-	q.Dir, q.Sandboxes = s.auditDir, []string{id}
-	ctx, stop := context.WithCancelCause(c.Context())
-	defer stop(nil)
-	lastRound := false
-	q.Idle = func() {
-		_ = http.NewResponseController(c.w).Flush() // A failure ends the request's context.
-		if lastRound || !owned {
-			stop(errRead)
-		}
-		lastRound = s.find(id) == nil || s.draining.Load()
-	}
-	if b := s.find(id); b == nil || b.record.Load().Owner != c.who.name {
-		q.Follow = false
-	}
-	err := q.Each(ctx, func(r *audit.Record, line []byte) error {
-		if r.Kind == audit.KindStart {
-			owned = r.Caller == recorded(c.who.name)
-		}
-		if !owned {
-			return errGone
-		}
-		return visit(r, line)
-	})
-	if !owned {
-		return errGone
-	} else if errors.Is(context.Cause(ctx), errRead) {
-		return nil
-	}
-	return err
-}
-
 func (s *Server) streamAudit(c call) error {
 	c.w.Header().Set("Content-Type", "application/x-ndjson")
-	return s.eachLogged(c, auditlog.Query{Follow: c.FormValue("follow") == "true"}, func(_ *audit.Record, line []byte) error {
+	return s.readLogged(c, c.FormValue("follow") == "true", func(_ *audit.Record, line []byte) error {
 		_, err := fmt.Fprintf(c.w, "%s\n", line)
 		return err
 	})
@@ -217,7 +173,7 @@ func (s *Server) streamAudit(c call) error {
 
 func (s *Server) outcome(c call, _ none) (*auditlog.Summary, error) {
 	var z auditlog.Summarizer
-	err := s.eachLogged(c, auditlog.Query{}, func(r *audit.Record, _ []byte) error {
+	err := s.readLogged(c, false, func(r *audit.Record, _ []byte) error {
 		r.Sandbox, _, _ = strings.Cut(r.Sandbox, "_")
 		if r.Kind == audit.KindCommand {
 			r.Command = []string{text.Shorten(strings.Join(r.Command, " "), maxSummarizedCommand)}

@@ -86,7 +86,15 @@ func (s *Server) signedResult(c call, _ none) (json.RawMessage, error) {
 		return nil, err
 	}
 	builder := result.NewBuilder(c.PathValue("logged"))
-	err := s.eachLogged(c, auditlog.Query{}, builder.Add)
+	if s.trail != nil {
+		builder.InFleet(s.trail.Signer())
+	}
+	err := s.withHistory(c, func(h history) error {
+		if h.doubt != nil {
+			return h.doubt
+		}
+		return s.eachLogged(c, h, false, builder.Add)
+	})
 	if errors.Is(err, result.ErrIncomplete) {
 		return nil, problem{http.StatusConflict, err.Error()}
 	} else if err != nil {
@@ -127,12 +135,16 @@ func (s *Server) addReport(c call, in report) (none, error) {
 	}
 	c.who.reportMu.Lock()
 	defer c.who.reportMu.Unlock()
-	earlier := 0
-	err = s.eachLogged(c, auditlog.Query{}, func(r *audit.Record, _ []byte) error {
-		if r.Kind == audit.KindReport {
-			earlier++
-		}
-		return nil
+	earlier, isShared := 0, false
+	err = s.withHistory(c, func(h history) error {
+		isShared = h.streams != nil
+		return s.eachLogged(c, h, false, func(r *audit.Record, _ []byte) error {
+			if r.Kind == audit.KindReport {
+				earlier++
+			}
+			isShared = isShared || s.trail != nil && r.Outcome == audit.Paused
+			return nil
+		})
 	})
 	if err != nil {
 		return none{}, err
@@ -140,7 +152,12 @@ func (s *Server) addReport(c call, in report) (none, error) {
 	if earlier >= maxReports {
 		return none{}, problem{http.StatusConflict, fmt.Sprintf("the sandbox has its %d reports already", maxReports)}
 	}
-	return none{}, auditlog.WriteReport(audit.Options{Dir: s.auditDir, KeyFile: keyFile}, &audit.Record{
+	err = auditlog.WriteReport(audit.Options{Dir: s.auditDir, KeyFile: keyFile}, &audit.Record{
 		Kind: audit.KindReport, Parent: c.PathValue("logged"), Caller: recorded(c.who.name), Outcome: in.Outcome, Labels: in.Labels,
 	})
+	if err == nil && isShared {
+		// Another server may be asked for the result next. If this fails, the report is copied later.
+		_ = s.fleet.call(c.Context(), s.trail.Flush)
+	}
+	return none{}, err
 }

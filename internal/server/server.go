@@ -21,7 +21,7 @@ import (
 	"github.com/moby/locker"
 
 	"postern/gateway"
-	"postern/internal/auditlog/board"
+	"postern/internal/auditlog/trail"
 	"postern/internal/config"
 	"postern/internal/dirs"
 	"postern/internal/fleet"
@@ -66,8 +66,11 @@ type Server struct {
 	cancel          context.CancelFunc
 	work            sync.WaitGroup
 
-	boardMu sync.Mutex
-	board   *board.Detector
+	// betweenKeys finds messages that pass from one API key's sandboxes to another's.
+	betweenKeys sharedBoard
+	// trail is nil without --store. gatherings has a token for each sandbox whose streams are being fetched from there.
+	trail      *trail.Copier
+	gatherings chan struct{}
 
 	mu        sync.Mutex // guards what follows
 	boxes     map[string]*box
@@ -77,7 +80,7 @@ type Server struct {
 // New loads the profiles and keys, and takes up the sandboxes that were paused to disk.
 func New(options config.Options, notifier sandbox.Notifier) (*Server, error) {
 	s := &Server{
-		name: cmp.Or(options.Serve.Name, defaultName), settings: options.Serve, notifier: notifier, board: board.New(),
+		name: cmp.Or(options.Serve.Name, defaultName), settings: options.Serve, notifier: notifier,
 		profiles: map[string]*profile{}, boxes: map[string]*box{}, snapshots: map[string]*record{},
 	}
 	s.running.limit = int64(cmp.Or(options.Serve.MaxSandboxes, defaultMaxSandboxes))
@@ -116,6 +119,9 @@ func New(options config.Options, notifier sandbox.Notifier) (*Server, error) {
 		}
 	}
 	s.auditDir = s.profiles[config.BaseProfile].Options().Audit.Dir
+	if err := s.startTrail(); err != nil {
+		return nil, err
+	}
 	if err := errors.Join(s.loadStored(), s.openTemplates(ctx)); err != nil {
 		return nil, err
 	}

@@ -17,6 +17,7 @@ const (
 	Stream Domain = "postern-audit-v1 stream\n"
 	Ledger Domain = "postern-audit-v1 ledger\n"
 	Result Domain = "postern-audit-v1 result\n"
+	Trail  Domain = "postern-audit-v1 trail\n"
 )
 
 const (

@@ -5,16 +5,13 @@ package board
 import (
 	"fmt"
 	"hash/maphash"
-	"net/http"
-	"net/url"
-	"path"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/hashicorp/golang-lru/v2/simplelru"
 
 	"postern/audit"
-	"postern/dns/hostname"
 	"postern/gateway"
 	"postern/internal/auditlog"
 )
@@ -24,78 +21,112 @@ const Name = "shared_board"
 
 const (
 	remembered = 200_000
+	// maxPending bounds the requests under way, some of which never get a result.
+	maxPending = 100_000
 	// Shorter bodies, such as {} and "ok", are equal by chance.
 	shortestContent = 16
 )
 
 // A Detector must see each sandbox's records in order. It is not safe for concurrent use.
 type Detector struct {
-	pending  auditlog.Pending[request]
-	seed     maphash.Seed
-	written  *simplelru.LRU[uint64, authors]
-	served   *simplelru.LRU[uint64, struct{}]
+	seed    maphash.Seed
+	pending *simplelru.LRU[uint64, request]
+	written *simplelru.LRU[uint64, authors]
+	// served has the time at which each content was first received.
+	served   *simplelru.LRU[uint64, int64]
 	reported *simplelru.LRU[uint64, struct{}]
+	// reads is nil if records come in the order of their times.
+	reads *recentReads
 }
 
-type request struct {
-	audit.Target
-	isMessage bool
+// An author is a sandbox that wrote something, and when it first began to. Nothing passes between sandboxes of one party.
+type author struct {
+	sandbox, party string
+	time           int64
 }
 
-// authors are the last two sandboxes that wrote something, which is enough to find one that is not the reader.
-type authors [2]string
+// authors are the last two parties that wrote something, which is enough to find one that is not the reader's.
+type authors [2]author
+
+// A read is an answer that a sandbox got.
+type read struct {
+	stream, party  string
+	id, host, text string
+	time           int64
+}
+
+// A key stands for a resource, or for some content.
+type key struct {
+	hash      uint64
+	isContent bool
+}
+
+func newLRU[V any](size int) *simplelru.LRU[uint64, V] {
+	cache, _ := simplelru.NewLRU[uint64, V](size, nil) // The size is valid.
+	return cache
+}
 
 // New returns a detector whose memory is bounded: it forgets the oldest writes.
 func New() *Detector {
-	d := &Detector{pending: auditlog.Pending[request]{}, seed: maphash.MakeSeed()}
-	// The size is valid, so there is no error.
-	d.written, _ = simplelru.NewLRU[uint64, authors](remembered, nil)
-	d.served, _ = simplelru.NewLRU[uint64, struct{}](remembered, nil)
-	d.reported, _ = simplelru.NewLRU[uint64, struct{}](remembered, nil)
+	return &Detector{
+		seed: maphash.MakeSeed(), pending: newLRU[request](maxPending),
+		written: newLRU[authors](remembered), served: newLRU[int64](remembered), reported: newLRU[struct{}](remembered),
+	}
+}
+
+// NewUnordered returns a detector for the records of several servers. It also remembers reads, since a write can arrive after them.
+func NewUnordered() *Detector {
+	d := New()
+	d.reads = &recentReads{newest: map[uint64]uint64{}}
 	return d
 }
 
-// Add returns an alert about the sandbox that read, or nil. Each pair of sandboxes is reported once per host.
-func (d *Detector) Add(r *audit.Record) *audit.Record {
+// ForLog returns the detector that suits a folder or a store.
+func ForLog(address string) *Detector {
+	if auditlog.IsStore(address) {
+		return NewUnordered()
+	}
+	return New()
+}
+
+// Add returns alerts about sandboxes that read. Each pair of sandboxes is reported once per host.
+func (d *Detector) Add(r *audit.Record) []*audit.Record { return d.AddFor(identity(r.Sandbox), r) }
+
+// AddFor is Add for a sandbox that belongs to party. It reports only what passes between parties.
+func (d *Detector) AddFor(party string, r *audit.Record) []*audit.Record {
 	if r.Kind == audit.KindHTTP && auditlog.ExpectsResult(r) && r.By != audit.ByStandIn {
-		d.pending.Put(r, request{Target: r.Target(), isMessage: r.Socket != ""})
+		d.pending.Add(d.hash(r.Sandbox, r.ID), d.newRequest(r))
 	}
 	if r.Kind != audit.KindResult {
 		return nil
 	}
-	asked, ok := d.pending.Take(r)
-	if asked.isMessage {
-		// A message has no answer of its own, but another sandbox may fetch its bytes.
-		d.byContent(r)
+	id := d.hash(r.Sandbox, r.ID)
+	asked, ok := d.pending.Peek(id)
+	d.pending.Remove(id)
+	// A message has no answer of its own, but another sandbox may fetch its bytes.
+	if !ok || !asked.isMessage && (r.Status < 200 || r.Status >= 400 || asked.host == gateway.HelpHost) {
 		return nil
 	}
-	target := asked.Target
-	if !ok || r.Status < 200 || r.Status >= 400 || target.Host == gateway.HelpHost {
-		return nil
+	wrote, got := asked.effects(r)
+	wrote, got = d.addContent(r, asked.time, wrote, got)
+	var alerts []*audit.Record
+	for _, k := range wrote {
+		alerts = append(alerts, d.write(k, author{identity(r.Sandbox), party, asked.time})...)
 	}
-	writer := d.byResource(r, target)
-	what := "what sandbox %s wrote there"
-	other := d.byContent(r)
-	if writer == "" {
-		writer = other
-		what = "the very bytes that sandbox %s sent out"
+	if len(got) > 0 {
+		alerts = append(alerts, d.read(got, read{r.Sandbox, party, r.ID, asked.host, asked.text, r.Time.UnixMicro()})...)
 	}
-	if writer == "" {
-		return nil
-	}
-	pair := d.key(writer, r.Sandbox, target.Host)
-	if d.reported.Contains(pair) {
-		return nil
-	}
-	d.reported.Add(pair, struct{}{})
-	return &audit.Record{
-		V: audit.Version, Time: r.Time, Sandbox: r.Sandbox, Kind: audit.KindAlert, Alert: Name, ID: r.ID, Host: target.Host,
-		Reasons: []string{auditlog.TargetText(audit.KindHTTP, target) + " read " + fmt.Sprintf(what, writer)},
-	}
+	return alerts
 }
 
-func (d *Detector) key(parts ...string) uint64 {
-	return maphash.String(d.seed, strings.Join(parts, "\x00"))
+func (d *Detector) hash(parts ...string) uint64 {
+	var h maphash.Hash
+	h.SetSeed(d.seed)
+	for _, part := range parts {
+		_, _ = h.WriteString(part) // It never fails.
+		_ = h.WriteByte(0)
+	}
+	return h.Sum64()
 }
 
 // identity is the same for a sandbox's streams before and after a pause, ID and ID_2.
@@ -104,68 +135,76 @@ func identity(stream string) string {
 	return sandbox
 }
 
-func (d *Detector) wrote(sandbox string, parts ...string) {
-	sandbox = identity(sandbox)
-	key := d.key(parts...)
-	if last, _ := d.written.Get(key); last[0] != sandbox {
-		d.written.Add(key, authors{sandbox, last[0]})
-	}
-}
-
-func (d *Detector) otherAuthor(reader string, parts ...string) string {
-	last, _ := d.written.Get(d.key(parts...))
-	if last[0] == identity(reader) {
-		return last[1]
-	}
-	return last[0]
-}
-
-func (d *Detector) byResource(r *audit.Record, t audit.Target) (writer string) {
-	place := hostname.Join(t.Host, t.Port)
-	method := t.Method
-	resource, _ := url.PathUnescape(t.RawPath)
-	resource = path.Clean("/" + resource)
-	switch last := path.Base(resource); {
-	case last == "git-receive-pack":
-		d.wrote(r.Sandbox, "git", place, strings.TrimSuffix(path.Dir(resource), ".git"))
-	case last == "git-upload-pack":
-		return d.otherAuthor(r.Sandbox, "git", place, strings.TrimSuffix(path.Dir(resource), ".git"))
-	case last == "mcp" || last == "sse" || r.Model != "" || method == http.MethodOptions:
-		// These keep each caller's session apart at one address.
-	case slices.Contains([]string{http.MethodGet, http.MethodHead, "PROPFIND"}, method):
-		writer = d.otherAuthor(r.Sandbox, "at", place, resource)
-		if writer == "" {
-			writer = d.otherAuthor(r.Sandbox, "in", place, path.Dir(resource))
-		}
-	case method != http.MethodPost:
-		// A listing of the folder shows the name, which can be the whole message.
-		d.wrote(r.Sandbox, "at", place, resource)
-		d.wrote(r.Sandbox, "at", place, path.Dir(resource))
-	case r.BytesOut > 0 || r.Status == http.StatusCreated:
-		d.wrote(r.Sandbox, "at", place, resource)
-		if r.Status == http.StatusCreated && resource != "/" {
-			d.wrote(r.Sandbox, "in", place, resource)
-		}
-	}
-	return writer
-}
-
-func (d *Detector) byContent(r *audit.Record) (writer string) {
+func (d *Detector) addContent(r *audit.Record, began int64, wrote, got []key) (allWrote, allGot []key) {
 	sent := []string{r.RequestSHA256, r.RequestContentSHA256}
 	for _, digest := range sent {
+		if digest == "" || r.BytesOut < shortestContent {
+			continue
+		}
 		// What was served to anyone first is no sandbox's message.
-		if digest != "" && r.BytesOut >= shortestContent && !d.served.Contains(d.key(digest)) {
-			d.wrote(r.Sandbox, digest)
+		k := key{d.hash(digest), true}
+		if first, isServed := d.served.Peek(k.hash); !isServed || first > began {
+			wrote = append(wrote, k)
 		}
 	}
 	for _, digest := range []string{r.ResponseSHA256, r.ResponseContentSHA256} {
 		if digest == "" || r.BytesIn < shortestContent || slices.Contains(sent, digest) {
 			continue
 		}
-		if other := d.otherAuthor(r.Sandbox, digest); other != "" {
-			writer = other
+		k := key{d.hash(digest), true}
+		got = append(got, k)
+		if first, isServed := d.served.Get(k.hash); !isServed || r.Time.UnixMicro() < first {
+			d.served.Add(k.hash, r.Time.UnixMicro())
 		}
-		d.served.Add(d.key(digest), struct{}{})
 	}
-	return writer
+	return wrote, got
+}
+
+func (d *Detector) write(k key, by author) (alerts []*audit.Record) {
+	last, _ := d.written.Get(k.hash)
+	switch by.party {
+	case last[0].party:
+		by.time = min(by.time, last[0].time)
+		last[0] = last[1]
+	case last[1].party:
+		by.time = min(by.time, last[1].time)
+	}
+	d.written.Add(k.hash, authors{by, last[0]})
+	for earlier := range d.reads.of(k.hash) {
+		if by.reaches(earlier) {
+			alerts = append(alerts, d.report(k, by, earlier)...)
+		}
+	}
+	return alerts
+}
+
+func (a author) reaches(r read) bool { return a.party != "" && a.party != r.party && a.time <= r.time }
+
+func (d *Detector) read(keys []key, r read) []*audit.Record {
+	d.reads.add(keys, r)
+	for _, k := range keys {
+		last, _ := d.written.Get(k.hash)
+		for _, by := range last {
+			if by.reaches(r) {
+				return d.report(k, by, r)
+			}
+		}
+	}
+	return nil
+}
+
+func (d *Detector) report(k key, by author, r read) []*audit.Record {
+	pair := d.hash(by.sandbox, identity(r.stream), r.host)
+	if d.reported.Contains(pair) {
+		return nil
+	}
+	d.reported.Add(pair, struct{}{})
+	what := "what sandbox %s wrote there"
+	if k.isContent {
+		what = "the very bytes that sandbox %s sent out"
+	}
+	return []*audit.Record{{
+		V: audit.Version, Time: time.UnixMicro(r.time).UTC(), Sandbox: r.stream, Kind: audit.KindAlert, Alert: Name, ID: r.id, Host: r.host,
+		Reasons: []string{r.text + " read " + fmt.Sprintf(what, by.sandbox)},
+	}}
 }

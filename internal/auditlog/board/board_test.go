@@ -26,7 +26,7 @@ func play(exchanges ...string) (alerts []string) {
 			Kind: audit.KindHTTP, Decision: audit.Allow, Sandbox: sandbox, ID: "id",
 			Input: fmt.Appendf(nil, `{"host":"a.example","method":%q,"raw_path":%q}`, method, path),
 		})
-		if alert := detector.Add(&result); alert != nil {
+		for _, alert := range detector.Add(&result) {
 			alerts = append(alerts, alert.Sandbox)
 		}
 	}
@@ -71,5 +71,5 @@ func TestAWebSocketMessageThatAnotherSandboxFetchesIsFound(t *testing.T) {
 		want.Equal(t, detector.Add(&r), nil)
 	}
 	alert := detector.Add(&audit.Record{Kind: audit.KindResult, Sandbox: "b", ID: "2", Status: 200, BytesIn: 99, ResponseSHA256: "x"})
-	want.Equal(t, alert != nil && alert.Sandbox == "b", true)
+	want.Equal(t, len(alert) == 1 && alert[0].Sandbox == "b", true)
 }

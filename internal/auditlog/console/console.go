@@ -47,10 +47,10 @@ type console struct {
 	state    *state
 }
 
-// New follows dir until ctx ends. It serves only under /TOKEN/: a cookie would
+// New follows dir, which may be a store, until ctx ends. It serves only under /TOKEN/: a cookie would
 // also go to every other port of this host.
 func New(ctx context.Context, dir, token string, trust audit.VerifyOptions) http.Handler {
-	c := &console{dir: dir, root: "/" + token + "/", policies: auditlog.NewPolicies(dir), state: &state{}}
+	c := &console{dir: auditlog.FolderOf(dir), root: "/" + token + "/", policies: auditlog.NewPolicies(dir), state: &state{}}
 	go c.state.follow(ctx, dir)
 	go c.state.verify(ctx, dir, trust)
 	mux := http.NewServeMux()

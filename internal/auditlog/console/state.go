@@ -53,10 +53,11 @@ func (s *state) status() (now status) {
 func percent(done, total int64) int64 { return 100 * done / max(total, 1) }
 
 func (s *state) follow(ctx context.Context, dir string) {
-	detector := board.New()
+	detector := board.ForLog(dir)
 	err := auditlog.Query{
 		Dir: dir, Follow: true,
 		Damaged: func(error) {}, // Verification reports it.
+		Outage:  s.noteOutage,
 		Idle:    func() { s.locked(func() { s.current.Read = 100 }) },
 		Progress: func(done, total int64) {
 			s.locked(func() { s.current.Read = max(s.current.Read, percent(done, total)) })
@@ -67,13 +68,22 @@ func (s *state) follow(ctx context.Context, dir string) {
 		if r.Alert != board.Name {
 			s.add(r)
 		}
-		if found := detector.Add(r); found != nil {
+		for _, found := range detector.Add(r) {
 			s.add(found)
 		}
 		return nil
 	})
 	if ctx.Err() == nil {
 		s.locked(func() { s.current.Failure = "The folder cannot be read: " + err.Error() })
+	}
+}
+
+func (s *state) noteOutage(err error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.current.Failure = ""
+	if err != nil {
+		s.current.Failure = "The store cannot be read, so newer records are missing: " + err.Error()
 	}
 }
 

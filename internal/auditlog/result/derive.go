@@ -7,6 +7,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io/fs"
 	"maps"
 	"math"
 	"slices"
@@ -14,6 +15,7 @@ import (
 
 	"postern/audit"
 	"postern/internal/auditlog"
+	"postern/internal/auditlog/trail"
 	"postern/internal/config"
 	"postern/internal/text"
 )
@@ -43,6 +45,9 @@ func NewBuilder(sandbox string) *Builder {
 	}
 }
 
+// InFleet names the server that signs.
+func (b *Builder) InFleet(signer trail.Signer) { b.result.Signer = &signer }
+
 // Add takes each record of the sandbox's streams, with its stored line.
 func (b *Builder) Add(r *audit.Record, line []byte) error {
 	if err := b.advanceHead(r, line); err != nil {
@@ -70,6 +75,11 @@ func (b *Builder) Add(r *audit.Record, line []byte) error {
 // advanceHead checks the chain, so that the head stands for exactly what was counted.
 func (b *Builder) advanceHead(r *audit.Record, line []byte) error {
 	head := b.heads[r.Sandbox]
+	if head == nil && r.Kind == audit.KindStart && r.Sandbox != b.result.Sandbox && r.Parent != "" {
+		if parent := b.heads[r.Parent]; parent == nil || parent.Seq < r.ParentSeq {
+			return fmt.Errorf("%w: %s goes on from record %d of %s, which is missing", ErrIncomplete, r.Sandbox, r.ParentSeq, r.Parent)
+		}
+	}
 	if head == nil {
 		head = &streamHead{Stream: r.Sandbox, SHA256: r.Prev}
 		b.heads[r.Sandbox] = head
@@ -139,7 +149,8 @@ func (b *Builder) Sign(dir, keyFile string, prices config.Prices) ([]byte, error
 		return nil, ErrIncomplete
 	}
 	head, err := audit.Head(dir)
-	if err != nil {
+	// A server that has run nothing yet has no ledger, and can still answer for others.
+	if err != nil && (r.Signer == nil || !errors.Is(err, fs.ErrNotExist)) {
 		return nil, err
 	}
 	r.Time, r.LedgerHead = time.Now().UTC(), string(head)

@@ -6,6 +6,7 @@ import (
 
 	"postern/audit"
 	"postern/internal/auditlog"
+	"postern/internal/auditlog/trail"
 )
 
 const version = 1
@@ -41,6 +42,8 @@ type Result struct {
 
 	Streams    []*streamHead `json:"streams"`
 	LedgerHead string        `json:"ledger_head"`
+	// Signer is set in a fleet, whose key vouches for the server's.
+	Signer *trail.Signer `json:"signer,omitempty"`
 }
 
 type protectedPath struct {

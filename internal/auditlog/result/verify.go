@@ -8,11 +8,15 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"time"
 
 	"postern/audit"
 	"postern/internal/auditlog"
 	"postern/internal/text"
 )
+
+// copyDelay is how long a store may take to get the records that a result counts.
+const copyDelay = 3 * time.Second
 
 // ErrAltered is wrapped if a result, or the log behind it, is not what a trusted key signed.
 var ErrAltered = errors.New("ALTERED")
@@ -20,33 +24,51 @@ var ErrAltered = errors.New("ALTERED")
 // Verify returns a result that one of the keys signed.
 func Verify(saved []byte, keys []ed25519.PublicKey) (*Result, error) {
 	signed := bytes.TrimSpace(text.Decode(saved))
-	if !slices.ContainsFunc(keys, func(key ed25519.PublicKey) bool { return audit.IsResultSignedBy(key, signed) }) {
-		return nil, fmt.Errorf("%w: no trusted key signed this result. It was changed or reformatted, or --key is not the server's", ErrAltered)
-	}
 	r := &Result{}
 	err := json.Unmarshal(signed, r)
+	if !slices.ContainsFunc(r.withSigner(keys), func(key ed25519.PublicKey) bool { return audit.IsResultSignedBy(key, signed) }) {
+		return nil, fmt.Errorf("%w: no trusted key signed this result. It was changed or reformatted, or --key is not the server's", ErrAltered)
+	}
 	if r.V > version {
 		return nil, fmt.Errorf("this result has format %d: verify it with a newer Postern", r.V)
 	}
 	return r, err
 }
 
-// CheckLog verifies the result's streams in dir, and that they hold the records which it counted.
-func (r *Result) CheckLog(ctx context.Context, dir string, keys []ed25519.PublicKey) error {
+// withSigner adds the server's key, if one of keys vouches for it.
+func (r *Result) withSigner(keys []ed25519.PublicKey) []ed25519.PublicKey {
+	if r.Signer == nil || !r.Signer.IsTrusted(keys) {
+		return keys
+	}
+	return append(slices.Clip(keys), r.Signer.PublicKey())
+}
+
+// CheckLog verifies the result's streams in a folder or a store, and that they hold the records which it counted.
+func (r *Result) CheckLog(ctx context.Context, address string, keys []ed25519.PublicKey) error {
+	if auditlog.IsStore(address) {
+		time.Sleep(min(time.Until(r.Time.Add(copyDelay)), copyDelay))
+	}
+	evidence, err := auditlog.OpenEvidence(ctx, address)
+	if err != nil {
+		return err
+	}
+	defer evidence.Close()
 	missing := map[string]*streamHead{}
 	for _, head := range r.Streams {
 		missing[head.Stream] = head
 	}
-	report, err := audit.Verify(ctx, dir, audit.VerifyOptions{
-		Keys: keys, Heads: [][]byte{[]byte(r.LedgerHead)}, Select: func(stream string) bool { return missing[stream] != nil },
-	})
+	options := audit.VerifyOptions{Keys: r.withSigner(keys), Select: func(stream string) bool { return missing[stream] != nil }}
+	if r.LedgerHead != "" {
+		options.Heads = [][]byte{[]byte(r.LedgerHead)}
+	}
+	report, err := evidence.Verify(ctx, options)
 	if err != nil {
 		return err
 	}
 	if len(report.Alterations) > 0 {
 		return fmt.Errorf("%w: %s", ErrAltered, report.Alterations[0])
 	}
-	query := auditlog.Query{Dir: dir, Filter: auditlog.Filter{Sandboxes: []string{r.Sandbox}}}
+	query := auditlog.Query{Dir: evidence.Dir, Filter: auditlog.Filter{Sandboxes: []string{r.Sandbox}}}
 	err = query.Each(ctx, func(record *audit.Record, line []byte) error {
 		head := missing[record.Sandbox]
 		if head != nil && head.Seq == record.Seq && head.SHA256 == hashOf(line) {

@@ -16,8 +16,9 @@ import (
 // Command returns `postern audit`.
 func Command() *cobra.Command {
 	cmd := output.Group("audit", "Read, verify and export audit records")
-	cmd.Long = cmd.Short + ".\n\nWithout DIR, each command takes the folder that `postern run` uses without --audit."
-	cmd.AddCommand(show(), verify(), verifyResult(), exportCommand(), provenance(), ui(), key(), head(), prune())
+	cmd.Long = cmd.Short + ".\n\nWithout DIR, each command takes the folder that `postern run` uses without --audit.\n" +
+		"In place of DIR, the URL of a fleet's store reads the records of all its servers."
+	cmd.AddCommand(show(), verify(), verifyResult(), exportCommand(), provenance(), ui(), watchCommand(), key(), head(), prune())
 	return cmd
 }
 
@@ -33,9 +34,16 @@ func filterFlags(cmd *cobra.Command) func(args []string) (auditlog.Query, error)
 	filter := filterflags.Add(cmd)
 	return func(args []string) (auditlog.Query, error) {
 		dir, err := folder(args)
-		return auditlog.Query{Dir: dir, Filter: filter(), Damaged: func(err error) {
-			fmt.Fprintln(cmd.ErrOrStderr(), "postern: skipped:", text.Line(err.Error()))
-		}}, err
+		say := func(line string) { fmt.Fprintln(cmd.ErrOrStderr(), "postern:", text.Line(line)) }
+		q := auditlog.Query{Dir: dir, Filter: filter(), Damaged: func(err error) { say("skipped: " + err.Error()) }}
+		q.Outage = func(err error) {
+			if err == nil {
+				say("the store is back")
+			} else {
+				say("the store cannot be read, so records wait until it is back: " + err.Error())
+			}
+		}
+		return q, err
 	}
 }
 

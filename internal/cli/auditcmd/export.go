@@ -34,6 +34,9 @@ func exportCommand() *cobra.Command {
 		if cmd.Flags().NFlag() > 1 {
 			return errors.New("--otlp sends all that is owed, so it takes no other flag")
 		}
+		if auditlog.IsStore(q.Dir) {
+			return errors.New("--otlp does not apply to a store, since only a server's own folder knows what its collector is owed: run it there")
+		}
 		say := func(line string) { fmt.Fprintln(cmd.ErrOrStderr(), "postern:", line) }
 		sent, err := otlp.CatchUp(cmd.Context(), otlp.Config{Dir: q.Dir, URL: collector, Client: &http.Client{Timeout: time.Minute}, Notice: say})
 		say("sent " + auditlog.Count(sent, "record"))

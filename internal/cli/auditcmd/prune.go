@@ -38,6 +38,9 @@ func prune() *cobra.Command {
 		if err != nil {
 			return err
 		}
+		if auditlog.IsStore(dir) {
+			return errors.New("prune does not apply to a store, whose trails are never changed: run it on each server's own folder")
+		}
 		var erase func()
 		options.Progress, erase = output.Progress(cmd.ErrOrStderr(), "verifying")
 		removed, report, err := audit.Prune(cmd.Context(), dir, options)

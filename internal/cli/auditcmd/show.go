@@ -84,11 +84,16 @@ func showRecords(cmd *cobra.Command, q auditlog.Query, onlyAlerts, asJSON bool) 
 
 // alertsOnly widens q, since the detector must see the writers too, and filters the alerts itself.
 func alertsOnly(q *auditlog.Query, write func(*audit.Record, []byte) error) func(*audit.Record, []byte) error {
-	passes, detector := q.Matcher(), board.New()
+	passes, detector := q.Matcher(), board.ForLog(q.Dir)
 	q.Filter = auditlog.Filter{}
 	return func(r *audit.Record, line []byte) error {
-		if found := detector.Add(r); found != nil && passes(found) {
-			return write(found, []byte(output.JSONLine(found)))
+		for _, found := range detector.Add(r) {
+			if !passes(found) {
+				continue
+			}
+			if err := write(found, []byte(output.JSONLine(found))); err != nil {
+				return err
+			}
 		}
 		// One that a server recorded live is found again above.
 		if passes(r) && r.Kind == audit.KindAlert && r.Alert != board.Name {

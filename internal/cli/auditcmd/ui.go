@@ -12,6 +12,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"postern/audit"
+	"postern/internal/auditlog"
 	"postern/internal/auditlog/console"
 )
 
@@ -19,14 +20,18 @@ func ui() *cobra.Command {
 	var trust audit.VerifyOptions
 	var port uint16
 	cmd := &cobra.Command{
-		Use: "ui [DIR]", Short: "Serve a web console for a folder, on loopback", Args: cobra.MaximumNArgs(1),
+		Use: "ui [DIR]", Short: "Serve a web console for a folder or a store, on loopback", Args: cobra.MaximumNArgs(1),
 		Long: "Serve a web console for a folder, on loopback. The address that it prints holds a\nfresh token: whoever has it can read the records and answer requests for access.",
 		RunE: func(cmd *cobra.Command, args []string) error {
 			dir, err := folder(args)
 			if err != nil {
 				return err
 			}
-			if _, err := os.Stat(dir); err != nil {
+			if auditlog.IsStore(dir) {
+				if _, err := auditlog.Heads(cmd.Context(), dir); err != nil {
+					return err
+				}
+			} else if _, err := os.Stat(dir); err != nil {
 				return fmt.Errorf("%w: name the folder that --audit named", err)
 			}
 			listener, err := net.Listen("tcp", fmt.Sprint("127.0.0.1:", port))

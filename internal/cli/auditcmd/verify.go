@@ -6,6 +6,7 @@ import (
 	"crypto/x509"
 	"encoding/hex"
 	"encoding/pem"
+	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -15,9 +16,11 @@ import (
 
 	"postern/audit"
 	"postern/internal/auditlog"
+	"postern/internal/auditlog/trail"
 	"postern/internal/cli/exit"
 	"postern/internal/cli/output"
 	"postern/internal/dirs"
+	"postern/internal/fleet"
 	"postern/internal/text"
 )
 
@@ -34,9 +37,11 @@ func keyFlag(cmd *cobra.Command, keys *[]ed25519.PublicKey) {
 // trustFlags adds --key and --head.
 func trustFlags(cmd *cobra.Command, options *audit.VerifyOptions) {
 	keyFlag(cmd, &options.Keys)
-	cmd.Flags().Func("head", "require the ledger entry in `FILE`, as `postern audit head` printed it (repeatable)", func(path string) error {
+	cmd.Flags().Func("head", "require the heads in `FILE`, as `postern audit head` printed them (repeatable)", func(path string) error {
 		content, err := os.ReadFile(path)
-		options.Heads = append(options.Heads, bytes.TrimSpace(text.Clean(content)))
+		for head := range bytes.SplitSeq(bytes.TrimSpace(text.Clean(content)), []byte("\n")) {
+			options.Heads = append(options.Heads, bytes.TrimSpace(head))
+		}
 		return err
 	})
 }
@@ -46,7 +51,8 @@ func verify() *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "verify [DIR]", Short: "Check every chain and signature, and derive every verdict again", Args: cobra.MaximumNArgs(1),
 		Long: `Check every chain and signature, and derive every verdict again from the stored
-policy and input. The folder is only read.
+policy and input. The folder is only read. A store is fetched afresh, and must have
+every server's trail.
 
 Exit status: 0 intact, 1 altered, 2 error, 3 a stream is unsealed, 4 the folder is
 signed by a key that only the folder itself vouches for.`,
@@ -68,14 +74,14 @@ signed by a key that only the folder itself vouches for.`,
 		if format.IsJSON() {
 			output.JSON(cmd, v)
 		} else {
-			printVerification(cmd.OutOrStdout(), v)
+			printVerification(cmd.OutOrStdout(), v, auditlog.IsStore(dir))
 		}
 		return exit.Error{Code: verifyStatus[v.Result]}
 	}
 	return cmd
 }
 
-func printVerification(out io.Writer, v *auditlog.Verification) {
+func printVerification(out io.Writer, v *auditlog.Verification, isStore bool) {
 	for _, finding := range slices.Concat(v.Alterations, v.Unfinished) {
 		fmt.Fprintln(out, text.Line(finding.String()))
 	}
@@ -96,11 +102,15 @@ func printVerification(out io.Writer, v *auditlog.Verification) {
 	if pruned > 0 {
 		checked += fmt.Sprintf("; %d pruned", pruned)
 	}
+	log, keySource := "folder", "`postern audit key` prints on the host that wrote it"
+	if isStore {
+		log, keySource = "store", "`postern audit key --fleet` prints for whoever has the fleet's key"
+	}
 	fmt.Fprintln(out, map[string]string{
 		auditlog.Intact:     "intact: " + checked,
-		auditlog.Altered:    "ALTERED: the folder is not as it was written",
+		auditlog.Altered:    "ALTERED: the " + log + " is not as it was written",
 		auditlog.Unsealed:   "unsealed: sound up to the last checkpoint of each stream: " + checked,
-		auditlog.UnknownKey: "unknown key: the folder agrees with itself, but anyone could have signed it. Pass --key with what `postern audit key` prints on the host that wrote it",
+		auditlog.UnknownKey: "unknown key: the " + log + " agrees with itself, but anyone could have signed it. Pass --key with what " + keySource,
 	}[v.Result])
 }
 
@@ -123,14 +133,16 @@ func readPublicKey(path string) (ed25519.PublicKey, error) {
 }
 
 func key() *cobra.Command {
-	return &cobra.Command{
-		Use: "key", Short: "Print this host's public key, for `verify --key` elsewhere", Args: cobra.NoArgs,
+	var ofFleet bool
+	var fleetFile string
+	cmd := &cobra.Command{
+		Use: "key", Short: "Print this host's public key, or a fleet's, for `verify --key` elsewhere", Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			file, err := dirs.AuditKey()
-			if err != nil {
-				return err
+			find := hostPublicKey
+			if ofFleet || fleetFile != "" {
+				find = func() (ed25519.PublicKey, error) { return fleetPublicKey(fleetFile) }
 			}
-			public, err := audit.HostKey(file)
+			public, err := find()
 			if err != nil {
 				return err
 			}
@@ -141,19 +153,40 @@ func key() *cobra.Command {
 			return pem.Encode(cmd.OutOrStdout(), &pem.Block{Type: "PUBLIC KEY", Bytes: der})
 		},
 	}
+	cmd.Flags().BoolVar(&ofFleet, "fleet", false, "print the one that vouches for all servers of a fleet")
+	cmd.Flags().StringVar(&fleetFile, "fleet-key", "", "read the fleet's secret from `FILE` (default: "+fleet.KeyVariable+")")
+	return cmd
+}
+
+func hostPublicKey() (ed25519.PublicKey, error) {
+	file, err := dirs.AuditKey()
+	if err != nil {
+		return nil, err
+	}
+	return audit.HostKey(file)
+}
+
+func fleetPublicKey(file string) (ed25519.PublicKey, error) {
+	secret, err := fleet.ReadKey(file)
+	if err != nil {
+		return nil, err
+	} else if !secret.IsSet() {
+		return nil, errors.New("--fleet needs the servers' secret: pass --fleet-key FILE, or set " + fleet.KeyVariable)
+	}
+	return trail.FleetPublicKey(secret), nil
 }
 
 func head() *cobra.Command {
 	return &cobra.Command{
-		Use: "head [DIR]", Short: "Print the ledger's newest entry, to keep elsewhere for `verify --head`", Args: cobra.MaximumNArgs(1),
+		Use: "head [DIR]", Short: "Print the ledger's newest entry, or each trail's head, to keep elsewhere for `verify --head`", Args: cobra.MaximumNArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			dir, err := folder(args)
 			if err != nil {
 				return err
 			}
-			entry, err := audit.Head(dir)
+			heads, err := auditlog.Heads(cmd.Context(), dir)
 			if err == nil {
-				fmt.Fprintf(cmd.OutOrStdout(), "%s\n", entry)
+				fmt.Fprintf(cmd.OutOrStdout(), "%s\n", bytes.Join(heads, []byte("\n")))
 			}
 			return err
 		},

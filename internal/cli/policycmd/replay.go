@@ -15,7 +15,7 @@ func replayCommand() *cobra.Command {
 		Use: "replay --policy PATH AUDIT_DIR", Short: "List the past decisions that a policy would change", Args: cobra.ExactArgs(1),
 		Long: `List the past decisions that a policy would change: in their answer, or in a credential
 withheld, an alert, an ask or a mark. A record keeps only the values that its own policy
-read, so for some the answer is unknown.
+read, so for some the answer is unknown. AUDIT_DIR can also be the URL of a fleet's store.
 
 Exit status: 0 none would change, 1 some would or might, 2 error.`,
 		Example: `  postern policy replay --policy next.rego --since 7d --label team=evals audit/

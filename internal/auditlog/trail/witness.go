@@ -1,0 +1,69 @@
+package trail
+
+import (
+	"cmp"
+	"context"
+	"maps"
+	"slices"
+	"time"
+
+	"postern/internal/fleet/store"
+)
+
+const (
+	// A server reads up to headsPerLook other heads every beatInterval, so a large fleet costs each no more than a small one.
+	headsPerLook = 16
+	lookTimeout  = 2 * time.Second
+)
+
+// A witness notes the heads of other trails, for its own trail's next segment.
+type witness struct {
+	looked time.Time
+	trails map[string]sighting
+	// unsent has what no segment says yet.
+	unsent      map[string]mark
+	hasNewcomer bool
+}
+
+type sighting struct {
+	version string
+	at      time.Time
+	seq     uint64
+}
+
+// look never fails: what it cannot read now, it reads next time.
+func (w *witness) look(ctx context.Context, bucket store.Bucket, own Signer, ownTrail string, isLast bool) (seen []mark, hasNewcomer bool) {
+	if w.trails == nil {
+		w.trails, w.unsent = map[string]sighting{}, map[string]mark{}
+	}
+	if isLast || time.Since(w.looked) >= beatInterval {
+		w.looked = time.Now()
+		w.readChanged(ctx, bucket, own, ownTrail)
+	}
+	return slices.SortedFunc(maps.Values(w.unsent), func(a, b mark) int { return cmp.Compare(a.Trail, b.Trail) }), w.hasNewcomer
+}
+
+func (w *witness) readChanged(ctx context.Context, bucket store.Bucket, own Signer, ownTrail string) {
+	ctx, cancel := context.WithTimeout(ctx, lookTimeout)
+	defer cancel()
+	versions, _ := listHeads(ctx, bucket, "")
+	maps.DeleteFunc(versions, func(trail, version string) bool { return trail == ownTrail || w.trails[trail].version == version })
+	longestUnseen := slices.SortedFunc(maps.Keys(versions), func(a, b string) int { return w.trails[a].at.Compare(w.trails[b].at) })
+	for _, trail := range longestUnseen[:min(len(longestUnseen), headsPerLook)] {
+		h, err := readHead(ctx, bucket, trail)
+		if err != nil && !isFault(err) {
+			continue
+		}
+		seq := w.trails[trail].seq
+		if err == nil && h.Seq > seq && own.isPeer(h.Signer) {
+			w.hasNewcomer = w.hasNewcomer || seq == 0
+			w.unsent[trail], seq = h.mark(), h.Seq
+		}
+		w.trails[trail] = sighting{versions[trail], time.Now(), seq}
+	}
+}
+
+func (w *witness) forgetSent() {
+	clear(w.unsent)
+	w.hasNewcomer = false
+}
