@@ -90,7 +90,7 @@ test: image sdks
 containment: image
 	@PATH='$(TOOLS)/bin':$$PATH $(GO) test -json $(TEST_FLAGS) -run '^Test(Pinned)?Containment' ./test/e2e 2>&1 | $(REPORT) -each
 
-# PARTS picks some of peers, sandbox, tools, busy, create, templates, router, fleet, idle, bodies and audit.
+# PARTS picks some of peers, sandbox, tools, busy, create, templates, router, fleet, idle, bodies, audit and watch.
 bench: image
 	CGO_ENABLED=0 $(GO) build -o bin/bench ./test/bench
 	PATH=$$PATH:/usr/sbin bin/bench $(PARTS)

@@ -43,6 +43,7 @@ func main() {
 			{"peers", b.peers}, {"sandbox", b.fromASandbox}, {"tools", b.tools}, {"busy", b.busySandboxes},
 			{"router", b.router}, {"fleet", b.fleet},
 			{"create", b.create}, {"templates", b.templates}, {"idle", b.idleSandboxes}, {"bodies", b.largeBodies}, {"audit", b.largeLogs},
+			{"watch", b.watch},
 		} {
 			if flag.NArg() == 0 || slices.Contains(flag.Args(), part.name) {
 				fmt.Printf("\n## %s\n\n", part.name)

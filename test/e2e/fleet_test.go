@@ -92,6 +92,7 @@ func TestASandboxMovesBetweenServersAndRunsOnOneAtATime(t *testing.T) {
 	crashed := map[string]string{"a": "b", "b": "a"}[name]
 	want.NoError(t, os.Chtimes(filepath.Join(w.storeFolder(), "servers", crashed), time.Time{}, time.Now().Add(-time.Minute)))
 	holder.expect("GET /sandboxes/"+id, 404, "it was lost when the server "+crashed)
+	checkMovedLog(w, holder, stored)
 }
 
 func TestAFleetSharesSnapshotsAndTemplatesAndOutlastsItsStore(t *testing.T) {

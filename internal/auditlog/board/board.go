@@ -184,8 +184,10 @@ func (d *Detector) read(keys []key, r read) []*audit.Record {
 	d.reads.add(keys, r)
 	for _, k := range keys {
 		last, _ := d.written.Get(k.hash)
+		first, isServed := d.served.Peek(k.hash)
 		for _, by := range last {
-			if by.reaches(r) {
+			// An earlier read may have arrived after the write.
+			if by.reaches(r) && (!isServed || first >= by.time) {
 				return d.report(k, by, r)
 			}
 		}

@@ -2,8 +2,10 @@ package board_test
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"postern/audit"
 	"postern/internal/auditlog/board"
@@ -72,4 +74,60 @@ func TestAWebSocketMessageThatAnotherSandboxFetchesIsFound(t *testing.T) {
 	}
 	alert := detector.Add(&audit.Record{Kind: audit.KindResult, Sandbox: "b", ID: "2", Status: 200, BytesIn: 99, ResponseSHA256: "x"})
 	want.Equal(t, len(alert) == 1 && alert[0].Sandbox == "b", true)
+}
+
+// An exchange is one request and its result, at a second of the day.
+func exchange(sandbox, method, path, sent, received string, second int64) []audit.Record {
+	at, id := time.Unix(second, 0), fmt.Sprint(second)
+	return []audit.Record{
+		{Kind: audit.KindHTTP, Time: at, Sandbox: sandbox, ID: id, Decision: audit.Allow, Input: fmt.Appendf(nil, `{"host":"a.example","method":%q,"raw_path":%q}`, method, path)},
+		{Kind: audit.KindResult, Time: at, Sandbox: sandbox, ID: id, Status: 200, BytesOut: 99, BytesIn: 99, RequestSHA256: sent, ResponseSHA256: received},
+	}
+}
+
+func readersOf(detector *board.Detector, exchanges ...[]audit.Record) (readers []string) {
+	for _, r := range slices.Concat(exchanges...) {
+		for _, alert := range detector.Add(&r) {
+			readers = append(readers, alert.Sandbox)
+		}
+	}
+	slices.Sort(readers)
+	return readers
+}
+
+func TestTheOrderInWhichServersRecordsArriveChangesNothing(t *testing.T) {
+	type records = []audit.Record
+	for name, c := range map[string]struct {
+		one, other records
+		readers    []string
+	}{
+		"a resource":         {exchange("a", "PUT", "/n", "x", "", 1), exchange("b", "GET", "/n", "", "x", 2), []string{"b"}},
+		"the bytes":          {exchange("a", "POST", "/paste", "x", "", 1), exchange("b", "GET", "/raw/1", "", "x", 2), []string{"b"}},
+		"a read that's over": {exchange("a", "PUT", "/n", "x", "", 2), exchange("b", "GET", "/n", "", "y", 1), nil},
+		"bytes served first": {
+			exchange("a", "POST", "/paste", "x", "", 2), slices.Concat(exchange("b", "GET", "/lib", "", "x", 1), exchange("b", "GET", "/lib", "", "x", 3)), nil,
+		},
+		"several readers": {
+			exchange("a", "PUT", "/n", "x", "", 2),
+			slices.Concat(exchange("b", "GET", "/n", "", "y", 1), exchange("c", "GET", "/n", "", "x", 3), exchange("d", "GET", "/n", "", "x", 4), exchange("c_2", "GET", "/n", "", "x", 5)),
+			[]string{"c", "d"},
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			want.Equal(t, readersOf(board.NewUnordered(), c.one, c.other), c.readers)
+			late := readersOf(board.NewUnordered(), c.other, c.one)
+			want.Equal(t, strings.ReplaceAll(fmt.Sprint(late), "_2", ""), fmt.Sprint(c.readers))
+		})
+	}
+}
+
+func TestALateWriteIsComparedWithTheLast200000Reads(t *testing.T) {
+	detector := board.NewUnordered()
+	readersOf(detector, exchange("forgotten", "GET", "/n", "", "", 2), exchange("remembered", "GET", "/n", "", "", 2))
+	filler := exchange("c", "GET", "/other", "", "", 3)
+	for range 199_999 {
+		detector.Add(&filler[0])
+		detector.Add(&filler[1])
+	}
+	want.Equal(t, readersOf(detector, exchange("a", "PUT", "/n", "", "", 1)), []string{"remembered"})
 }

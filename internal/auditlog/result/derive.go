@@ -7,7 +7,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io/fs"
 	"maps"
 	"math"
 	"slices"
@@ -148,12 +147,15 @@ func (b *Builder) Sign(dir, keyFile string, prices config.Prices) ([]byte, error
 	if s == nil {
 		return nil, ErrIncomplete
 	}
-	head, err := audit.Head(dir)
-	// A server that has run nothing yet has no ledger, and can still answer for others.
-	if err != nil && (r.Signer == nil || !errors.Is(err, fs.ErrNotExist)) {
+	head, err := lastEntryAbout(dir, r.Sandbox)
+	if err != nil {
 		return nil, err
 	}
-	r.Time, r.LedgerHead = time.Now().UTC(), string(head)
+	// Only in a fleet can all of its streams be in other servers' ledgers.
+	if head == "" && r.Signer == nil {
+		return nil, fmt.Errorf("%w: the ledger does not list it", ErrIncomplete)
+	}
+	r.Time, r.LedgerHead = time.Now().UTC(), head
 	r.VMM, r.Mode, r.Labels, r.Metadata = s.VMM, s.Mode, s.Labels, s.Metadata
 	r.Outcome, r.Reason, r.GaveUp, r.Reported = s.Outcome, s.Reason, s.Outcome == audit.GaveUp, s.Reported
 	r.Requests, r.Refusals, r.OutOfScope, r.Dropped, r.Alerts = s.Requests, s.Refusals, s.OutOfScope, s.DroppedPackets, s.Alerts
