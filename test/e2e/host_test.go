@@ -58,7 +58,8 @@ func TestOnBtrfsWhatIsStoredIsAReadOnlySnapshotThatSharesItsBlocks(t *testing.T)
 	}
 }
 
-func TestLifecycleGivesEachMachineACgroup(t *testing.T) {
+// cgroupWorld starts each command alone in the cgroup that it returns.
+func cgroupWorld(t *testing.T) (*world, string) {
 	needRoot(t)
 	if offered, _ := os.ReadFile("/sys/fs/cgroup/cgroup.subtree_control"); !regexp.MustCompile("cpu .*memory .*pids").Match(offered) {
 		t.Skip("this host offers no cgroups of version 2: `make test-firecracker` runs it on one that does")
@@ -66,6 +67,24 @@ func TestLifecycleGivesEachMachineACgroup(t *testing.T) {
 	w, dir := guestWorld(t), fixture.Must(os.MkdirTemp("/sys/fs/cgroup", "postern-test-"))
 	t.Cleanup(func() { want.NoError(t, errors.Join(os.Remove(dir+"/server"), os.Remove(dir))) })
 	w.attributes = &syscall.SysProcAttr{UseCgroupFD: true, CgroupFD: fixture.Must(syscall.Open(dir, syscall.O_RDONLY|syscall.O_CLOEXEC, 0))}
+	return w, dir
+}
+
+func TestLifecycleGivesARunACgroupOnlyIfOneIsDelegated(t *testing.T) {
+	w, dir := cgroupWorld(t)
+	machines := func() int {
+		sh := w.shell("")
+		defer sh.end()
+		return len(fixture.Must(filepath.Glob(dir + "/vm-*")))
+	}
+	want.Equal(t, machines(), 0)
+	want.NoError(t, syscall.Setxattr(dir, "trusted.delegate", []byte("1"), 0))
+	want.Equal(t, machines(), 1)
+	want.Equal(t, fixture.Must(filepath.Glob(dir+"/vm-*")), nil)
+}
+
+func TestLifecycleGivesEachMachineACgroup(t *testing.T) {
+	w, dir := cgroupWorld(t)
 	s := w.serve("")
 	id := s.create("{}")
 	want.Has(t, w.sh("cd "+dir+"/vm-"+id+"; cat memory.max pids.max; for pid in $(cat cgroup.procs); do cat /proc/$pid/comm; done").stdout, "1073741824\n256\n", w.machine[1])
