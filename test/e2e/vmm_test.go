@@ -38,9 +38,10 @@ func TestSnapshotOfALargeGuestHoldsOnlyWhatItUses(t *testing.T) {
 	s := w.serve("--memory 2G --cold-boot")
 	id := s.create(`{"timeout": 3000}`)
 	s.in(id, counter)
-	const sum = "cksum </dev/shm/kept"
+	const sum = "md5sum </dev/shm/kept"
 	fill := fmt.Sprintf("yes $RANDOM | head -c 4M >/dev/shm/kept; for i in $(seq %d); do cat /dev/shm/kept; done >/dev/shm/freed; ", freed/4)
 	kept := s.in(id, fill+sum)
+	want.Equal(t, strings.Index(kept, "  -"), 32)
 	want.Equal(t, s.in(id, count), "1")
 
 	busy := w.pausedMemory(s, id)
