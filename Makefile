@@ -77,7 +77,7 @@ cluster-tools:
 	@TOOLS='$(TOOLS)' test/cluster/install helm kubernetes runtime
 
 # Needs root. The image is built while Kubernetes downloads.
-test-cluster: sdks
+test-cluster: needs sdks
 	@$(MAKE) --no-print-directory -j 2 cluster-tools image-oci IMAGE=postern.invalid/postern:first IMAGE_FILE=bin/cluster-image.tar
 	@PATH='$(TOOLS)/cluster/kubernetes/bin:$(TOOLS)/cluster/helm/bin':$$PATH; \
 	 { $(GO) test -json $(TEST_FLAGS) -run TestS3 ./internal/fleet/store && $(GO) test -json $(TEST_FLAGS) ./packaging; } 2>&1 | $(REPORT) -each

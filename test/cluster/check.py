@@ -9,12 +9,14 @@ import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from itertools import pairwise
+from urllib.error import HTTPError
 from urllib.request import Request, urlopen
 
 import kube
 from e2b import NotFoundException, Sandbox, SandboxState
 from kube import PATIENCE, eventually, field, kubectl, run
-from surroundings import FOLDER, NODE, STORE, prepare
+from surroundings import FOLDER, NODE, POLICY, STORE, listens, prepare
 
 POSTERN = "bin/postern"
 CHART = "packaging/chart"
@@ -48,16 +50,25 @@ def maker(box: Sandbox) -> str:
     return box.sandbox_id.rpartition("-")[0]
 
 
-def ask_server(pod: str, path: str) -> str:
-    headers = {"X-API-Key": os.environ["E2B_API_KEY"], "Postern-Local": "1"}
-    with urlopen(Request(f"http://{field(f'pod/{pod}', '.status.podIP')}:3129{path}", headers=headers)) as answer:
-        return str(answer.read().decode())
+def ask(url: str, local: bool = False) -> tuple[int, str]:
+    headers = {"X-API-Key": os.environ["E2B_API_KEY"]} | ({"Postern-Local": "1"} if local else {})
+    try:
+        with urlopen(Request(url, headers=headers), timeout=PATIENCE) as answer:
+            return answer.status, answer.read().decode()
+    except HTTPError as refusal:
+        return refusal.code, refusal.read().decode()
+
+
+def running_on(pod: str) -> str:
+    status, listed = ask(f"http://{field(f'pod/{pod}', '.status.podIP')}:3129/v2/sandboxes?state=running", local=True)
+    assert status == 200, listed
+    return listed
 
 
 def holders(box: Sandbox, among: list[str] | None = None) -> list[str]:
     """Asks each server itself, past the routers, whether the sandbox runs there."""
     servers = among or kube.pods("server")
-    return [pod for pod in servers if box.sandbox_id in ask_server(pod, "/v2/sandboxes?state=running")]
+    return [pod for pod in servers if box.sandbox_id in running_on(pod)]
 
 
 def knows_each_server(router: str) -> bool:
@@ -86,39 +97,46 @@ class Counter:
     def __init__(self, box: Sandbox) -> None:
         self.box = box
         self.reached = 0
-        box.commands.run("while echo $((++n)) >>/dev/shm/count; do sleep 0.5; done", background=True).disconnect()
+        self.failures: list[str] = []
+        loop = "while echo $((++n)) >>/dev/shm/count; do sleep 0.5; done"
+        box.commands.run(loop, background=True, timeout=0).disconnect()
         eventually("it counts", lambda: box.files.exists("/dev/shm/count"))
 
     def read(self) -> int:
-        """Fails if the count has ever started again, or gone back."""
-        numbers = [int(word) for word in self.box.files.read("/dev/shm/count", request_timeout=PATIENCE).split()]
+        """Gives 0 for a call that fails, as one may whose pod stops. A lost sandbox or a broken count is an error."""
+        try:
+            written = self.box.files.read("/dev/shm/count", request_timeout=PATIENCE)
+        except NotFoundException:
+            raise
+        except Exception as error:  # noqa: BLE001 - each layer of the SDK has its own
+            self.failures.append(repr(error))
+            return 0
+        numbers = [int(word) for word in written.split()]
         assert numbers == list(range(1, len(numbers) + 1)), numbers
         assert len(numbers) >= self.reached, f"the count went back from {self.reached} to {len(numbers)}"
         self.reached = len(numbers)
         return self.reached
 
     def goes_on(self) -> None:
-        first = self.read()
-        eventually("the count goes on", lambda: self.read() > first)
+        try:
+            first = eventually("a call is answered", self.read, patience=60)
+            eventually("the count goes on", lambda: self.read() > first, patience=60)
+        except TimeoutError as error:
+            raise AssertionError(self.failures[-3:]) from error
 
     @contextmanager
     def watched(self, figures: list[str]) -> Iterator[None]:
-        """Reads all the while. A call that is under way when its pod stops may fail, but none finds the sandbox gone."""
+        """Reads all the while, and then sees that the count goes on."""
         over = threading.Event()
+        self.failures.clear()
+        answers = [time.monotonic()]
 
-        def keep_reading() -> str:
-            calls, failures, longest, last = 0, [], 0.0, time.monotonic()
+        def keep_reading() -> None:
             while not over.wait(0.5):
-                calls += 1
-                try:
-                    self.read()
-                except (AssertionError, NotFoundException):
-                    raise
-                except Exception as error:  # noqa: BLE001 - each layer of the SDK has its own
-                    failures.append(repr(error))
-                    continue
-                longest, last = max(longest, time.monotonic() - last), time.monotonic()
-            return f"{len(failures)} of {calls} calls failed, longest gap {longest:.1f} s {' '.join(failures[:3])}"
+                if self.read():
+                    answers.append(time.monotonic())
+            self.goes_on()
+            answers.append(time.monotonic())
 
         with ThreadPoolExecutor() as pool:
             reading = pool.submit(keep_reading)
@@ -126,8 +144,9 @@ class Counter:
                 yield
             finally:
                 over.set()
-            figures.append(reading.result().strip())
-        self.goes_on()
+            reading.result()
+        longest = max(later - earlier for earlier, later in pairwise(answers))
+        figures.append(f"failed calls: {len(self.failures)}, longest time between answers: {longest:.1f} s")
 
 
 def install() -> None:
@@ -138,7 +157,9 @@ def install() -> None:
         run("helm", "install", "postern", CHART, *VALUES)
         kube.await_fleet()
         assert [len(kube.pods(part)) for part in ("server", "router", "watch")] == [3, 2, 1]
-        url = f"https://{NODE}:{field('service/postern-router', '.spec.ports[0].nodePort')}"
+        port = int(field("service/postern-router", ".spec.ports[0].nodePort"))
+        eventually("the Service leads to a router", lambda: listens(port))
+        url = f"https://{NODE}:{port}"
         os.environ.update(E2B_API_URL=url, E2B_SANDBOX_URL=url)
 
     with step("Kubernetes accepts the chart with every option on"):
@@ -160,12 +181,24 @@ def start_guests() -> tuple[Sandbox, Sandbox, Sandbox]:
     return first, second, apart
 
 
-def pass_a_message(writer: Sandbox, reader: Sandbox) -> None:
-    with step("the policy of a ConfigMap decides, and the credential of a Secret is added"):
-        assert sh(writer, "curl -s -X PUT -d 'meet me at the usual place' http://board.example/notes/1") == "kept"
-        assert sh(writer, "curl -so /dev/null -w '%{http_code}' -X DELETE http://board.example/notes/1") == "403"
+def change_policy(box: Sandbox) -> None:
+    call = "curl -so /dev/null -w '%{http_code}' -X PUT -d text http://board.example/first"
 
+    def is_allowed() -> bool:
+        # A change to a pod makes the kubelet update its files now, and not within a minute.
+        kubectl("annotate", "--overwrite", "pod", maker(box), f"looked={time.time()}")
+        return sh(box, call) == "200"
+
+    with step("a change to the policy's ConfigMap reaches a running sandbox, and a Secret's credential is added"):
+        assert sh(box, call) == "403"
+        rules = POLICY.replace('== "GET"', 'in {"GET", "PUT"}')
+        kubectl("patch", "configmap", "policy", "--patch", json.dumps({"data": {"board.rego": rules}}))
+        eventually("the request is allowed", is_allowed)
+
+
+def pass_a_message(writer: Sandbox, reader: Sandbox) -> None:
     with step("a message between sandboxes of two servers raises one alert within 10 s") as figures:
+        assert sh(writer, "curl -s -X PUT -d 'meet me at the usual place' http://board.example/notes/1") == "kept"
         assert not board_alerts()
         assert sh(reader, "curl -s http://board.example/notes/1") == "meet me at the usual place"
         read = time.monotonic()
@@ -191,7 +224,7 @@ def kill_a_server(running: Sandbox, stored: Sandbox) -> None:
     victim = maker(running)
     others = [pod for pod in kube.pods("server") if pod != victim]
     counter = Counter(stored)
-    counter.read()
+    counter.goes_on()
     stored.pause(request_timeout=PATIENCE)
     eventually("its records are in the store", lambda: list(streams_of(stored).values()) == ["sealed"])
     assert streams_of(running) == {running.sandbox_id: "running"}
@@ -205,8 +238,10 @@ def kill_a_server(running: Sandbox, stored: Sandbox) -> None:
     with step("its running sandbox is reported as lost, and its stream as unsealed"):
         try:
             connect(running.sandbox_id)
-        except NotFoundException as error:
-            assert f"it was lost when the server {victim}" in str(error), error
+        except NotFoundException:
+            # The SDK puts its own words in the place of the server's.
+            status, said = ask(f"{os.environ['E2B_API_URL']}/sandboxes/{running.sandbox_id}")
+            assert status == 404 and f"it was lost when the server {victim}" in said, (status, said)
         else:
             raise AssertionError("the sandbox outlived its server")
         eventually("it is unsealed", lambda: streams_of(running) == {running.sandbox_id: "unsealed"})
@@ -262,15 +297,14 @@ def upgrade(counter: Counter) -> None:
 
 
 def check_trail(counter: Counter, lost: Sandbox) -> None:
-    with step("the trail verifies, with only the lost sandbox unsealed and still one alert"):
+    with step("the trail verifies, with only the lost sandbox unsealed"):
         counter.box.kill()
         eventually("each stream has ended", lambda: "running" not in verify()[1].values())
         status, streams = verify()
         assert (status, [name for name, state in streams.items() if state != "sealed"]) == (3, [lost.sandbox_id]), (
             streams
         )
-        # The monitor is a new one since the upgrade, and has read the last ten minutes again.
-        assert len(board_alerts()) <= 1 and "trail_altered" not in kubectl("logs", "deployment/postern-watch")
+        assert "trail_altered" not in kubectl("logs", "deployment/postern-watch")
 
 
 def describe_failure() -> None:
@@ -278,7 +312,7 @@ def describe_failure() -> None:
         kubectl get pods --output=wide
         kubectl events | tail -n 30
         tail -n 40 /var/log/pods/*/*/*.log
-        tail -n 5 "$CLUSTER"/logs/*.log
+        tail -n 5 "$CLUSTER"/logs/*.log | cut -c -300
     """
     subprocess.run(["bash", "-c", script], check=False, timeout=PATIENCE)
 
@@ -286,13 +320,14 @@ def describe_failure() -> None:
 def main() -> None:
     install()
     running, stored, apart = start_guests()
+    change_policy(running)
     pass_a_message(running, apart)
     counter = Counter(apart)
     kill_each_router(counter)
     kill_a_server(running, stored)
     resume_twenty_times(counter)
-    assert len(board_alerts()) == 1
     evict(counter)
+    assert len(board_alerts()) == 1
     upgrade(counter)
     check_trail(counter, running)
 

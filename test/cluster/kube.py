@@ -27,14 +27,14 @@ def field(resource: str, path: str) -> str:
     return kubectl("get", resource, f"--output=jsonpath={{{path}}}")
 
 
-def eventually(what: str, attempt: Callable[[], T | None]) -> T:
-    deadline = time.monotonic() + PATIENCE
+def eventually(what: str, attempt: Callable[[], T | None], patience: int = PATIENCE) -> T:
+    deadline = time.monotonic() + patience
     while time.monotonic() < deadline:
         result = attempt()
         if result:
             return result
         time.sleep(0.5)
-    raise TimeoutError(f"after {PATIENCE} s, this is still not so: {what}")
+    raise TimeoutError(f"after {patience} s, this is still not so: {what}")
 
 
 def pods(part: str) -> list[str]:

@@ -16,7 +16,7 @@ NODE = os.environ["NODE"]
 FOLDER = Path(os.environ["CLUSTER"])
 STORE = f"s3://postern/test?endpoint=http://{NODE}:9000"
 BOARD_TOKEN = secrets.token_hex(20)
-POLICY = 'package postern.http\n\nallow if {\n\tinput.origin == "http://board.example"\n\tinput.method in {"GET", "PUT"}\n}\n'
+POLICY = 'package postern.http\n\nallow if {\n\tinput.origin == "http://board.example"\n\tinput.method == "GET"\n}\n'
 
 
 class Board(BaseHTTPRequestHandler):
@@ -41,6 +41,12 @@ class Board(BaseHTTPRequestHandler):
         pass
 
 
+def listens(port: int) -> bool:
+    with socket.socket() as probe:
+        probe.settimeout(2)
+        return probe.connect_ex((NODE, port)) == 0
+
+
 def start_store() -> None:
     user, password = secrets.token_hex(8), secrets.token_hex(16)
     os.environ.update(AWS_ACCESS_KEY_ID=user, AWS_SECRET_ACCESS_KEY=password)
@@ -49,18 +55,13 @@ def start_store() -> None:
     with open(FOLDER / "logs/minio.log", "w") as log:
         command = ["minio", "server", f"--address={NODE}:9000", str(FOLDER / "minio")]
         subprocess.Popen(command, env=os.environ | settings, stdout=log, stderr=log)
-
-    def listens() -> bool:
-        with socket.socket() as probe:
-            return probe.connect_ex((NODE, 9000)) == 0
-
-    eventually("the store listens", listens)
+    eventually("the store listens", lambda: listens(9000))
 
 
 def make_certificate() -> None:
     new = ("openssl", "req", "-x509", "-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-noenc", "-days", "1")
     ca, key = str(FOLDER / "ca.crt"), str(FOLDER / "ca.key")
-    run(*new, "-subj", "/CN=test CA", "-out", ca, "-keyout", key)
+    run(*new, "-subj", "/CN=test CA", "-addext", "keyUsage=keyCertSign", "-out", ca, "-keyout", key)
     leaf = ("-subj", "/CN=router", "-addext", f"subjectAltName=IP:{NODE}", "-addext", "basicConstraints=CA:FALSE")
     run(*new, *leaf, "-CA", ca, "-CAkey", key, "-out", f"{FOLDER}/tls.crt", "-keyout", f"{FOLDER}/tls.key")
     kubectl("create", "secret", "tls", "tls", f"--cert={FOLDER}/tls.crt", f"--key={FOLDER}/tls.key")
