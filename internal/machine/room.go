@@ -3,7 +3,9 @@
 package machine
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"path/filepath"
 	"strings"
@@ -43,6 +45,8 @@ type room struct {
 	errands atomic.Int32
 	// isLastTry is set by TryHarderToSave.
 	isLastTry atomic.Bool
+	// needsGreeting is set once the guest may be frozen for a copy, and isGreeting while the call that undoes that is under way.
+	needsGreeting, isGreeting atomic.Bool
 
 	mu       sync.Mutex // guards what follows
 	shortage error
@@ -219,6 +223,15 @@ func (m *Machine) rouse() (done func(), err error) {
 		done()
 		return nil, err
 	}
+	// A greeting that waited for the guest would thaw it in the middle of this copy.
+	for deadline := time.Now().Add(controlTimeout); m.room.isGreeting.Load() && m.sleep(shortestLook); {
+		if time.Now().After(deadline) {
+			done()
+			_, shortage := m.Shortage()
+			return nil, cmp.Or(shortage, errors.New("the guest has not answered since it was last stored"))
+		}
+	}
+	m.room.needsGreeting.Store(true)
 	return done, nil
 }
 
@@ -259,8 +272,17 @@ func (m *Machine) snapshotCost(dir string) int64 {
 
 // greetUnlessHeld does not wait for a guest that is held, since its caller may have files to remove before there is room.
 func (m *Machine) greetUnlessHeld() error {
+	// A copy that was refused has frozen nothing, and may be tried each second.
+	if !m.room.needsGreeting.Swap(false) {
+		return nil
+	}
+	m.room.isGreeting.Store(true)
 	greeted := make(chan error, 1)
-	go func() { greeted <- m.greet() }()
+	go func() {
+		err := m.greet()
+		m.room.isGreeting.Store(false)
+		greeted <- err
+	}()
 	if changed, shortage := m.Shortage(); shortage == nil {
 		select {
 		case err := <-greeted:
