@@ -51,8 +51,8 @@ type box struct {
 	away atomic.Bool
 	// announced means that the store has its claim, and mayHaveClaim that a write of one has been tried.
 	announced, mayHaveClaim atomic.Bool
-	// unsettled means that only the store can say whether the copy on this disk still counts. It needs mu.
-	unsettled bool
+	// unsettled means that only the store can say whether the copy on this disk still counts. Changing it needs mu.
+	unsettled atomic.Bool
 	// offerAfter is the earliest time to send it to the store. It needs mu.
 	offerAfter time.Time
 	timer      *time.Timer

@@ -30,6 +30,8 @@ const (
 	serverFolder = "servers/"
 	beatInterval = 3 * time.Second
 	silence      = 15 * time.Second
+	// outage is how long beats may fail before the transfers and listings that are under way are given up.
+	outage = 2 * silence
 
 	tendInterval = time.Second
 	// maxAnonymousLookUps bounds the reads of the store that callers with no API key cause at once.
@@ -53,6 +55,8 @@ type fleetState struct {
 	// storeID is set before isUp first is, and never changes.
 	storeID atomic.Pointer[string]
 	isUp    atomic.Bool
+	// beatenAt and failedAt are nil until a beat has worked, and until one has failed.
+	beatenAt, failedAt atomic.Pointer[time.Time]
 
 	claims index[claim]
 	// storedHere is at least how many sandboxes in the store count toward this server's --max-stored.
@@ -124,8 +128,29 @@ func (s *Server) beat(ctx context.Context) (err error) {
 	if err == nil {
 		err = f.bucket.Put(ctx, serverFolder+s.name, strings.NewReader(f.instance))
 	}
+	if err == nil {
+		f.beatenAt.Store(new(time.Now()))
+	} else {
+		f.failedAt.Store(new(time.Now()))
+	}
 	f.isUp.Store(err == nil)
 	return err
+}
+
+func hasHappenedWithin(at *time.Time, period time.Duration) bool {
+	return at != nil && time.Since(*at) < period
+}
+
+// whileUp bounds long work. A store that stops answering keeps its connections open, and a sandbox is locked while it is sent.
+func (f *fleetState) whileUp(ctx context.Context, timeout time.Duration) (context.Context, context.CancelFunc) {
+	ctx, cancel := context.WithTimeout(ctx, timeout)
+	go func() {
+		defer cancel()
+		for ctx.Err() == nil && (f.isUp.Load() || hasHappenedWithin(f.beatenAt.Load(), outage)) {
+			sleep(ctx, tendInterval)
+		}
+	}()
+	return ctx, cancel
 }
 
 func (s *Server) keepBeating(ctx context.Context) {

@@ -46,26 +46,33 @@ func (f *fleetState) readClaim(ctx context.Context, id string) (c claim, err err
 
 // writeClaim goes on whatever becomes of the call that asked for it.
 func (s *Server) writeClaim(state store.State, content shelf, version string) (newVersion string, err error) {
-	f, r := s.fleet, content.Record
+	r := content.Record
 	if state != store.Stored {
 		content = shelf{Version: shelfVersion, Record: record{ID: r.ID, Owner: r.Owner}}
 	}
-	sealed, err := seal(f, store.ClaimFolder+r.ID, content)
+	return s.fleet.swapClaim(store.Claim{State: state, Server: s.name, Instance: s.fleet.instance, Hold: r.Hold}, content, version)
+}
+
+func (f *fleetState) swapClaim(written store.Claim, content shelf, version string) (newVersion string, err error) {
+	written.Sealed, err = seal(f, store.ClaimFolder+content.Record.ID, content)
 	if err != nil {
 		return "", err
 	}
-	written := store.Claim{State: state, Server: s.name, Instance: f.instance, Hold: r.Hold, Sealed: sealed}
 	err = f.call(context.Background(), func(ctx context.Context) error {
-		newVersion, err = store.SwapClaim(ctx, f.bucket, r.ID, written, version)
+		newVersion, err = store.SwapClaim(ctx, f.bucket, content.Record.ID, written, version)
 		return err
 	})
 	return newVersion, err
 }
 
+func (s *Server) isOwn(c claim, r *record) bool {
+	return c.State == store.Running && c.Server == s.name && c.Hold == r.Hold
+}
+
 // ownClaim returns the version of the claim by which this server holds r, or errNotOurs.
 func (s *Server) ownClaim(r *record) (version string, err error) {
 	c, err := s.fleet.readClaim(context.Background(), r.ID)
-	if errors.Is(err, fs.ErrNotExist) || err == nil && (c.State != store.Running || c.Server != s.name || c.Hold != r.Hold) {
+	if errors.Is(err, fs.ErrNotExist) || err == nil && !s.isOwn(c, r) {
 		return "", errNotOurs
 	}
 	return c.Version, err
@@ -156,9 +163,15 @@ func sideBySide[T any](items []T, work func(T)) {
 // lookUp finds a sandbox here or in the store. Unless who is nil, it must be that key's.
 func (s *Server) lookUp(ctx context.Context, id string, who *caller) (*box, error) {
 	isHidden := func(r *record) bool { return who != nil && r.Owner != who.name }
-	if b := s.find(id); b != nil && !isHidden(b.record.Load()) {
+	if b := s.find(id); b != nil && isHidden(b.record.Load()) {
+		return nil, errGone
+	}
+	switch b, err := s.findSettled(id); {
+	case err != nil:
+		return nil, err
+	case b != nil && !isHidden(b.record.Load()):
 		return b, nil
-	} else if b != nil || s.fleet == nil || !fleet.IsID(id) {
+	case b != nil || s.fleet == nil || !fleet.IsID(id):
 		return nil, errGone
 	}
 	c, err := s.fleet.readClaim(ctx, id)
@@ -167,8 +180,6 @@ func (s *Server) lookUp(ctx context.Context, id string, who *caller) (*box, erro
 		return nil, errGone
 	case err != nil:
 		return nil, err
-	case c.State == store.Stored:
-		return awayBox(c.shelf.Record), nil
 	default:
 		return s.findHolder(ctx, id, c)
 	}
@@ -183,7 +194,9 @@ func (s *Server) lookUpForTraffic(ctx context.Context, id string) (*box, error) 
 		defer s.fleet.anonymousLookUps.release()
 	}
 	b, err := s.lookUp(ctx, id, nil)
-	if err != nil {
+	if errors.As(err, new(elsewhere)) {
+		return nil, errStoreDown // The store's own words have its address.
+	} else if err != nil {
 		return nil, asTrafficError(err)
 	}
 	return b, nil
@@ -195,14 +208,19 @@ func awayBox(summary record) *box {
 	return b
 }
 
-// findHolder takes a claim that is not stored. It returns the box if that is here, and else says where it is.
+// findHolder returns the box if that is here or in the store, and else says where it is.
 func (s *Server) findHolder(ctx context.Context, id string, c claim) (*box, error) {
-	if b := s.find(id); b != nil {
-		return b, nil
+	if c.State == store.Stored {
+		return awayBox(c.shelf.Record), nil
+	}
+	if b, err := s.findSettled(id); b != nil || err != nil {
+		return b, err
 	}
 	switch {
-	case c.State != store.Running || c.Instance == s.fleet.instance:
+	case c.State != store.Running:
 		return nil, errGone
+	case c.Instance == s.fleet.instance:
+		return s.findAgain(ctx, id, c)
 	case c.Server == s.name:
 		return nil, lost(c.Server)
 	}
@@ -210,10 +228,23 @@ func (s *Server) findHolder(ctx context.Context, id string, c claim) (*box, erro
 	switch {
 	case err != nil:
 		return nil, err
-	case isAlive:
+	// Nobody could write while the store was down, so silence counts only from its return.
+	case isAlive || hasHappenedWithin(s.fleet.failedAt.Load(), silence):
 		return nil, misdirected(c.Server)
 	default:
 		return nil, lost(c.Server)
+	}
+}
+
+// findAgain is for a sandbox that was here when c was read. It has ended since, or left for the store.
+func (s *Server) findAgain(ctx context.Context, id string, c claim) (*box, error) {
+	switch present, err := s.fleet.readClaim(ctx, id); {
+	case errors.Is(err, fs.ErrNotExist) || err == nil && present.Version == c.Version:
+		return nil, errGone
+	case err != nil:
+		return nil, err
+	default:
+		return s.findHolder(ctx, id, present)
 	}
 }
 

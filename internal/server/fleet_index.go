@@ -62,7 +62,7 @@ func (x *index[T]) refresh(ctx context.Context, f *fleetState, folder string, re
 	if !f.isUp.Load() {
 		return errStoreDown
 	}
-	ctx, cancel := context.WithTimeout(ctx, indexTimeout)
+	ctx, cancel := f.whileUp(ctx, indexTimeout)
 	defer cancel()
 	objects, err := f.bucket.List(ctx, folder, "")
 	if err != nil {

@@ -40,19 +40,19 @@ func (s *Server) unsettledPath(id string) string { return s.store.path(pausedFol
 // markUnsettled needs b.mu. It comes before each write of a claim that could give the sandbox away, or fail to take it.
 func (s *Server) markUnsettled(b *box) error {
 	err := writeMarker(s.unsettledPath(b.record.Load().ID), []byte(*s.fleet.storeID.Load()))
-	b.unsettled = err == nil
+	b.unsettled.Store(err == nil)
 	return err
 }
 
 // markSettled needs b.mu.
 func (s *Server) markSettled(b *box) error {
-	if !b.unsettled {
+	if !b.unsettled.Load() {
 		return nil
 	}
 	if err := os.Remove(s.unsettledPath(b.record.Load().ID)); err != nil {
 		return err
 	}
-	b.unsettled = false
+	b.unsettled.Store(false)
 	return nil
 }
 
@@ -60,7 +60,7 @@ func (s *Server) markSettled(b *box) error {
 func (s *Server) checkHere(b *box) error {
 	if b.away.Load() {
 		return errAway
-	} else if !b.unsettled {
+	} else if !b.unsettled.Load() {
 		return nil
 	} else if s.fleet == nil {
 		return errOtherStore
@@ -72,12 +72,7 @@ func (s *Server) checkHere(b *box) error {
 	if storeID, _ := os.ReadFile(s.unsettledPath(r.ID)); string(storeID) != *s.fleet.storeID.Load() || r.damage != nil {
 		return errOtherStore
 	}
-	version, err := s.ownClaim(r)
-	if err == nil {
-		// After this, a write that is still on its way cannot land.
-		_, err = s.writeClaim(store.Running, shelf{Record: *r}, version)
-	}
-	switch {
+	switch err := s.settleClaim(r); {
 	case errors.Is(err, errNotOurs):
 		s.letGo(b)
 		return errAway
@@ -87,6 +82,47 @@ func (s *Server) checkHere(b *box) error {
 		return err
 	default:
 		return s.markSettled(b)
+	}
+}
+
+// settleClaim gives errNotOurs unless this server holds r. Afterwards, no write of its that is still on its way can land.
+func (s *Server) settleClaim(r *record) error {
+	c, err := s.fleet.readClaim(context.Background(), r.ID)
+	switch {
+	case errors.Is(err, fs.ErrNotExist):
+		return errNotOurs
+	case err != nil:
+		return err
+	case s.isOwn(c, r):
+		_, err := s.writeClaim(store.Running, shelf{Record: *r}, c.Version)
+		return err
+	case c.State != store.Stored:
+		return errNotOurs
+	case c.Hold != r.Hold:
+		// The write that was to take it names no files, so it must not land once this copy is gone.
+		if _, err := s.fleet.swapClaim(c.Claim, c.shelf, c.Version); err != nil {
+			return err
+		}
+	}
+	if c.shelf.Record.Moved != 0 {
+		_ = s.fleet.callForTaker(r.ID) // Then the first call for it resumes it, or the next sweep asks again.
+	}
+	return errNotOurs
+}
+
+// findSettled returns nil unless the sandbox is here, and passes over a copy that no longer counts.
+func (s *Server) findSettled(id string) (*box, error) {
+	b := s.find(id)
+	if b == nil || !b.unsettled.Load() {
+		return b, nil
+	}
+	switch err := b.locked(func() error { return s.checkHere(b) }); {
+	case errors.Is(err, errAway):
+		return nil, nil
+	case err != nil && !errors.Is(err, errOtherStore):
+		return nil, err
+	default:
+		return b, nil
 	}
 }
 
@@ -277,9 +313,12 @@ func (s *Server) keepAndClaim(dir string, r *record, c claim) error {
 	}
 	_, err = s.writeClaim(store.Running, shelf{Record: *r}, c.Version)
 	if errors.Is(err, store.ErrChanged) {
-		s.letGo(b)
+		// What was in the way may be an earlier try of this very write.
+		err = s.checkHere(b)
 	}
-	if err != nil {
+	if errors.Is(err, errAway) {
+		return store.ErrChanged
+	} else if err != nil {
 		return err
 	}
 	b.announced.Store(true)
@@ -346,7 +385,8 @@ func (s *Server) resumeOneMoved(id string) error {
 	if err == nil && b.record.Load().Moved != 0 {
 		_, err = s.resumeByItself(f.life, b)
 	}
-	if err != nil && !errors.Is(err, errGone) && !errors.As(err, new(misdirected)) && !errors.As(err, new(lost)) {
+	needsNoTaker := errors.Is(err, errGone) || errors.As(err, new(misdirected)) || errors.As(err, new(lost))
+	if err != nil && !needsNoTaker || errors.As(err, new(elsewhere)) {
 		return err
 	}
 	if err := f.call(f.life, func(ctx context.Context) error { return f.bucket.Delete(ctx, movingFolder+id) }); err != nil {

@@ -68,7 +68,7 @@ func isImageDisk(path string) bool { return path == vmm.RootFile || path == vmm.
 
 // shelve sends the files of a stored guest.
 func (s *Server) shelve(folder string, r *record) (shelf, error) {
-	ctx, cancel := context.WithTimeout(context.Background(), transferTimeout)
+	ctx, cancel := s.fleet.whileUp(context.Background(), transferTimeout)
 	defer cancel()
 	sent := shelf{Version: shelfVersion, Record: r.summary()}
 	err := s.store.check(s.store.path(folder, r.ID))
@@ -119,7 +119,7 @@ func (s *Server) fetchFolder(files parcel.Parcel, target string) error {
 
 // receive outlives the call that asked for it, so that a caller who gives up and tries again finds it done.
 func (s *Server) receive(files parcel.Parcel, keep func(dir string) error) error {
-	ctx, cancel := context.WithTimeout(s.fleet.life, transferTimeout)
+	ctx, cancel := s.fleet.whileUp(s.fleet.life, transferTimeout)
 	defer cancel()
 	dir := s.store.path(partialFolder, sandbox.NewID())
 	if err := stored.MakePartial(dir); err != nil {

@@ -3,8 +3,10 @@
 package server
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"io/fs"
 	"maps"
 	"math/rand/v2"
 	"path"
@@ -42,7 +44,10 @@ func (s *Server) sweepStore(ctx context.Context, now time.Time) error {
 		return err
 	}
 	var parcels []parcel.Parcel
+	// A later refresh may read a claim that this one could not, and whose files are not in parcels.
+	var claimsErr error
 	for id, c := range f.claims.all() {
+		claimsErr = cmp.Or(claimsErr, c.err)
 		parcels = append(parcels, c.value.shelf.Files, c.value.shelf.Image)
 		if err := s.sweepClaim(ctx, id, c, now); err != nil {
 			return err
@@ -55,7 +60,7 @@ func (s *Server) sweepStore(ctx context.Context, now time.Time) error {
 	// These are listed whole, since the fleet may have keys that this server lacks.
 	snapshots, snapshotsErr := readAllShelves[shelf](ctx, f, "snapshots/")
 	templates, templatesErr := readAllShelves[templateShelf](ctx, f, "templates/")
-	if err := errors.Join(f.claims.unread(), snapshotsErr, templatesErr); err != nil {
+	if err := errors.Join(claimsErr, snapshotsErr, templatesErr); err != nil {
 		return err
 	}
 	for _, snapshot := range snapshots {
@@ -72,7 +77,10 @@ func (s *Server) sweepClaim(ctx context.Context, id string, c indexed[claim], no
 	switch {
 	case c.value.State == store.Stored && c.value.shelf.Record.Moved != 0:
 		return f.callForTaker(id)
-	// No run is this long, and a server that still has the sandbox on its disk writes the claim again.
+	// A caller can extend a run without end.
+	case c.value.State == store.Running && age > keptLost && f.mayBeRunning(ctx, c.value, now):
+		return nil
+	// A server that still has the sandbox on its disk writes the claim again.
 	case c.value.State == store.Deleted && age > keptDeleted, c.value.State == store.Running && age > keptLost:
 		present, err := f.bucket.Stat(ctx, c.Name)
 		if err != nil || present.Version != c.Version {
@@ -82,6 +90,16 @@ func (s *Server) sweepClaim(ctx context.Context, id string, c indexed[claim], no
 	default:
 		return nil
 	}
+}
+
+// mayBeRunning is false once the process that wrote a claim has been replaced, or silent for long.
+func (f *fleetState) mayBeRunning(ctx context.Context, c claim, now time.Time) bool {
+	instance, _, err := f.bucket.Read(ctx, serverFolder+c.Server)
+	if err != nil {
+		return !errors.Is(err, fs.ErrNotExist)
+	}
+	beat, err := f.bucket.Stat(ctx, serverFolder+c.Server)
+	return string(instance) == c.Instance && (err != nil || now.Sub(beat.Modified) < keptLost)
 }
 
 func readAllShelves[T any](ctx context.Context, f *fleetState, folder string) ([]T, error) {

@@ -202,7 +202,7 @@ func (s *Server) sendBuild(who *caller, build string, inStore parcel.Parcel) (pa
 	} else if files := who.shared.sent[build]; files != nil {
 		return files, nil
 	}
-	ctx, cancel := context.WithTimeout(context.Background(), transferTimeout)
+	ctx, cancel := s.fleet.whileUp(context.Background(), transferTimeout)
 	defer cancel()
 	if err := who.templates.CheckBuild(build); err != nil {
 		return nil, err

@@ -22,7 +22,11 @@ func memberOf(t *testing.T, dir string) *Server {
 	t.Setenv("XDG_CACHE_HOME", t.TempDir())
 	bucket := fixture.Must(store.Open("file://" + dir))
 	sealed := store.Sealed{Bucket: bucket, Key: fixture.Must(fleet.ParseKey("the key of the sample, and of no real fleet"))}
-	s := &Server{name: "a", fleet: &fleetState{bucket: bucket, sealed: sealed, post: parcel.NewPost(sealed, t.TempDir(), nil), instance: "I"}}
+	s := &Server{
+		name: "a", store: stateFolder(t.TempDir()), boxes: map[string]*box{},
+		fleet: &fleetState{bucket: bucket, sealed: sealed, post: parcel.NewPost(sealed, t.TempDir(), nil), instance: "I"},
+	}
+	s.fleet.anonymousLookUps.limit = maxAnonymousLookUps
 	want.NoError(t, s.beat(t.Context()))
 	return s
 }

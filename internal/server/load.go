@@ -5,7 +5,9 @@ package server
 import (
 	"context"
 	"crypto/rand"
+	"errors"
 	"fmt"
+	"io/fs"
 	"net/http"
 	"os"
 	"path/filepath"
@@ -49,7 +51,7 @@ func (s *Server) loadBox(r *record) *box {
 	b := newBox(*r)
 	b.mayHaveClaim.Store(true)
 	_, err := os.Stat(s.unsettledPath(r.ID))
-	b.unsettled = err == nil
+	b.unsettled.Store(!errors.Is(err, fs.ErrNotExist))
 	return b
 }
 

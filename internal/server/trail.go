@@ -36,7 +36,7 @@ func (s *Server) startTrail() error {
 
 // flushTrail may take as long as a sandbox's files, since records pile up while the store is down.
 func (s *Server) flushTrail() error {
-	ctx, cancel := context.WithTimeout(context.Background(), transferTimeout)
+	ctx, cancel := s.fleet.whileUp(context.Background(), transferTimeout)
 	defer cancel()
 	return s.trail.Flush(ctx)
 }
