@@ -125,7 +125,8 @@ func (s *Server) beat(ctx context.Context) (err error) {
 			f.storeID.Store(&joined)
 		}
 	}
-	if err == nil {
+	// A server that fails to start must not be listed, since auditors would miss its trail.
+	if err == nil && s.trail != nil {
 		err = f.bucket.Put(ctx, serverFolder+s.name, strings.NewReader(f.instance))
 	}
 	if err == nil {
@@ -189,6 +190,11 @@ func (s *Server) joinFleet(ctx context.Context) {
 	f.post = parcel.NewPost(f.sealed, s.store.path(diskCacheFolder, ""), images)
 	f.post.Guard = s.guardDownload
 	f.life = ctx
+	if f.isUp.Load() {
+		if err := s.beat(ctx); err != nil {
+			s.warnOfStore(err)
+		}
+	}
 	for _, who := range s.keys {
 		who.shared.hasNews.Store(true)
 	}

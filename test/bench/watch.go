@@ -41,6 +41,8 @@ type watchedFleet struct {
 	url     string
 	policy  *policy.Policy
 	copiers []*trail.Copier
+	// input is a decision's, with blanks. Making each anew would take the processor from the monitor.
+	input string
 	// streams follow each other round the servers.
 	streams  []*audit.Stream
 	requests int
@@ -50,6 +52,10 @@ type watchedFleet struct {
 
 func (b bench) newWatchedFleet() *watchedFleet {
 	f := &watchedFleet{bench: b, url: "file://" + b.TempDir(), policy: fixture.Must(policy.Load(context.Background(), policy.Sources{Paths: []string{examplePolicy}}))}
+	f.input = string(policy.Recorded(policy.HTTP, &policy.Input{
+		Host: host, Port: 443, Scheme: "https", Origin: "https://" + host, Method: "METHOD", Path: "/PATH", RawPath: "/PATH", Segments: []string{"small", "0"},
+		Headers: map[string][]string{"accept": {"*/*"}, "user-agent": {"load/1"}},
+	}, f.policy))
 	key := fixture.Must(fleet.ParseKey(rand.Text() + rand.Text()))
 	var configs []trail.Config
 	for i := range watchedServers {
@@ -71,11 +77,9 @@ func (b bench) newWatchedFleet() *watchedFleet {
 // request writes a decision and its result. Each has other bytes, which is the most for the detector to remember.
 func (f *watchedFleet) request(sandbox int, method, path string) {
 	f.requests++
-	stream, p := f.streams[sandbox%len(f.streams)], f.policy
-	decision := audit.Record{Kind: audit.KindHTTP, Policy: p.Digest(), Decision: audit.Allow, Verdict: audit.Allow, By: audit.ByPolicy, Input: policy.Recorded(policy.HTTP, &policy.Input{
-		Host: host, Port: 443, Scheme: "https", Origin: "https://" + host, Method: method, Path: path, RawPath: path, Segments: strings.Split(path[1:], "/"),
-		Headers: map[string][]string{"accept": {"*/*"}, "user-agent": {"load/1"}},
-	}, p)}
+	stream := f.streams[sandbox%len(f.streams)]
+	input := strings.ReplaceAll(strings.ReplaceAll(f.input, "METHOD", method), "/PATH", path)
+	decision := audit.Record{Kind: audit.KindHTTP, Policy: f.policy.Digest(), Decision: audit.Allow, Verdict: audit.Allow, By: audit.ByPolicy, Input: []byte(input)}
 	f.Check(stream.Write(&decision))
 	result := audit.Record{Kind: audit.KindResult, ID: decision.ID, Status: 200, BytesIn: smallSize, ResponseSHA256: fmt.Sprintf("%064x", f.requests)}
 	if method != http.MethodGet {
@@ -149,8 +153,8 @@ func (m monitor) metric(name string) float64 {
 	return fixture.Must(strconv.ParseFloat(string(found[1]), 64))
 }
 
-// finish waits until all records are checked, and prints a row.
-func (m monitor) finish(title string, began time.Time, records int, isLive bool) {
+// finish waits until all records are checked, and prints a row. writing is how long they took to write, if it watched that.
+func (m monitor) finish(title string, began time.Time, records int, writing time.Duration) {
 	waiting := time.Now()
 	fixture.Eventually(m, "the monitor has read all", func() bool {
 		return m.metric("records_total") >= float64(records) && m.metric("behind_seconds") < time.Since(waiting).Seconds()
@@ -160,7 +164,8 @@ func (m monitor) finish(title string, began time.Time, records int, isLive bool)
 	delays := <-m.delays
 	m.Check(m.Wait())
 	delay := ""
-	if isLive && len(delays) > 0 {
+	if writing > 0 && len(delays) > 0 {
+		took = writing.Seconds()
 		delay = fmt.Sprintf("%s s, at most %s s", figure(median(delays)), figure(slices.Max(delays)))
 	}
 	row(title, figure(float64(records)/took), figure(cpu*1e6/float64(records))+" µs", fmt.Sprintf("%.0f MB", peak), fmt.Sprint(len(delays), " of ", watchedSeconds), delay)
@@ -171,7 +176,8 @@ func (b bench) watch() {
 	f := b.newWatchedFleet()
 	live, began := b.startMonitor(f.url), time.Now()
 	f.work()
+	writing := time.Since(began)
 	f.stop()
-	live.finish("As they are written", began, int(f.records.Load()), true)
-	b.startMonitor(f.url).finish("Catching up", time.Now(), int(f.records.Load()), false)
+	live.finish("As they are written", began, int(f.records.Load()), writing)
+	b.startMonitor(f.url).finish("Catching up", time.Now(), int(f.records.Load()), 0)
 }

@@ -46,7 +46,6 @@ func TestAMonitorAndAnAuditorReadAWholeFleet(t *testing.T) {
 	w.newDisk()
 	b := w.member("b", flags)
 	w.expect(w.postern("serve", "--vmm", "none", "--listen", "127.0.0.1:0", "--name", "c", "--audit", "audit-a", "--store", w.storeURL()), 125, "its own --audit")
-	want.NoError(t, os.RemoveAll(filepath.Join(w.storeFolder(), "servers/c")))
 	auditor, store := w.auditor(), w.storeURL()
 	hook, posts := w.hook()
 	monitor := auditor.start(append([]string{"audit", "watch", store, "--key", "fleet.pub", "--listen", "127.0.0.1:0"}, strings.Fields(hook)...)...)

@@ -146,6 +146,7 @@ func (f *Follower) advance(ctx context.Context, t *followed, version string) (is
 
 func (f *Follower) takeHead(ctx context.Context, t *followed) error {
 	h, err := readHead(ctx, f.Bucket, t.name)
+	h.line, h.progress = nil, nil // They grow with the server's sandboxes, and a trail is remembered for good.
 	switch {
 	case err != nil:
 		return err

@@ -14,6 +14,7 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"postern/audit"
@@ -447,4 +448,28 @@ func TestOneSandboxsStreamsAreGatheredFromTheServersOfItsFleet(t *testing.T) {
 	b.flush()
 	_, err := gather()
 	want.Error(t, err, "does not vouch")
+}
+
+func TestOnlyAServerThatEndsWithoutADrainFallsSilent(t *testing.T) {
+	// The compressors are shared, so they must be made outside the fake clock's bubble.
+	outside := newWorld(t)
+	outside.server("a").stop()
+	outside.verify()
+	synctest.Test(t, func(t *testing.T) {
+		w := worldAt(t, t.TempDir())
+		drained, killed, idle, f := w.server("drained"), w.server("killed"), w.server("idle"), w.follower()
+		var silent []string
+		f.Silent = func(name string, _ time.Time) { silent = append(silent, filepath.Dir(name)) }
+		drained.stop()
+		killed.flush()
+		idle.flush()
+		w.bucket.refusesHeads.Store(true)
+		want.Error(t, killed.Close(), "refused")
+		w.bucket.refusesHeads.Store(false)
+		for range 20 {
+			f.catchUp()
+			time.Sleep(5 * time.Second)
+		}
+		want.Equal(t, silent, []string{"killed"})
+	})
 }
