@@ -23,7 +23,7 @@ func isInternal(path string) bool { return strings.Contains(path+"/", "/internal
 // loadPublicPackages reads the compiler's own description of each package that another module can import.
 func loadPublicPackages(t *testing.T) []*types.Package {
 	var public []string
-	for _, path := range goList(t, "postern/...") {
+	for _, path := range goList(t, "-f", "{{if .GoFiles}}{{.ImportPath}}{{end}}", "postern/...") {
 		if !isInternal(path) && !strings.HasPrefix(path, "postern/cmd/") && !strings.HasPrefix(path, "postern/test/") {
 			public = append(public, path)
 		}
