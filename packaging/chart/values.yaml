@@ -124,7 +124,7 @@ watch:
   webhookKeySecret: ""
   resources:
     requests: {cpu: 250m, memory: 256Mi}
-    limits: {memory: 512Mi}
+    limits: {memory: 1Gi}
   podAnnotations: {}
   nodeSelector: {}
   tolerations: []
