@@ -17,7 +17,7 @@ OPENAI_AGENTS_PYTHON := $(wildcard test/e2e/testdata/openai_agents/*.py)
 CLUSTER_PYTHON := $(wildcard test/cluster/*.py)
 HARNESS_PYTHON := $(wildcard drill/*.py test/e2e/testdata/harnesses/*.py)
 # The tests of facts count allocations, which the race detector multiplies.
-RACED := $$($(GO) list ./gateway/... ./dns/... ./audit/... ./internal/server/... ./internal/sandbox/... ./internal/stored | grep -v /facts)
+RACED := $$($(GO) list ./gateway/... ./dns/... ./audit/... ./internal/server/... ./internal/router/... ./internal/fleet/... ./internal/sandbox/... ./internal/stored | grep -v /facts)
 
 SHELL := bash
 .SHELLFLAGS := -eu -o pipefail -c
