@@ -2,11 +2,14 @@ package router
 
 import (
 	"bytes"
+	"context"
 	"errors"
 	"fmt"
 	"io"
 	"net/http"
 	"sync/atomic"
+
+	"golang.org/x/sync/semaphore"
 )
 
 var (
@@ -15,7 +18,7 @@ var (
 )
 
 // readBody returns the body of a call with a key. It waits for room for a large one, and holds that until release.
-func (rt *Router) readBody(w http.ResponseWriter, r *http.Request) (body []byte, release func(), err error) {
+func (rt *Router) readBody(w http.ResponseWriter, r *http.Request, keyName string) (body []byte, release func(), err error) {
 	if r.ContentLength > maxRequest {
 		return nil, nil, errTooLarge
 	}
@@ -31,15 +34,32 @@ func (rt *Router) readBody(w http.ResponseWriter, r *http.Request) (body []byte,
 	if size < 0 {
 		size = maxRequest
 	}
-	if err := rt.bodies.Acquire(r.Context(), size); err != nil {
+	release, err = rt.reserveBody(r.Context(), keyName, size)
+	if err != nil {
 		return nil, nil, err
 	}
 	whole := bytes.NewBuffer(make([]byte, 0, size+bytes.MinRead))
 	if _, err := whole.ReadFrom(io.MultiReader(bytes.NewReader(start), source)); err != nil {
-		rt.bodies.Release(size)
+		release()
 		return nil, nil, errTooLarge
 	}
-	return whole.Bytes(), func() { rt.bodies.Release(size) }, nil
+	return whole.Bytes(), release, nil
+}
+
+func (rt *Router) reserveBody(ctx context.Context, keyName string, size int64) (release func(), err error) {
+	found, _ := rt.bodiesOfKey.LoadOrStore(keyName, semaphore.NewWeighted(maxBodiesOfKey))
+	own := found.(*semaphore.Weighted)
+	if err := own.Acquire(ctx, size); err != nil {
+		return nil, err
+	}
+	if err := rt.bodies.Acquire(ctx, size); err != nil {
+		own.Release(size)
+		return nil, err
+	}
+	return func() {
+		rt.bodies.Release(size)
+		own.Release(size)
+	}, nil
 }
 
 const (

@@ -49,7 +49,7 @@ func (rt *Router) withKey(kind kind, find way) http.HandlerFunc {
 			c.fail(w, err)
 			return
 		}
-		content, release, err := rt.readBody(w, r)
+		content, release, err := rt.readBody(w, r, c.keyName)
 		if err != nil {
 			c.fail(w, err)
 			return

@@ -12,6 +12,8 @@ const (
 	// Past smallRequest, a body takes its size from maxBodies until it is answered.
 	smallRequest = 64 << 10
 	maxBodies    = 8 * maxRequest
+	// maxBodiesOfKey is a server's own limit. It keeps the slow uploads of one key from holding up all others.
+	maxBodiesOfKey = 2 * maxRequest
 
 	// Only a server can check a sandbox's token, so anyone can make the calls that these count.
 	maxKeyless        = 16384

@@ -10,6 +10,7 @@ import (
 	"fmt"
 	"net/http"
 	"net/netip"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -53,6 +54,8 @@ type Router struct {
 	holders *lru.Cache[string, string]
 
 	bodies, lists, claimReads *semaphore.Weighted
+	// bodiesOfKey has a semaphore for the name of each key.
+	bodiesOfKey sync.Map
 	// These count only calls with no API key.
 	keyless, detours, signedSearches slots
 
