@@ -88,7 +88,7 @@ func (p *Profile) machineConfig() machine.Config {
 	return machine.Config{
 		VMM: o.VMM, Accel: o.Accel, Image: o.Image, CPUs: o.CPUs, MemoryBytes: o.Memory, DiskBytes: o.Disk, Cold: o.Cold,
 		DiskRate: o.DiskRate, DiskOperations: o.DiskOperations, NetworkRate: o.NetworkRate,
-		Folder: p.Folder, ReserveBytes: o.DiskReserve, Cgroups: p.Cgroups, Hide: []string{p.options.Audit.Dir, state}, Notice: p.notifyOnce,
+		Folder: p.Folder, ReserveBytes: o.DiskReserve, Cgroups: p.Cgroups, Hide: append([]string{p.options.Audit.Dir, state}, p.Hide...), Notice: p.notifyOnce,
 	}
 }
 

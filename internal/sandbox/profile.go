@@ -34,6 +34,8 @@ type Host struct {
 	// Folder and Cgroups are as in [machine.Config].
 	Folder  string
 	Cgroups host.Cgroups
+	// Hide adds to what a guest with no VMM is not shown.
+	Hide []string
 	// Memory, if set, bounds what all gateways hold together.
 	Memory *gateway.MemoryPool
 	// Observer, if set, returns what sees each record of a sandbox.

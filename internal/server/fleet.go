@@ -107,6 +107,17 @@ func (s *Server) openStore() error {
 	return nil
 }
 
+// fleetFiles are the key's file and the store's folder, which open the sandboxes of every server.
+func (s *Server) fleetFiles() (paths []string) {
+	if info, err := os.Stat(s.settings.FleetKey); err == nil && info.Mode().IsRegular() {
+		paths = append(paths, s.settings.FleetKey)
+	}
+	if s.fleet != nil {
+		paths = append(paths, store.FolderOf(s.fleet.bucket))
+	}
+	return paths
+}
+
 func (s *Server) warnOfStore(err error) {
 	s.notifier.Always("the store is out of reach, so what is paused stays on this disk until it is back: " + err.Error())
 }

@@ -105,7 +105,7 @@ func New(options config.Options, notifier sandbox.Notifier) (*Server, error) {
 	if err := s.openStore(); err != nil {
 		return nil, err
 	}
-	shared := sandbox.Host{Notifier: notifier, Folder: string(s.store), Memory: s.memory, Observer: s.observer}
+	shared := sandbox.Host{Notifier: notifier, Folder: string(s.store), Hide: s.fleetFiles(), Memory: s.memory, Observer: s.observer}
 	shared.Cgroups, err = host.ClaimCgroups()
 	if err != nil {
 		notifier.Always("machines get no cgroup of their own: " + err.Error())

@@ -113,6 +113,7 @@ func TestAFleetSharesSnapshotsAndTemplatesAndOutlastsItsStore(t *testing.T) {
 	a.expect("GET /v2/templates", 200, "[]")
 
 	want.NoError(t, os.Rename(w.storeFolder(), w.storeFolder()+".away"))
+	a.awaitStderr("the store is out of reach")
 	b.awaitStderr("the store is out of reach")
 	want.Equal(t, b.in(id, count), "2")
 	b.expect("POST /sandboxes/"+id+"/pause", 204)
@@ -135,6 +136,16 @@ func TestAFleetSharesSnapshotsAndTemplatesAndOutlastsItsStore(t *testing.T) {
 	b.expect("DELETE /sandboxes/"+id, 204)
 	a.expect("GET /sandboxes/"+id, 404)
 	want.Equal(t, fixture.Must(filepath.Glob(w.storeFolder()+"/blobs/*")), nil)
+}
+
+func TestAGuestOnTheHostSeesNeitherTheFleetsKeyNorItsStore(t *testing.T) {
+	w := hostWorld(t)
+	w.env = append(w.env, "AWS_SECRET_ACCESS_KEY="+fleetKey)
+	w.write("plain", "shown")
+	s := w.member("a", "--fleet-key "+w.write("key", fleetKey))
+	id := s.create("{}")
+	want.Equal(t, s.in(id, "cd "+w.dir+"; cat plain key; ls store; cat /proc/*/environ 2>/dev/null | grep -ac "+fleetKey[:8]+"[8]; true"), "shown0")
+	s.expect("DELETE /sandboxes/"+id, 204)
 }
 
 func TestAStoreNeedsTheFleetsKey(t *testing.T) {
