@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/hashicorp/yamux"
+	"golang.org/x/sys/unix"
 
 	"postern/internal/guest/agentproto"
 	"postern/tap"
@@ -22,6 +23,8 @@ import (
 const (
 	heartbeat   = 5 * time.Second
 	missedBeats = 12
+	// longestPause is about the most that the kernel can count.
+	longestPause = 20 * 24 * time.Hour
 
 	// streamWindow is the most unread bytes that one stream holds on the host, and the least that yamux allows.
 	streamWindow = 256 << 10
@@ -70,8 +73,7 @@ func (m *Machine) connect() error {
 	if err != nil {
 		return err
 	}
-	// A paused guest answers no probes.
-	if err := conn.SetKeepAlive(false); err != nil {
+	if err := outlastPauses(conn); err != nil {
 		conn.Close()
 		return err
 	}
@@ -86,6 +88,20 @@ func (m *Machine) connect() error {
 		go m.keepClock(time.Tick(clockCheck), time.Now)
 	}
 	return m.greet()
+}
+
+// outlastPauses keeps the kernel from giving up on a guest that stands still, which it would do a quarter
+// of an hour after anything was sent. The heartbeat finds one that has hung.
+func outlastPauses(conn *net.TCPConn) error {
+	raw, err := conn.SyscallConn()
+	if err != nil {
+		return err
+	}
+	var refusal error
+	err = raw.Control(func(fd uintptr) {
+		refusal = unix.SetsockoptInt(int(fd), unix.IPPROTO_TCP, unix.TCP_USER_TIMEOUT, int(longestPause.Milliseconds()))
+	})
+	return errors.Join(err, refusal, conn.SetKeepAlive(false))
 }
 
 func (m *Machine) attach(conn net.Conn) error {
