@@ -64,7 +64,16 @@ func recoverJournal(name, near string, isNearLocked bool) ([]string, error) {
 	}
 	if dir != near || !isNearLocked {
 		// The folder's lock comes first, so that whoever has it never takes a recovery for a live run.
-		defer lockFolder(dir)()
+		patience := mergePatience
+		if isNearLocked && isWithin(near, dir) {
+			// Whoever has a folder above may be waiting for this one, and recovers what it finds.
+			patience = 0
+		}
+		unlock, isBusy := lockFolderWithin(dir, patience)
+		defer unlock()
+		if isBusy && patience == 0 {
+			return nil, nil
+		}
 	}
 	if !takeOver(file) {
 		return nil, nil
@@ -191,14 +200,19 @@ func strangeStaging(dir string) (notes []string) {
 // lockFolder makes merges into one folder take turns. One goes ahead without the lock if the file
 // system has none or its holder is stuck, which is safe for the files: a merge looks before each step.
 func lockFolder(dir string) (unlock func()) {
+	unlock, _ = lockFolderWithin(dir, mergePatience)
+	return unlock
+}
+
+func lockFolderWithin(dir string, patience time.Duration) (unlock func(), isBusy bool) {
 	folder, err := os.Open(dir)
 	if err != nil {
-		return func() {}
+		return func() {}, false
 	}
-	for deadline := time.Now().Add(mergePatience); time.Now().Before(deadline); time.Sleep(10 * time.Millisecond) {
-		if !errors.Is(syscall.Flock(int(folder.Fd()), syscall.LOCK_EX|syscall.LOCK_NB), syscall.EWOULDBLOCK) {
-			break
+	for deadline := time.Now().Add(patience); ; time.Sleep(10 * time.Millisecond) {
+		isBusy = errors.Is(syscall.Flock(int(folder.Fd()), syscall.LOCK_EX|syscall.LOCK_NB), syscall.EWOULDBLOCK)
+		if !isBusy || !time.Now().Before(deadline) {
+			return func() { folder.Close() }, isBusy
 		}
 	}
-	return func() { folder.Close() }
 }

@@ -249,6 +249,23 @@ func TestMergesIntoOneFolderTakeTurns(t *testing.T) {
 	want.Equal(t, fixture.ReadTree(t, dir), fixture.Files{"a": "new"})
 }
 
+func TestMergesIntoAFolderAndOneBelowItDoNotWaitForEachOther(t *testing.T) {
+	dir := fixture.Files{"a": "old", "sub/b": "old"}.Write(t, newFolderAndState(t))
+	above := receiveInto(t, prepareInPlace(dir), bytes.NewReader(fixture.Files{"a": "new", "sub/b": "old"}.Tar()))
+	below := prepareInPlace(dir + "/sub")
+	unlock, began := lockFolder(dir), time.Now()
+	fixture.Must(below.Apply(bytes.NewReader(fixture.Files{"b": "new"}.Tar())))
+	want.Equal(t, time.Since(began) < mergePatience, true)
+	want.Equal(t, len(journals()), 1)
+
+	// Once the run above is killed, a merge below does put it right.
+	above.stage.file.close()
+	unlock()
+	report := fixture.Must(below.Apply(bytes.NewReader(fixture.Files{"b": "newer"}.Tar())))
+	want.Has(t, strings.Join(report.Lines(), "\n"), "was killed while it wrote to "+dir+":")
+	want.Equal(t, fixture.ReadTree(t, dir), fixture.Files{"a": "old", "sub/b": "newer"})
+}
+
 func TestACopyOfAStagingFolderAndItsJournalIsNotActedOn(t *testing.T) {
 	dir := fixture.Files{"a": "old"}.Write(t, newFolderAndState(t))
 	stage := killBeforeDone(t, prepareInPlace(dir), bytes.NewReader(fixture.Files{"a": "new"}.Tar()))
