@@ -23,7 +23,7 @@ func (m *Machine) SaveChanges(ctx context.Context, path string, kill bool) error
 	if m.info.VMM == None {
 		return ErrNoSnapshots
 	}
-	if err := m.checkRoomForCopy(filepath.Dir(path)); err != nil {
+	if err := m.checkRoomForCopy(filepath.Dir(path), 0); err != nil {
 		return err
 	}
 	done, err := m.rouse()
@@ -31,9 +31,7 @@ func (m *Machine) SaveChanges(ctx context.Context, path string, kill bool) error
 		return err
 	}
 	defer done()
-	ctx, cancel := context.WithTimeout(ctx, snapshotTimeout)
-	defer cancel()
-	if err := m.call(ctx, agentproto.Request{Op: agentproto.Flush, Kill: kill}, nil); err != nil {
+	if err := m.freeze(ctx, agentproto.Request{Op: agentproto.Flush, Kill: kill}); err != nil {
 		return err
 	}
 	if err := m.Pause(); err != nil {

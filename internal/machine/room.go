@@ -7,6 +7,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
 	"path/filepath"
 	"strings"
 	"sync"
@@ -15,6 +16,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"postern/internal/guest/agentproto"
 	"postern/internal/machine/space"
 	"postern/vmm"
 )
@@ -29,7 +31,7 @@ const (
 	longestLook   = 250 * time.Millisecond
 	// shortestHold bounds how often a guest is held, and so the records of that.
 	shortestHold = time.Second
-	// savePatience is how long a guest that is to be stored may take to be released.
+	// savePatience is how long a guest that starts, or is to be stored, may take to be released.
 	savePatience = 3 * shortestHold
 
 	purposeRun  = "this guest to go on"
@@ -47,6 +49,8 @@ type room struct {
 	isLastTry atomic.Bool
 	// needsGreeting is set once the guest may be frozen for a copy, and isGreeting while the call that undoes that is under way.
 	needsGreeting, isGreeting atomic.Bool
+	// freezing is held while a call that freezes the guest is under way.
+	freezing sync.Mutex
 
 	mu       sync.Mutex // guards what follows
 	shortage error
@@ -94,6 +98,39 @@ func (m *Machine) AwaitRoom(ctx context.Context, patience time.Duration) error {
 func (m *Machine) Favor() (done func()) {
 	m.room.errands.Add(1)
 	return func() { m.room.errands.Add(-1) }
+}
+
+// awaitLongHold returns the shortage once the guest has been held for savePatience, or nil when ended is closed.
+func (m *Machine) awaitLongHold(ended <-chan struct{}) error {
+	for {
+		changed, shortage := m.Shortage()
+		var tooLong <-chan time.Time
+		if shortage != nil {
+			tooLong = time.After(savePatience)
+		}
+		select {
+		case <-ended:
+			return nil
+		case <-tooLong:
+			return shortage
+		case <-changed:
+		}
+	}
+}
+
+// Starting favors the guest until done is called, and ends it with the shortage if it stays held meanwhile.
+// It has no work to lose yet, and nobody would hear why it waits.
+func (m *Machine) Starting() (done func()) {
+	endFavor, started := m.Favor(), make(chan struct{})
+	go func() {
+		if shortage := m.awaitLongHold(started); shortage != nil {
+			m.stop(shortage)
+		}
+	}()
+	return func() {
+		close(started)
+		endFavor()
+	}
 }
 
 // A diskUse is what a guest's disk takes on the host.
@@ -208,12 +245,25 @@ func (m *Machine) claimForCopy(dir string, extra int64) (release func(), err err
 }
 
 // checkRoomForCopy spares the guest a flush for a copy that cannot fit.
-func (m *Machine) checkRoomForCopy(dir string) error {
-	release, err := m.claimForCopy(dir, 0)
+func (m *Machine) checkRoomForCopy(dir string, extra int64) error {
+	release, err := m.claimForCopy(dir, extra)
 	if err == nil {
 		release()
 	}
 	return err
+}
+
+// CheckRoomToSave foresees whether Save, or else SaveChanges, would be admitted below dir.
+// hasDisks says that the read-only disks are on that file system already.
+func (m *Machine) CheckRoomToSave(dir string, withMemory, hasDisks bool) error {
+	var cost int64
+	if withMemory {
+		cost = m.memoryCost()
+	}
+	if !hasDisks {
+		cost += m.disksCost(dir)
+	}
+	return m.checkRoomForCopy(dir, cost)
 }
 
 // rouse sees to it that a guest which is to be stored can answer, until done is called.
@@ -233,6 +283,25 @@ func (m *Machine) rouse() (done func(), err error) {
 	}
 	m.room.needsGreeting.Store(true)
 	return done, nil
+}
+
+// freeze sends Freeze or Flush. It does not wait for a guest that is held before it answers, since its caller
+// has a claim that may be what keeps others from making room. The call then goes on, and the next greeting follows it.
+func (m *Machine) freeze(ctx context.Context, request agentproto.Request) error {
+	var err error
+	answered := make(chan struct{})
+	m.room.freezing.Lock()
+	go func() {
+		defer close(answered)
+		defer m.room.freezing.Unlock()
+		ctx, cancel := context.WithTimeout(ctx, snapshotTimeout)
+		defer cancel()
+		err = m.call(ctx, request, nil)
+	}()
+	if shortage := m.awaitLongHold(answered); shortage != nil {
+		return shortage
+	}
+	return err
 }
 
 // memoryCost is the most room that storing the guest's memory takes. Firecracker writes a file that is then copied.
@@ -261,11 +330,12 @@ func (m *Machine) checkLastTry() error {
 	return level.Require(purposeCopy, level.Reserve)
 }
 
-// snapshotCost adds the read-only disks, for a snapshot in dir.
-func (m *Machine) snapshotCost(dir string) int64 {
-	cost := m.memoryCost()
-	for _, source := range m.disks {
-		cost += space.Disk{Dir: dir}.LinkCost(source)
+// disksCost is the room for those read-only disks that a snapshot in dir still lacks.
+func (m *Machine) disksCost(dir string) (cost int64) {
+	for name, source := range m.disks {
+		if _, err := os.Lstat(filepath.Join(dir, name)); err != nil {
+			cost += space.Disk{Dir: dir}.LinkCost(source)
+		}
 	}
 	return cost
 }
@@ -279,7 +349,9 @@ func (m *Machine) greetUnlessHeld() error {
 	m.room.isGreeting.Store(true)
 	greeted := make(chan error, 1)
 	go func() {
+		m.room.freezing.Lock()
 		err := m.greet()
+		m.room.freezing.Unlock()
 		m.room.isGreeting.Store(false)
 		greeted <- err
 	}()

@@ -75,7 +75,7 @@ func CheckSnapshot(dir string) error {
 // Save stores the guest, memory and disks, in the folder dir. The guest stays
 // paused, until Wake or Close. It calls still once nothing in the guest moves.
 func (m *Machine) Save(dir string, still func()) error {
-	release, err := m.claimForCopy(dir, m.snapshotCost(dir))
+	release, err := m.claimForCopy(dir, m.memoryCost()+m.disksCost(dir))
 	if err != nil {
 		return err
 	}
@@ -99,16 +99,16 @@ func (m *Machine) save(dir string, still func()) error {
 		return err
 	}
 	defer done()
-	ctx, cancel := context.WithTimeout(m.life, snapshotTimeout)
-	defer cancel()
 	// Frozen processes stay so in each copy until it has its own time and randomness.
-	if err := m.call(ctx, agentproto.Request{Op: agentproto.Freeze}, nil); err != nil {
+	if err := m.freeze(m.life, agentproto.Request{Op: agentproto.Freeze}); err != nil {
 		return err
 	}
 	if err := m.Pause(); err != nil {
 		return err
 	}
 	still()
+	ctx, cancel := context.WithTimeout(m.life, snapshotTimeout)
+	defer cancel()
 	if err := errors.Join(virtual.Save(ctx, dir), vmm.Clone(filepath.Join(dir, vmm.ScratchFile), filepath.Join(m.keeper.Folder(), vmm.ScratchFile))); err != nil {
 		return fmt.Errorf("store the snapshot: %w", err)
 	}

@@ -110,6 +110,7 @@ func (l launch) bringUp(m *Machine) error {
 		return err
 	}
 	if l.info.VMM != None {
+		defer m.Starting()()
 		m.startWatchingRoom()
 	}
 	if l.restored {

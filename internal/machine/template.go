@@ -43,6 +43,7 @@ func (v virtual) start(ctx context.Context, c candidate, timeout time.Duration) 
 	if err != nil {
 		return nil, err
 	}
+	defer m.Starting()()
 	if err := m.storeTemplate(template); err != nil {
 		v.config.Notice("the next start will be as slow as this one: " + err.Error())
 	}

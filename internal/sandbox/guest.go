@@ -108,6 +108,7 @@ func (g *Guest) Boot(withE2BUser bool) error {
 	if err := g.Restore(""); err != nil {
 		return err
 	}
+	defer g.Machine().Starting()()
 	if withE2BUser || g.options.Task.User == E2BUser {
 		if err := g.Machine().AddUser(g.life, E2BUser, true); err != nil {
 			return err

@@ -66,6 +66,8 @@ func (s *Server) pauseToDisk(b *box, withMemory bool, room allowance) error {
 	l, r := b.live.Load(), *b.record.Load()
 	if l == nil {
 		return nil
+	} else if err := s.checkRoomToPause(l, withMemory); err != nil {
+		return err
 	} else if err := s.takeStoredPlace(room); err != nil {
 		return err
 	}

@@ -13,6 +13,7 @@ import (
 	"postern/internal/config"
 	"postern/internal/machine/space"
 	"postern/internal/server/e2b"
+	"postern/internal/stored"
 )
 
 const (
@@ -42,6 +43,17 @@ func (p *profile) checkRoom() error {
 func (l *live) awaitRoom(ctx context.Context) error {
 	if err := l.AwaitRoom(ctx); space.IsFull(err) {
 		return &e2b.Error{Code: e2b.Exhausted, Message: "the sandbox is held: " + err.Error()}
+	}
+	return nil
+}
+
+// checkRoomToPause comes before a sandbox counts as paused and refuses calls, since a pause that waits for room is tried each second.
+// It leaves any other trouble for the pause itself to find.
+func (s *Server) checkRoomToPause(l *live, withMemory bool) error {
+	m := l.Guest.Machine()
+	hasImage := stored.IsSealed(s.store.imagePath(m.Info().Image))
+	if err := m.CheckRoomToSave(s.store.path(partialFolder, ""), withMemory, hasImage); space.IsFull(err) {
+		return err
 	}
 	return nil
 }
