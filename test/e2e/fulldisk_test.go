@@ -3,12 +3,15 @@
 package e2e
 
 import (
+	"context"
 	"fmt"
+	"net/http"
 	"os"
 	"path/filepath"
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	"postern/audit"
 	"postern/internal/dirs"
@@ -98,14 +101,20 @@ func TestQEMUGoesOnAfterAWriteThatFoundTheDiskFull(t *testing.T) {
 func TestAGuestThatFillsTheDiskIsHeldAloneAndNoPauseLosesASandbox(t *testing.T) {
 	w := guestWorld(t)
 	w.http("a.example", fixture.OK)
+	mayWrite, letWrite := context.WithCancel(t.Context())
+	defer letWrite()
+	w.http("gate.example", func(http.ResponseWriter, *http.Request) { <-mayWrite.Done() })
 	disk := w.useSmallDisk()
-	flags := "--allow a.example --disk-reserve 32M --drain 1ms --cold-boot"
+	flags := "--allow a.example --allow gate.example --disk-reserve 32M --drain 1ms --cold-boot"
 	s := w.serve(flags)
 	greedy := s.create(`{"timeout": 3000}`)
 	modest := field(s.expect(`POST /sandboxes {"templateID": "base", "timeout": 3000, "autoPause": true}`, 201), "sandboxID")
 	disk.leave(120)
-	// The sleep lets the call end, which it cannot once the guest is held.
-	s.in(greedy, "(sleep 2; dd if=/dev/zero of=/a bs=1M count=200 oflag=direct) &>/dev/null &")
+	// The gate lets the call end, which it cannot once the guest is held. At full speed, a guest on a busy
+	// host could take the other's room between two looks.
+	const slowly = "for i in {1..30}; do head -c 4M /dev/zero; sleep 0.1; done"
+	s.in(greedy, "(curl gate.example; "+slowly+" | dd of=/a bs=1M iflag=fullblock oflag=direct) &>/dev/null &")
+	letWrite()
 	s.awaitStderr(greedy + " is held until there is room")
 	want.Equal(t, s.in(modest, "head -c 1M /dev/zero >~/a; sync; code a.example"), "200")
 	_, free := disk.measure()
@@ -116,6 +125,10 @@ func TestAGuestThatFillsTheDiskIsHeldAloneAndNoPauseLosesASandbox(t *testing.T) 
 	}
 	s.expect("POST /sandboxes/"+modest+`/timeout {"timeout": 1}`, 204)
 	s.awaitStderr(modest + " will be paused when there is room")
+	// No try of that pause may show.
+	for until := time.Now().Add(1500 * time.Millisecond); time.Now().Before(until) && !t.Failed(); {
+		s.expect("GET /sandboxes/"+modest, 200, `"running"`)
+	}
 	want.Equal(t, s.in(modest, "code a.example"), "200")
 	want.Lacks(t, s.stderr.String(), modest+" is held")
 	disk.leave(10)
@@ -128,7 +141,7 @@ func TestAGuestThatFillsTheDiskIsHeldAloneAndNoPauseLosesASandbox(t *testing.T) 
 	s = w.serve(flags)
 	s.expect("GET /sandboxes/"+modest, 200, `"paused"`)
 	s.expect("POST /sandboxes/"+greedy+`/connect {"timeout": 3000}`, 200)
-	want.Equal(t, s.in(greedy, "until test $(stat -c %s /a) = 209715200; do sleep 0.1; done; echo whole"), "whole")
+	want.Equal(t, s.in(greedy, "until test $(stat -c %s /a) = 125829120; do sleep 0.1; done; echo whole"), "whole")
 }
 
 func TestRequestsFailClosedWhileTheLogsDiskIsFullAndANewPolicyWaits(t *testing.T) {

@@ -4,6 +4,7 @@ package e2e
 
 import (
 	"bytes"
+	"context"
 	"errors"
 	"io"
 	"net/http"
@@ -13,6 +14,7 @@ import (
 	"strings"
 	"sync"
 	"syscall"
+	"time"
 
 	"github.com/getkin/kin-openapi/openapi3"
 	"github.com/getkin/kin-openapi/openapi3filter"
@@ -126,7 +128,10 @@ func (s *server) in(id, script string) string {
 	want.NoError(s.t, err)
 	var output strings.Builder
 	start := e2b.Start{Process: e2b.Config{Cmd: "bash", Args: []string{"-c", `code() { curl -s -o /dev/null -w '%{http_code} ' "$@"; }; ` + script}}}
-	_, err = client.Guest{Client: s.Client, Sandbox: found}.Run(s.t.Context(), start, &output, &output, nil)
+	// A command whose guest stands still would otherwise hold up every test.
+	ctx, cancel := context.WithTimeout(s.t.Context(), 5*time.Minute)
+	defer cancel()
+	_, err = client.Guest{Client: s.Client, Sandbox: found}.Run(ctx, start, &output, &output, nil)
 	want.NoError(s.t, err)
 	return strings.TrimSpace(output.String())
 }
