@@ -110,6 +110,21 @@ func TestAClaimSavesAskingAnotherServer(t *testing.T) {
 	want.Equal(t, bystander.called(), 1)
 }
 
+func TestACallForALogFollowsTheServerThatIsNamed(t *testing.T) {
+	t.Parallel()
+	// The sandboxes have ended, so only the routes of their logs know of them.
+	b := newStandIn(t, "b", 50, func(w http.ResponseWriter, r *http.Request) {
+		if strings.Contains(r.URL.Path, "/a-1/") {
+			says("b")(w, r)
+		} else {
+			refuses(404, fleet.MissingHeader, "1")(w, r)
+		}
+	})
+	f := newFront(t, newStandIn(t, "a", 0, refuses(421, fleet.OwnerHeader, "b")), b)
+	want.Equal(t, f.ask("POST /postern/v1/sandboxes/a-1/report", strings.NewReader("held")), "200 b read 4")
+	want.Equal(t, f.ask("GET /postern/v1/sandboxes/b-1/result", nil)[:3], "404")
+}
+
 func TestANameStandsForServersThatComeAndGo(t *testing.T) {
 	t.Parallel()
 	a := newStandInAt(t, "127.0.0.1:0", "a", 0, func(w http.ResponseWriter, r *http.Request) {

@@ -42,7 +42,10 @@ func toLog(c *call) (*http.Response, error) {
 	for _, name := range []string{fleet.HomeOf(id), c.rt.lastHolder(id), c.readClaim(id).Server} {
 		servers = putFirst(servers, name)
 	}
-	return c.eachInTurn(servers, c.sendIfKnown)
+	return c.eachInTurn(servers, func(s *server) (*http.Response, error) {
+		response, err := c.sendIfKnown(s)
+		return c.followOwner(response, err, c.sendIfKnown)
+	})
 }
 
 func (rt *Router) lastHolder(id string) string {
@@ -74,6 +77,11 @@ func (c *call) toHolder(id string) (*http.Response, error) {
 func (c *call) search(id string) (*http.Response, error) {
 	send := func(s *server) (*http.Response, error) { return c.sendAndRemember(s, id) }
 	response, err := c.askAround(id, send)
+	return c.followOwner(response, err, send)
+}
+
+// followOwner takes a server's answer, and sends the call on for as long as that names another.
+func (c *call) followOwner(response *http.Response, err error, send func(*server) (*http.Response, error)) (*http.Response, error) {
 	for range maxHops {
 		refused, _ := errors.AsType[refusal](err)
 		if refused.owner == "" {
