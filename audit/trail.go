@@ -7,9 +7,6 @@ import (
 	"postern/audit/internal/line"
 )
 
-// ParseRecord reads one stored line, given without its line feed, into r. It checks no proof.
-func ParseRecord(text []byte, r *Record) error { return decodeRecord(text, r) }
-
 // TrailSigner returns the host's public key, and a function that signs the lines which describe a folder's
 // copy in a store. That function adds a last member, "sig", to a JSON object with at least one member.
 func TrailSigner(keyFile string) (ed25519.PublicKey, func(object []byte) []byte, error) {

@@ -35,8 +35,6 @@ type VerifyOptions struct {
 	// KeepsPruned is for a copy that pruning does not reach. Files that the
 	// ledger lists as removed are checked all the same, if they are there.
 	KeepsPruned bool
-	// IsRunning, if set, says whether another host still writes an unsealed stream.
-	IsRunning func(StreamReport) bool
 }
 
 // Verify checks the chains, signatures, ledger and stored files of a folder, which

@@ -93,7 +93,7 @@ func (c *streamCheck) setFinalState(running bool) {
 	}
 	cause := "it has no seal, as after a crash"
 	c.State = Unsealed
-	if running || c.options.IsRunning != nil && c.options.IsRunning(c.StreamReport) {
+	if running {
 		c.State, cause = Running, "it is still being written"
 	} else if c.kind == KindSeal {
 		cause = "the ledger lacks its seal, as after a crash"

@@ -14,12 +14,33 @@ import (
 	"strings"
 	"syscall"
 
+	"github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
+
 	"postern/audit"
 )
 
 const readSize = 256 << 10
 
 var errLongLine = errors.New("it has a line that is longer than any record")
+
+// An outline is what copying needs to know of a record, or of an entry of the ledger.
+type outline struct {
+	Kind         audit.Kind    `json:"kind"`
+	Sandbox      string        `json:"sandbox"`
+	Policy       string        `json:"policy"`
+	Guardrails   []string      `json:"guardrails"`
+	Shadow       *audit.Shadow `json:"shadow"`
+	RequestBody  *audit.Body   `json:"request_body"`
+	ResponseBody *audit.Body   `json:"response_body"`
+}
+
+var lenient = json.JoinOptions(jsontext.AllowInvalidUTF8(true), jsontext.AllowDuplicateNames(true))
+
+func outlineOf(line []byte) (o outline) {
+	_ = json.Unmarshal(line, &o, lenient) // A damaged line is evidence, and is copied as it is.
+	return o
+}
 
 // collect follows the ledger. A stream's opening goes before its records, a policy or body before the record that
 // names it, and the ledger's seal after them all. So the trail is a sound folder wherever it ends.
@@ -86,8 +107,7 @@ func (u *upload) copyLedger(ctx context.Context) error {
 
 func (u *upload) copyEntry(ctx context.Context, line []byte) error {
 	p := &u.progress
-	var entry audit.Record
-	_ = audit.ParseRecord(line[:len(line)-1], &entry) // A damaged line is evidence, and is copied as it is.
+	entry := outlineOf(line)
 	if entry.Kind == audit.KindSeal && p.Open[entry.Sandbox] != nil {
 		if _, err := u.copyStream(ctx, entry.Sandbox); err != nil {
 			return err
@@ -177,10 +197,9 @@ func (u *upload) copyPart(ctx context.Context, name string) (hasEnded bool, err 
 	if err != nil {
 		return false, err
 	}
-	var r audit.Record
 	return hasEnded, eachLine(file, s.Offset, info.Size(), func(line []byte) error {
-		_ = audit.ParseRecord(line[:len(line)-1], &r) // A damaged line is evidence, and is copied as it is.
-		if err := u.copyNamed(ctx, name, &r); err != nil {
+		r := outlineOf(line)
+		if err := u.copyNamed(ctx, name, r); err != nil {
 			return err
 		}
 		u.addToStream(name, line)
@@ -193,7 +212,7 @@ func (u *upload) copyPart(ctx context.Context, name string) (hasEnded bool, err 
 }
 
 // copyNamed copies the policies and bodies that a record names.
-func (u *upload) copyNamed(ctx context.Context, stream string, r *audit.Record) error {
+func (u *upload) copyNamed(ctx context.Context, stream string, r outline) error {
 	digests := append(slices.Clip(r.Guardrails), r.Policy)
 	if r.Shadow != nil {
 		digests = append(digests, r.Shadow.Policy)

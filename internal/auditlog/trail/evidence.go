@@ -4,11 +4,13 @@ import (
 	"context"
 	"crypto/sha256"
 	"errors"
+	"fmt"
 	"maps"
 	"os"
 	"path"
 	"path/filepath"
 	"slices"
+	"time"
 
 	"postern/audit"
 	"postern/internal/fleet/store"
@@ -118,7 +120,6 @@ func (e *Evidence) verifyTrail(ctx context.Context, report *audit.Report, trail 
 	}
 	own := options
 	own.Keys, own.KeepsPruned = append(slices.Clip(options.Keys), t.signer.PublicKey()), true
-	own.IsRunning = func(s audit.StreamReport) bool { return t.wasAlive && !s.Opened.Before(t.head.Started) }
 	if len(repeats) > 0 {
 		own.Select = func(stream string) bool { return !repeats[stream] && (options.Select == nil || options.Select(stream)) }
 	}
@@ -129,6 +130,9 @@ func (e *Evidence) verifyTrail(ctx context.Context, report *audit.Report, trail 
 	if err != nil {
 		return err
 	}
+	if t.wasAlive {
+		markRunning(found, t.head.Started)
+	}
 	report.Streams = append(report.Streams, found.Streams...)
 	report.Alterations = append(report.Alterations, within(trail, found.Alterations)...)
 	report.Unfinished = append(report.Unfinished, within(trail, found.Unfinished)...)
@@ -137,6 +141,21 @@ func (e *Evidence) verifyTrail(ctx context.Context, report *audit.Report, trail 
 		report.UnknownKeys = addOnce(report.UnknownKeys, key)
 	}
 	return nil
+}
+
+// markRunning is for a server that has been alive since started. A copy has no locks to tell its open streams from crashed ones.
+func markRunning(report *audit.Report, started time.Time) {
+	running := map[string]audit.StreamReport{}
+	for i, s := range report.Streams {
+		if s.State == audit.Unsealed && !s.Opened.Before(started) {
+			report.Streams[i].State, running[s.Sandbox] = audit.Running, s
+		}
+	}
+	for i, finding := range report.Unfinished {
+		if s, isRunning := running[streamOf(finding.File)]; isRunning && isStreamFile(finding.File) {
+			report.Unfinished[i].Message = fmt.Sprintf("it is still being written: signatures vouch for %d of its %d records", s.Vouched, s.Records)
+		}
+	}
 }
 
 func within(trail string, findings []audit.Finding) []audit.Finding {
