@@ -197,8 +197,8 @@ func (c *Copier) round(ctx context.Context, isLast bool) error {
 	if err := c.upload.collect(ctx); err != nil {
 		return err
 	}
-	seen, hasNewcomer := c.witness.look(ctx, c.config.Bucket, c.signer, c.upload.last.Trail, isLast)
-	return c.upload.finish(ctx, seen, hasNewcomer, isLast)
+	seen, hasNews := c.witness.look(ctx, c.config.Bucket, c.signer, c.upload.last.Trail, isLast)
+	return c.upload.finish(ctx, seen, hasNews, isLast)
 }
 
 func (c *Copier) succeed() {

@@ -101,7 +101,7 @@ func (u *upload) takeUp(ctx context.Context, h head) (err error) {
 	if h.Signer != u.signer {
 		return faultIn(headFolder+h.Trail, "another key signed it")
 	}
-	u.last = h.mark()
+	u.last, u.filled = h.mark(), h.Filled
 	u.progress, err = h.readProgress()
 	if err != nil {
 		return err

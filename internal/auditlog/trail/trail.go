@@ -108,6 +108,8 @@ func parseSigned[Line interface{ stamped() stamp }](object string, text []byte, 
 type head struct {
 	stamp
 	Hash string `json:"hash"`
+	// Filled is the newest segment that has pieces. Later ones only note other trails.
+	Filled uint64 `json:"filled,omitempty"`
 	// Started is when the server's process began. Stopped says that it has drained, and copied everything.
 	Started time.Time `json:"started"`
 	Stopped bool      `json:"stopped,omitempty"`

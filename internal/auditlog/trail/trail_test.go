@@ -450,13 +450,17 @@ func TestOneSandboxsStreamsAreGatheredFromTheServersOfItsFleet(t *testing.T) {
 	want.Error(t, err, "does not vouch")
 }
 
-func TestOnlyAServerThatEndsWithoutADrainFallsSilent(t *testing.T) {
+func inFakeTime(t *testing.T, test func(*world)) {
 	// The compressors are shared, so they must be made outside the fake clock's bubble.
 	outside := newWorld(t)
 	outside.server("a").stop()
 	outside.verify()
-	synctest.Test(t, func(t *testing.T) {
-		w := worldAt(t, t.TempDir())
+	synctest.Test(t, func(t *testing.T) { test(worldAt(t, t.TempDir())) })
+}
+
+func TestOnlyAServerThatEndsWithoutADrainFallsSilent(t *testing.T) {
+	inFakeTime(t, func(w *world) {
+		t := w.t
 		drained, killed, idle, f := w.server("drained"), w.server("killed"), w.server("idle"), w.follower()
 		var silent []string
 		f.Silent = func(name string, _ time.Time) { silent = append(silent, filepath.Dir(name)) }
@@ -471,5 +475,30 @@ func TestOnlyAServerThatEndsWithoutADrainFallsSilent(t *testing.T) {
 			time.Sleep(5 * time.Second)
 		}
 		want.Equal(t, silent, []string{"killed"})
+	})
+}
+
+func TestAnIdleServerNotesTheRecordsOfAnother(t *testing.T) {
+	inFakeTime(t, func(w *world) {
+		a, b := w.server("a"), w.server("b")
+		a.run("a-1", 10)
+		time.Sleep(time.Minute)
+		synctest.Wait()
+		early := w.clone()
+		time.Sleep(time.Minute)
+		synctest.Wait()
+		want.Equal(w.t, len(w.objects("segments/*/*/0*")), len(early.objects("segments/*/*/0*")))
+
+		a.run("a-2", 10)
+		time.Sleep(10 * time.Second)
+		b.flush()
+		synctest.Wait()
+		late := w.clone()
+		want.Equal(w.t, late.verify(), "a-1 sealed, a-2 sealed")
+		for _, folder := range late.objects("*/a") {
+			want.NoError(w.t, os.RemoveAll(folder))
+			want.NoError(w.t, os.CopyFS(folder, os.DirFS(strings.Replace(folder, late.dir, early.dir, 1))))
+		}
+		want.Has(w.t, late.verify(), "the server b saw it: the trail was rolled back")
 	})
 }

@@ -20,6 +20,7 @@ const rememberedFiles = 16384
 type upload struct {
 	*Copier
 	last     mark
+	filled   uint64
 	headTime time.Time
 	// progress counts the pieces that wait here too.
 	progress progress
@@ -58,9 +59,9 @@ func (u *upload) sendIfFull(ctx context.Context) error {
 	return u.send(ctx, nil, false)
 }
 
-// finish ends a round. Other trails' heads wait for a segment that is sent anyway, unless one of them is new.
-func (u *upload) finish(ctx context.Context, seen []mark, hasNewcomer, isLast bool) error {
-	if len(u.pieces) > 0 || hasNewcomer || u.last.Seq == 0 || isLast {
+// finish ends a round. Other trails' heads wait for a segment that is sent anyway, unless one of them has news.
+func (u *upload) finish(ctx context.Context, seen []mark, hasNews, isLast bool) error {
+	if len(u.pieces) > 0 || hasNews || u.last.Seq == 0 || isLast {
 		if err := u.send(ctx, seen, isLast); err != nil {
 			return err
 		}
@@ -103,6 +104,9 @@ func (u *upload) send(ctx context.Context, seen []mark, isStopped bool) error {
 		return err
 	}
 	u.last = mark{s.Trail, s.Seq, hashOf(first[:len(first)-1])}
+	if len(u.pieces) > 0 {
+		u.filled = s.Seq
+	}
 	u.pieces, u.content = u.pieces[:0], u.content[:0]
 	return u.sendHead(ctx, isStopped)
 }
@@ -113,7 +117,7 @@ func (u *upload) sendHead(ctx context.Context, isStopped bool) error {
 		return err
 	}
 	return u.insist(ctx, func(ctx context.Context) error {
-		h := head{stamp: u.stamp(kindHead, u.last.Seq), Hash: u.last.Hash, Started: u.started, Stopped: isStopped}
+		h := head{stamp: u.stamp(kindHead, u.last.Seq), Hash: u.last.Hash, Filled: u.filled, Started: u.started, Stopped: isStopped}
 		u.progress.stamp, u.headTime = u.stamp(kindProgress, u.last.Seq), time.Now()
 		return u.config.Bucket.Put(ctx, headFolder+h.Trail, bytes.NewReader(append(signedLine(u, h), signedLine(u, u.progress)...)))
 	})

@@ -21,8 +21,9 @@ type witness struct {
 	looked time.Time
 	trails map[string]sighting
 	// unsent has what no segment says yet.
-	unsent      map[string]mark
-	hasNewcomer bool
+	unsent map[string]mark
+	// hasNews says that one of those trails is new or has gained records. Idle servers must not answer each other's notes for ever.
+	hasNews bool
 }
 
 type sighting struct {
@@ -32,7 +33,7 @@ type sighting struct {
 }
 
 // look never fails: what it cannot read now, it reads next time.
-func (w *witness) look(ctx context.Context, bucket store.Bucket, own Signer, ownTrail string, isLast bool) (seen []mark, hasNewcomer bool) {
+func (w *witness) look(ctx context.Context, bucket store.Bucket, own Signer, ownTrail string, isLast bool) (seen []mark, hasNews bool) {
 	if w.trails == nil {
 		w.trails, w.unsent = map[string]sighting{}, map[string]mark{}
 	}
@@ -40,7 +41,7 @@ func (w *witness) look(ctx context.Context, bucket store.Bucket, own Signer, own
 		w.looked = time.Now()
 		w.readChanged(ctx, bucket, own, ownTrail)
 	}
-	return slices.SortedFunc(maps.Values(w.unsent), func(a, b mark) int { return cmp.Compare(a.Trail, b.Trail) }), w.hasNewcomer
+	return slices.SortedFunc(maps.Values(w.unsent), func(a, b mark) int { return cmp.Compare(a.Trail, b.Trail) }), w.hasNews
 }
 
 func (w *witness) readChanged(ctx context.Context, bucket store.Bucket, own Signer, ownTrail string) {
@@ -56,7 +57,7 @@ func (w *witness) readChanged(ctx context.Context, bucket store.Bucket, own Sign
 		}
 		seq := w.trails[trail].seq
 		if err == nil && h.Seq > seq && own.isPeer(h.Signer) {
-			w.hasNewcomer = w.hasNewcomer || seq == 0
+			w.hasNews = w.hasNews || seq == 0 || h.Filled > seq
 			w.unsent[trail], seq = h.mark(), h.Seq
 		}
 		w.trails[trail] = sighting{versions[trail], time.Now(), seq}
@@ -65,5 +66,5 @@ func (w *witness) readChanged(ctx context.Context, bucket store.Bucket, own Sign
 
 func (w *witness) forgetSent() {
 	clear(w.unsent)
-	w.hasNewcomer = false
+	w.hasNews = false
 }
