@@ -2,12 +2,12 @@ package trail
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"io/fs"
-	"maps"
 	"os"
 	"path/filepath"
 	"slices"
@@ -141,12 +141,18 @@ func (c *Copier) segmentsOf(ctx context.Context, id string, h head, firstPage in
 			}
 		}
 	}
-	wanted := map[uint64]bool{}
+	// The index can be ahead of the head that was read before it.
+	return segmentsIn(spans, h.Seq), nil
+}
+
+// segmentsIn takes no longer for spans that overlap, since nobody signs the index.
+func segmentsIn(spans [][2]uint64, last uint64) (seqs []uint64) {
+	slices.SortFunc(spans, func(a, b [2]uint64) int { return cmp.Compare(a[0], b[0]) })
+	next := uint64(1)
 	for _, span := range spans {
-		// The index can be ahead of the head that was read before it.
-		for seq := span[0]; seq <= min(span[1], h.Seq); seq++ {
-			wanted[seq] = true
+		for next = max(next, span[0]); next <= min(span[1], last); next++ {
+			seqs = append(seqs, next)
 		}
 	}
-	return slices.Sorted(maps.Keys(wanted)), nil
+	return seqs
 }

@@ -101,10 +101,10 @@ func (m *mirror) update(ctx context.Context, versions map[string]string) error {
 	return nil
 }
 
-// note keeps a fault, and returns any other error.
+// note keeps a fault, and returns any other error. A newer format leaves a proof open.
 func (m *mirror) note(t *mirrored, err error) error {
 	f, ok := errors.AsType[fault](err)
-	if !ok {
+	if !ok || f.isNewer && m.isStrict {
 		return err
 	}
 	t.isFaulty = true

@@ -105,8 +105,11 @@ func (e *Evidence) checkServers(ctx context.Context, report *audit.Report) error
 		return fmt.Errorf("the fleet's servers cannot be listed under %s: %w", serverFolder, err)
 	}
 	hasTrail := map[string]bool{}
-	for trail := range e.trails {
-		hasTrail[serverOf(trail)] = true
+	for trail, t := range e.trails {
+		// A store on a file system lists an emptied folder too.
+		if t.Seq > 0 || t.isFaulty {
+			hasTrail[serverOf(trail)] = true
+		}
 	}
 	deadline := time.Now().Add(startGrace)
 	for _, object := range servers {
@@ -145,7 +148,7 @@ func (e *Evidence) checkKeptHead(ctx context.Context, report *audit.Report, line
 			return err
 		}
 	}
-	alter(report, fault{audit.Finding{File: ledgerFile, Record: kept.Seq, Message: "the head is in no server's ledger: a trail is missing or was rolled back, or this is another store"}})
+	alter(report, fault{Finding: audit.Finding{File: ledgerFile, Record: kept.Seq, Message: "the head is in no server's ledger: a trail is missing or was rolled back, or this is another store"}})
 	return nil
 }
 

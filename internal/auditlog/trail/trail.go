@@ -59,12 +59,16 @@ func hashOf(content []byte) string {
 }
 
 // A fault says that an object of the store is not as a server wrote it. Any other error leaves that open.
-type fault struct{ audit.Finding }
+type fault struct {
+	audit.Finding
+	// isNewer says that it claims a later format. Any key can sign that, so it must not hold up a server or a monitor.
+	isNewer bool
+}
 
 func (f fault) Error() string { return f.String() }
 
 func faultIn(object, format string, args ...any) fault {
-	return fault{audit.Finding{File: object, Message: fmt.Sprintf(format, args...)}}
+	return fault{Finding: audit.Finding{File: object, Message: fmt.Sprintf(format, args...)}}
 }
 
 func isFault(err error) bool { return errors.As(err, new(fault)) }
@@ -97,7 +101,9 @@ func parseSigned[Line interface{ stamped() stamp }](object string, text []byte, 
 	case !audit.IsTrailSignedBy(s.PublicKey(), text):
 		return parsed, faultIn(object, "its signature does not match: it was changed")
 	case s.V > version:
-		return parsed, fmt.Errorf("%s has format version %d and this Postern knows only %d: upgrade Postern", object, s.V, version)
+		newer := faultIn(object, "it has format version %d and this Postern knows only %d: upgrade Postern", s.V, version)
+		newer.isNewer = true
+		return parsed, newer
 	case err != nil || s.Kind != kind || s.Trail != trail || s.Server != serverOf(trail):
 		return parsed, faultIn(object, "it is no %s of this trail: another object was put in its place", kind)
 	}
@@ -126,6 +132,9 @@ func read(ctx context.Context, bucket store.Bucket, name string) ([]byte, error)
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
 	content, _, err := bucket.Read(ctx, name)
+	if errors.Is(err, store.ErrTooLarge) {
+		return nil, faultIn(name, "it is %v, which no server writes", store.ErrTooLarge)
+	}
 	return content, err
 }
 

@@ -336,6 +336,7 @@ func TestWhatIsMissingOrChangedInAStoreIsNoticed(t *testing.T) {
 		{"signature does not match", true, func(_ *world, s []string) error {
 			return edit(s[1], func(c []byte) []byte { return bytes.Replace(c, []byte(`"seq":2`), []byte(`"seq": 2`), 1) })
 		}},
+		{"which no server writes", true, func(_ *world, s []string) error { return os.Truncate(s[1], 65<<20) }},
 		{"the trail's end may be too", false, func(w *world, _ []string) error { return os.Remove(w.objects("heads/a/*")[0]) }},
 		{"of the server a is missing, though the server b saw it", false, func(w *world, _ []string) error { return removeA(w) }},
 		{"the trail was rolled back", false, func(w *world, _ []string) error {
@@ -343,7 +344,7 @@ func TestWhatIsMissingOrChangedInAStoreIsNoticed(t *testing.T) {
 			return errors.Join(removeA(w), os.RemoveAll(w.objects("index/a")[0]), os.CopyFS(w.dir, old))
 		}},
 		{"the server c is missing", false, func(w *world, _ []string) error {
-			fixture.Files{"servers/c": "instance"}.Write(t, w.dir)
+			fixture.Files{"servers/c": "instance", "audit/segments/c/emptied/.lock": ""}.Write(t, w.dir)
 			return os.Chtimes(filepath.Join(w.dir, "servers/c"), time.Time{}, time.Now().Add(-time.Hour))
 		}},
 		{"which no trusted key vouches for", true, func(w *world, _ []string) error {
@@ -501,4 +502,21 @@ func TestAnIdleServerNotesTheRecordsOfAnother(t *testing.T) {
 		}
 		want.Has(w.t, late.verify(), "the server b saw it: the trail was rolled back")
 	})
+}
+
+func TestAnObjectOfANewerFormatHoldsUpNoServerAndNoMonitor(t *testing.T) {
+	w := newWorld(t)
+	a := w.server("a")
+	a.run("a-1", 10)
+	a.stop()
+	key, sign, err := audit.TrailSigner(filepath.Join(t.TempDir(), "key"))
+	want.NoError(t, err)
+	want.NoError(t, os.WriteFile(w.objects("heads/a/*")[0], sign(fmt.Appendf(nil, `{"v":2,"key":"%x"}`, key)), 0o600))
+	a.start()
+	a.stop()
+	records, faults := w.follower().catchUp()
+	want.Has(t, faults, "format version 2")
+	want.Equal(t, records, recordsIn(a.config.Dir))
+	_, err = trail.Fetch(t.Context(), w.bucket, t.TempDir())
+	want.Error(t, err, "upgrade Postern")
 }

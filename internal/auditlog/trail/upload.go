@@ -95,7 +95,7 @@ func (u *upload) send(ctx context.Context, seen []mark, isStopped bool) error {
 		}
 		// An earlier try may have landed after all.
 		present, err := read(ctx, u.config.Bucket, s.name())
-		if err == nil && !bytes.Equal(present, object) {
+		if isFault(err) || err == nil && !bytes.Equal(present, object) {
 			return store.ErrChanged
 		}
 		return err

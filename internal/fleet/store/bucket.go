@@ -18,6 +18,9 @@ const maxRead = 64 << 20
 // ErrChanged says that another writer came first.
 var ErrChanged = errors.New("the object has changed in the store")
 
+// ErrTooLarge is wrapped by Read.
+var ErrTooLarge = fmt.Errorf("larger than %d MiB", maxRead>>20)
+
 // An Object is what a listing says of one.
 type Object struct {
 	Name     string
@@ -84,7 +87,7 @@ func checkName(name string) error {
 func readAll(name string, content io.Reader) ([]byte, error) {
 	all, err := io.ReadAll(io.LimitReader(content, maxRead+1))
 	if len(all) > maxRead {
-		return nil, fmt.Errorf("%s is larger than %d MiB", name, maxRead>>20)
+		return nil, fmt.Errorf("%s is %w", name, ErrTooLarge)
 	}
 	return all, err
 }
