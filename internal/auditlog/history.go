@@ -101,13 +101,21 @@ func (h History) LastName() string {
 	return last.Name
 }
 
-// CheckWhole follows each resume back to the record at which its guest was stored.
-func (h History) CheckWhole() error {
+func (h History) has(stream string, seq uint64) bool {
+	return slices.ContainsFunc(h, func(s Stream) bool { return s.Name == stream && s.records >= seq })
+}
+
+// CheckWhole follows each resume back to the record at which its guest was stored. If the sandbox is paused, pausedIn
+// and pausedAt name that record for its last run, which no other leads to.
+func (h History) CheckWhole(pausedIn string, pausedAt uint64) error {
+	if pausedIn != "" && !h.has(pausedIn, pausedAt) {
+		return fmt.Errorf("the sandbox's log lacks its last run: it was paused at record %d of %s, which is missing", pausedAt, pausedIn)
+	}
 	for _, s := range h {
 		if s.run < 2 {
 			continue
 		}
-		if !slices.ContainsFunc(h, func(parent Stream) bool { return parent.Name == s.first.Parent && parent.records >= s.first.ParentSeq }) {
+		if !h.has(s.first.Parent, s.first.ParentSeq) {
 			return fmt.Errorf("the sandbox's log lacks an earlier run: %s goes on from record %d of %s, which is missing", s.Name, s.first.ParentSeq, s.first.Parent)
 		}
 	}

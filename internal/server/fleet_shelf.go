@@ -35,7 +35,7 @@ type shelf struct {
 func (r record) summary() record {
 	r.Env, r.Narrowing, r.Startup = nil, sandbox.Narrowing{}, build.Startup{}
 	if r.State != nil {
-		r.State = &sandbox.State{EnvdVersion: r.State.EnvdVersion, Gateway: &gateway.State{Cut: r.State.Gateway.Cut}}
+		r.State = &sandbox.State{EnvdVersion: r.State.EnvdVersion, Stream: r.State.Stream, Seq: r.State.Seq, Gateway: &gateway.State{Cut: r.State.Gateway.Cut}}
 	}
 	if r.DiskOnly != nil {
 		r.DiskOnly = &image.Config{}

@@ -32,6 +32,9 @@ var errRead = errors.New("all is read")
 type history struct {
 	// streams has them all in order, if some may be elsewhere.
 	streams auditlog.History
+	// pausedIn and pausedAt name the record at which the sandbox was stored, if it is paused.
+	pausedIn string
+	pausedAt uint64
 	// doubt says why a later run may be missing.
 	doubt error
 	// scratch is the folder of those that came from the store.
@@ -82,10 +85,20 @@ func (s *Server) referHome(ctx context.Context, id string, otherwise error) erro
 	return otherwise
 }
 
+func (s *Server) hasStream(name string) bool {
+	_, err := os.Stat(filepath.Join(s.auditDir, name+".jsonl"))
+	return err == nil
+}
+
 func (s *Server) findHistory(c call, id string, h *history) error {
-	_, err := os.Stat(filepath.Join(s.auditDir, id+".jsonl"))
-	hasFirst := err == nil
+	hasFirst := s.hasStream(id)
 	b, whereabouts := s.lookUp(c.Context(), id, c.who)
+	if whereabouts == nil {
+		// A copy starts with the state of its source.
+		if state := b.record.Load().State; state != nil && trail.IsStreamOf(state.Stream, id) {
+			h.pausedIn, h.pausedAt = state.Stream, state.Seq
+		}
+	}
 	isHere := whereabouts == nil && !b.away.Load()
 	isLost := errors.As(whereabouts, new(lost))
 	var others trail.Elsewhere
@@ -103,7 +116,7 @@ func (s *Server) findHistory(c call, id string, h *history) error {
 			return err
 		})
 	}
-	if outage == nil && hasFirst && len(others) == 0 && !isLost {
+	if outage == nil && hasFirst && len(others) == 0 && !isLost && (h.pausedIn == "" || s.hasStream(h.pausedIn)) {
 		return nil
 	}
 	folders, err := s.gather(c.Context(), id, others, h)
@@ -120,7 +133,7 @@ func (s *Server) findHistory(c call, id string, h *history) error {
 // checkHistory refuses one that lacks a run. whereabouts is what the claim said, and outage why the store was not asked.
 func (s *Server) checkHistory(c call, h *history, isHere bool, whereabouts, outage error) error {
 	last, hasRun := h.streams.LastRun()
-	gap := h.streams.CheckWhole()
+	gap := h.streams.CheckWhole(h.pausedIn, h.pausedAt)
 	isLost := errors.As(whereabouts, new(lost))
 	switch {
 	case outage != nil && (!hasRun || last.Caller != recorded(c.who.name) || gap != nil || !isHere && !last.IsFinal()):

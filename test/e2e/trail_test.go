@@ -114,13 +114,22 @@ func checkMovedLog(w *world, holder *server, id string) {
 	router := w.router("", holder, third)
 	router.expect(logged+"/result", 200, both...)
 	router.as(otherKey).expect(logged+"/audit", 404)
+
+	// Without the note that leads to the last run, the first alone would look whole.
+	holder.expect("POST /sandboxes/"+id+`/pause {"memory": false}`, 204)
+	third.expect(logged+"/result", 200, both...)
+	w.expect(w.sh("mv store/audit/visits visits"), 0)
+	third.expect(logged+"/result", 409, "lacks its last run")
+	w.expect(w.sh("mv visits store/audit/visits"), 0)
+	holder.expect("POST /sandboxes/"+id+"/connect", 200)
+
 	holder.expect("DELETE /sandboxes/"+id, 204)
 	router.expect(logged+"/result", 200, append(both, `"outcome":"killed"`)...)
 	fixture.Eventually(w.t, "its holder lets go", func() bool { return !strings.HasPrefix(third.ask(logged+"/outcome"), "status 421") })
 	third.expect(logged+"/outcome", 200, `"outcome":"killed"`)
 	third.expect("POST "+own+"/"+id+`/report {"outcome": "passed"}`, 204)
 	holder.expect(logged+"/result", 200, append(both, `"outcome":"killed"`, `"outcome":"passed"`)...)
-	want.Equal(w.t, strings.Count(third.ask(logged+"/audit"), `"kind":"start"`), 2)
+	want.Equal(w.t, strings.Count(third.ask(logged+"/audit"), `"kind":"start"`), 3)
 	home := id[:strings.IndexByte(id, '-')]
 	w.expect(w.sh("rm -r store/audit/*/"+home), 0)
 	holder.expect(logged+"/result", 409, "lacks an earlier run")

@@ -10,6 +10,7 @@ import (
 	"os"
 	"path/filepath"
 	"testing"
+	"time"
 
 	"postern/audit"
 	"postern/internal/auditlog"
@@ -37,6 +38,26 @@ func TestTheStoredSampleVerifies(t *testing.T) {
 
 	r.Streams[0].SHA256 = r.Streams[1].SHA256
 	want.Equal(t, errors.Is(r.CheckLog(t.Context(), sample+"audit", keys), ErrAltered), true)
+}
+
+func TestAResultMayLeaveOutOnlyRunsThatCameLater(t *testing.T) {
+	dir, keyFile := t.TempDir(), filepath.Join(t.TempDir(), "key")
+	for _, name := range []string{"a-1", "a-1_2", "a-12"} {
+		stream := fixture.Must(audit.Create(audit.Options{Dir: dir, Sandbox: name, KeyFile: keyFile}))
+		want.NoError(t, stream.Write(&audit.Record{Kind: audit.KindStart}))
+		want.NoError(t, stream.Close())
+	}
+	check := func(signed time.Time, counted ...string) error {
+		r := Result{Sandbox: "a-1", Time: signed}
+		for _, name := range counted {
+			first, _, _ := bytes.Cut(fixture.Must(os.ReadFile(filepath.Join(dir, name+".jsonl"))), []byte("\n"))
+			r.Streams = append(r.Streams, &streamHead{Stream: name, Seq: 1, SHA256: hashOf(first)})
+		}
+		return r.CheckLog(t.Context(), dir, []ed25519.PublicKey{fixture.Must(audit.HostKey(keyFile))})
+	}
+	want.NoError(t, check(time.Now().Add(time.Hour), "a-1", "a-1_2"))
+	want.NoError(t, check(time.Now().Add(-time.Hour), "a-1"))
+	want.Error(t, check(time.Now().Add(time.Hour), "a-1"), "leaves out the run a-1_2")
 }
 
 func TestOnlyAResultThatATrustedKeySignedVerifies(t *testing.T) {

@@ -12,11 +12,16 @@ import (
 
 	"postern/audit"
 	"postern/internal/auditlog"
+	"postern/internal/auditlog/trail"
 	"postern/internal/text"
 )
 
-// copyDelay is how long a store may take to get the records that a result counts.
-const copyDelay = 3 * time.Second
+const (
+	// copyDelay is how long a store may take to get the records that a result counts.
+	copyDelay = 3 * time.Second
+	// lateRun allows for a resume while a result is being made, and for servers' clocks.
+	lateRun = 10 * time.Second
+)
 
 // ErrAltered is wrapped if a result, or the log behind it, is not what a trusted key signed.
 var ErrAltered = errors.New("ALTERED")
@@ -43,7 +48,7 @@ func (r *Result) withSigner(keys []ed25519.PublicKey) []ed25519.PublicKey {
 	return append(slices.Clip(keys), r.Signer.PublicKey())
 }
 
-// CheckLog verifies the result's streams in a folder or a store, and that they hold the records which it counted.
+// CheckLog verifies the result's streams in a folder or a store, that they hold the records which it counted, and that it left out no run.
 func (r *Result) CheckLog(ctx context.Context, address string, keys []ed25519.PublicKey) error {
 	if auditlog.IsStore(address) {
 		time.Sleep(min(time.Until(r.Time.Add(copyDelay)), copyDelay))
@@ -70,6 +75,9 @@ func (r *Result) CheckLog(ctx context.Context, address string, keys []ed25519.Pu
 	}
 	query := auditlog.Query{Dir: evidence.Dir, Filter: auditlog.Filter{Sandboxes: []string{r.Sandbox}}}
 	err = query.Each(ctx, func(record *audit.Record, line []byte) error {
+		if r.leavesOut(record) {
+			return fmt.Errorf("%w: the result leaves out the run %s, which began before it was signed", ErrAltered, record.Sandbox)
+		}
 		head := missing[record.Sandbox]
 		if head != nil && head.Seq == record.Seq && head.SHA256 == hashOf(line) {
 			delete(missing, record.Sandbox)
@@ -85,4 +93,10 @@ func (r *Result) CheckLog(ctx context.Context, address string, keys []ed25519.Pu
 		}
 	}
 	return nil
+}
+
+// leavesOut finds a run that the signing server did not, since nobody signs what leads it to other servers' trails.
+func (r *Result) leavesOut(record *audit.Record) bool {
+	return record.Kind == audit.KindStart && trail.IsStreamOf(record.Sandbox, r.Sandbox) && r.Time.Sub(record.Time) > lateRun &&
+		!slices.ContainsFunc(r.Streams, func(head *streamHead) bool { return head.Stream == record.Sandbox })
 }
