@@ -37,7 +37,7 @@ type flakyStore struct {
 func (s *flakyStore) Swap(ctx context.Context, name string, content []byte, version string) (string, error) {
 	s.writes.Add(1)
 	version, err := s.Bucket.Swap(ctx, name, content, version)
-	if err == nil && s.losesAnswers.Load() {
+	if s.losesAnswers.Load() {
 		return "", errors.New("no answer")
 	}
 	return version, err
