@@ -33,7 +33,7 @@ type Object struct {
 // A Bucket holds objects, whose names are paths with slashes. No part of a name starts with a dot. A reader sees the whole of
 // one write, or none of it. The error for an object that is not there is [fs.ErrNotExist], and a store that is out of reach never gives that.
 type Bucket interface {
-	// Put writes an object, whether or not it exists.
+	// Put writes an object, whether or not it exists. If ctx ends, content may still be read after it has returned.
 	Put(ctx context.Context, name string, content io.Reader) error
 	Get(ctx context.Context, name string) (io.ReadCloser, error)
 	// Read returns an object of up to 64 MiB.

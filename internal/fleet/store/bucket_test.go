@@ -8,6 +8,8 @@ import (
 	"io"
 	"io/fs"
 	"net"
+	"net/http"
+	"net/http/httptest"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -16,6 +18,7 @@ import (
 	"sync/atomic"
 	"testing"
 	"testing/iotest"
+	"time"
 
 	"github.com/minio/minio-go/v7"
 	"github.com/minio/minio-go/v7/pkg/credentials"
@@ -57,6 +60,25 @@ func TestS3IsABucket(t *testing.T) {
 	checkBucket(t, fixture.Must(store.Open("s3://fleet/some/prefix"+query)))
 	_, err := store.Sealed{Bucket: fixture.Must(store.Open("s3://missing" + query))}.Join(t.Context())
 	want.Equal(t, errors.Is(err, store.ErrUnfit), true)
+}
+
+func TestAnUploadToASilentStoreEndsWithItsContext(t *testing.T) {
+	ctx, cancel := context.WithCancel(t.Context())
+	defer cancel()
+	silent := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if r.URL.Query().Has("uploads") {
+			fmt.Fprint(w, "<InitiateMultipartUploadResult><UploadId>1</UploadId></InitiateMultipartUploadResult>")
+			return
+		}
+		cancel()
+		<-t.Context().Done()
+	}))
+	t.Cleanup(silent.Close)
+	t.Setenv("AWS_ACCESS_KEY_ID", "id")
+	t.Setenv("AWS_SECRET_ACCESS_KEY", "secret")
+	bucket, began := fixture.Must(store.Open("s3://fleet?region=here&endpoint="+silent.URL)), time.Now()
+	want.Error(t, bucket.Put(ctx, "large", bytes.NewReader(make([]byte, 5<<20))), "context canceled")
+	want.Equal(t, time.Since(began) < 30*time.Second, true)
 }
 
 func checkBucket(t *testing.T, bucket store.Bucket) {

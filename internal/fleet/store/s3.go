@@ -94,8 +94,18 @@ func (s s3) Put(ctx context.Context, name string, content io.Reader) error {
 		return err
 	}
 	whole := io.MultiReader(bytes.NewReader(start), content)
-	_, err = s.client.Client.PutObject(ctx, s.bucket, s.prefix+name, whole, -1, minio.PutObjectOptions{PartSize: partSize, DisableContentSha256: true})
-	return explain(name, err)
+	// Once ctx has ended, the client still spends up to a minute on telling a silent store to drop the parts.
+	result := make(chan error, 1)
+	go func() {
+		_, err := s.client.Client.PutObject(ctx, s.bucket, s.prefix+name, whole, -1, minio.PutObjectOptions{PartSize: partSize, DisableContentSha256: true})
+		result <- err
+	}()
+	select {
+	case err := <-result:
+		return explain(name, err)
+	case <-ctx.Done():
+		return explain(name, ctx.Err())
+	}
 }
 
 func (s s3) put(ctx context.Context, name string, content []byte, options minio.PutObjectOptions) (version string, err error) {
