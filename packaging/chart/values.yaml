@@ -98,6 +98,8 @@ server:
 router:
   replicas: 2
   drainSeconds: 30
+  # How long a call waits for a sandbox that moves. The SDKs give up after a minute.
+  waitSeconds: 50
   # A Secret of type kubernetes.io/tls, for callers. With `domain`, its certificate is for *.DOMAIN.
   tlsSecret: ""
   # Ranges of proxies, such as an Ingress, whose X-Forwarded-For is believed.

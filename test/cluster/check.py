@@ -147,6 +147,7 @@ class Counter:
             reading.result()
         longest = max(later - earlier for earlier, later in pairwise(answers))
         figures.append(f"failed calls: {len(self.failures)}, longest time between answers: {longest:.1f} s")
+        figures.extend(f"one was {failure[:200]}" for failure in self.failures[-1:])
 
 
 def install() -> None:

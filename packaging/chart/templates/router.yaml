@@ -45,6 +45,7 @@ spec:
             # The last dot spares each look-up the pod's search domains.
             - --server={{ .Release.Name }}-server.{{ .Release.Namespace }}.svc.{{ .Values.cluster.domain }}.:3129
             - {{ printf "--store=%s" .Values.store | quote }}
+            - --wait={{ $router.waitSeconds }}s
             - --drain={{ $router.drainSeconds }}s
             {{- with .Values.domain }}
             - --domain={{ . }}
