@@ -312,7 +312,7 @@ func (s *Server) setLife(b *box, life time.Duration) {
 		}
 		reason := "its timeout passed"
 		if r.AutoPause {
-			err := s.pause(b, !r.AutoPauseDropsMemory, pastLimit)
+			err := s.pause(b, !r.AutoPauseDropsMemory || !b.live.Load().canDropMemory(), pastLimit)
 			if err == nil || errors.Is(err, errGone) {
 				return
 			}

@@ -40,11 +40,17 @@ func (s *Server) save(l *live, r *record, event string, withMemory bool) (dir st
 	if l.Guest.Machine().Info().VMM == machine.None {
 		return "", machine.ErrNoSnapshots
 	}
+	if !withMemory && !l.canDropMemory() {
+		return "", problem{http.StatusConflict, "this sandbox's guest was booted by the first release, which cannot store a disk alone: keep its memory"}
+	}
 	if err := s.keepImage(l); err != nil && !withMemory {
 		return "", err
 	}
 	return s.store.save(l.Sandbox, r, event, withMemory)
 }
+
+// canDropMemory is false for an agent of the first release, which cannot flush its disk.
+func (l *live) canDropMemory() bool { return l == nil || l.Guest.EnvdVersion() != "" }
 
 // keepImage also replaces a kept image that is damaged, if the guest booted from a sound one.
 func (s *Server) keepImage(l *live) error {

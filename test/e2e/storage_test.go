@@ -6,6 +6,7 @@ import (
 	"errors"
 	"os"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"testing"
 
@@ -30,7 +31,7 @@ func TestWhatHasChangedSinceItWasStoredIsRefused(t *testing.T) {
 	w.expect(w.sh("cp -r "+fixture.Must(image.Find("")).Dir+" own"), 0)
 	folder, flags := filepath.Join(w.audit, "../serve/local"), "--image ./own --pool 1"
 	s := w.serve(flags)
-	id := s.create("{}")
+	id := field(s.expect(`POST /sandboxes {"templateID": "base", "timeout": 3000, "autoPause": true}`, 201), "sandboxID")
 	snapshot := field(s.expect("POST /sandboxes/"+id+"/snapshots", 201), "snapshotID")
 	fromSnapshot, kept := `POST /sandboxes {"templateID": "`+snapshot+`"}`, folder+"/snapshots/"+snapshot
 
@@ -55,11 +56,18 @@ func TestWhatHasChangedSinceItWasStoredIsRefused(t *testing.T) {
 
 	// The first release wrote format 1, and no manifest.
 	paused := folder + "/paused/" + id
-	record := strings.Replace(string(fixture.Must(os.ReadFile(paused+"/sandbox.json"))), `"version": 2`, `"version": 1`, 1)
+	record := strings.Replace(string(fixture.Must(os.ReadFile(paused+"/sandbox.json"))), `"version": 2`, `"version": 1, "auto_pause_drops_memory": true`, 1)
+	record = regexp.MustCompile(`"envd_version": "[^"]*",`).ReplaceAllString(record, "")
 	want.NoError(t, errors.Join(os.WriteFile(paused+"/sandbox.json", []byte(record), 0o600), os.Remove(paused+"/contents.json")))
 	flip(t, folder+"/templates/*/state")
 	s = w.serve(flags)
 	s.awaitStderr("booting afresh")
 	s.expect("POST /sandboxes/"+id+"/connect", 200)
 	want.Equal(t, s.in(id, "echo alive"), "alive")
+
+	// Its agent cannot store a disk alone, so an automatic pause keeps the memory too.
+	s.expect("POST /sandboxes/"+id+`/pause {"memory": false}`, 409, "keep its memory")
+	s.expect("POST /sandboxes/"+id+`/timeout {"timeout": 1}`, 204)
+	fixture.Eventually(t, "the pause", func() bool { return s.metric("postern_sandboxes_running") == 0 })
+	s.expect("GET /sandboxes/"+id, 200, `"paused"`)
 }
