@@ -16,6 +16,8 @@ import (
 	"strings"
 	"time"
 
+	"golang.org/x/sync/errgroup"
+
 	"postern/internal/fleet/store"
 	"postern/internal/machine"
 	"postern/internal/stored"
@@ -24,6 +26,8 @@ import (
 const (
 	// movingFolder has an empty object for each sandbox that a drain has stored, so that servers need not list all claims.
 	movingFolder = "moving/"
+	// movesAtOnce is how many of those a server resumes side by side.
+	movesAtOnce = 4
 	// arrival is how long a sandbox that came from the store waits for its resume, before it is sent back.
 	arrival = 10 * time.Second
 	// retryPeriod is how long a server leaves alone what it has failed to move.
@@ -361,22 +365,31 @@ func (s *Server) resumeMoved() {
 		return err
 	})
 	mathrand.Shuffle(len(waiting), func(i, j int) { waiting[i], waiting[j] = waiting[j], waiting[i] })
-	failed := map[string]time.Time{}
-	for _, object := range waiting {
+	failedAt := make([]time.Time, len(waiting))
+	var resuming errgroup.Group
+	resuming.SetLimit(movesAtOnce)
+	for i, object := range waiting {
 		id := path.Base(object.Name)
 		if time.Since(f.failedMoves[id]) < retryPeriod {
-			failed[id] = f.failedMoves[id]
+			failedAt[i] = f.failedMoves[id]
 			continue
 		}
-		if s.draining.Load() || s.running.used.Load() >= s.running.limit {
-			continue
-		}
-		if err := s.resumeOneMoved(id); err != nil {
-			failed[id] = time.Now()
-			s.notifier.Print(fmt.Sprintf("sandbox %s cannot go on here: %v", id, err))
-		}
+		resuming.Go(func() error {
+			if s.draining.Load() || s.running.used.Load() >= s.running.limit {
+				return nil
+			}
+			if err := s.resumeOneMoved(id); err != nil {
+				failedAt[i] = time.Now()
+				s.notifier.Print(fmt.Sprintf("sandbox %s cannot go on here: %v", id, err))
+			}
+			return nil
+		})
 	}
-	f.failedMoves = failed
+	_ = resuming.Wait() // None fails.
+	f.failedMoves = map[string]time.Time{}
+	for i, object := range waiting {
+		f.failedMoves[path.Base(object.Name)] = failedAt[i]
+	}
 }
 
 func (s *Server) resumeOneMoved(id string) error {
