@@ -71,15 +71,16 @@ func (Firecracker) Boot(ctx context.Context, folder string, spec Spec) (Machine,
 		return nil, failure(answer, err)
 	}
 	version := answer.Payload.FirecrackerVersion
-	m.diffs = version != nil && semver.Compare("v"+*version, firstWithBalloon) >= 0
+	m.diffs = version != nil && semver.Compare("v"+*version, firstWithDiffs) >= 0
 	if spec.Snapshot != "" {
 		return m, m.load(ctx, spec)
 	}
 	return m, m.start(ctx, spec)
 }
 
-// firstWithBalloon is the first Firecracker that takes reports of free pages. An older one also stores all of a guest's memory.
-const firstWithBalloon = "v1.14.0"
+// firstWithDiffs is the first Firecracker whose diff snapshots are sound: an older one writes the pages
+// above 3 GiB to the wrong place. Such a one stores all of a guest's memory, and gets no balloon.
+const firstWithDiffs = "v1.14.2"
 
 type firecrackerMachine struct {
 	api       ops.ClientIface

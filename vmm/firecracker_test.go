@@ -119,7 +119,7 @@ func TestNewAndRestoredGuestsGetTheirRates(t *testing.T) {
 }
 
 func TestAnOlderFirecrackerIsAskedOnlyWhatItKnows(t *testing.T) {
-	for version, isRecent := range map[string]bool{"1.9.1": false, "1.14.0": true} {
+	for version, isRecent := range map[string]bool{"1.9.1": false, "1.14.1": false, "1.14.2": true} {
 		f := mockFirecracker(t, version)
 		m := fixture.Must(Firecracker{}.Boot(t.Context(), f.folder, Spec{Balloon: true}))
 		want.NoError(t, m.Save(t.Context(), t.TempDir()))

@@ -114,7 +114,7 @@ func checkFirecracker() (string, error) {
 // adviseOn compares an installed Firecracker with the one that Postern is tested with.
 func adviseOn(version, tested string) string {
 	switch {
-	case semver.Compare(version, "v1.14.0") < 0:
+	case semver.Compare(version, "v1.14.2") < 0:
 		return "it stores all of a guest's memory at each pause, so install " + tested
 	case semver.Compare(version, tested) < 0:
 		return "it lacks later fixes, so install " + tested

@@ -11,6 +11,7 @@ func TestDoctorWarnsOfAFirecrackerThatIsNotTheTestedOne(t *testing.T) {
 	want.Equal(t, adviseOn(tested, tested), "")
 	want.Equal(t, adviseOn("v1.16.10", tested), "")
 	want.Has(t, adviseOn("v1.9.0", tested), "all of a guest's memory")
-	want.Has(t, adviseOn("v1.16.0", tested), "lacks later fixes")
+	want.Has(t, adviseOn("v1.14.1", tested), "all of a guest's memory")
+	want.Has(t, adviseOn("v1.14.2", tested), "lacks later fixes")
 	want.Has(t, adviseOn("v1.17.0", tested), "check-host")
 }
