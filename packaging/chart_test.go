@@ -100,12 +100,31 @@ func TestTheChartSaysWhichValuesNeedAChange(t *testing.T) {
 		least + " --set=cluster.apiServer={api.example}":      {"/cluster/apiServer/0"},
 		least + " --set=policy.bundle.url=https://a.example/": {"a bundle must be signed"},
 		least + " --set=config.max_sandboxes=3":               {"config.max_sandboxes: the chart sets this, from server.maxSandboxes"},
+		least + " --set=image.repository=a.example/postern:1": {"leave the tag out"},
+		least + " --set=cluster.domain=cluster.local.":        {"/cluster/domain"},
+		least + " --set=watch.webhook=https://a.example/":     {"each post is signed"},
+		least + " --set=watch.webhookKeySecret=key":           {"each post is signed"},
+		least + " --set=router.service.type=LoadBalancer":     {"networkPolicy.callers:"},
 	} {
 		output, err := helm(t, strings.Fields(arguments)...)
 		want.Error(t, err)
 		want.Has(t, string(output), hints...)
 	}
-	render(t, least, "--set=secrets.store=,serviceAccount.hasRole=true")
+	render(t, least, "--set=secrets.store=,serviceAccount.hasRole=true,image.repository=a.example:5000/postern")
+	render(t, least, "--set=router.service.type=LoadBalancer,networkPolicy.enabled=false")
+}
+
+func TestAStoreThatTheNetworkPolicyWouldCutOffNeedsARule(t *testing.T) {
+	const at = "--set=store=s3://postern?region=eu&endpoint=http://"
+	for _, host := range []string{"minio:9000", "minio.data.svc", "minio.data.svc.cluster.local:9000", "10.1.2.3", "172.31.0.1/"} {
+		output, err := helm(t, least, at+host)
+		want.Error(t, err)
+		want.Has(t, string(output), "networkPolicy.storeEgress:")
+	}
+	render(t, least, at+"172.32.0.1")
+	render(t, least, at+"10.svc.example")
+	render(t, everything, at+"minio")
+	render(t, least, at+"minio", "--set=networkPolicy.enabled=false")
 }
 
 func TestOnlyServersHavePrivileges(t *testing.T) {

@@ -1,7 +1,7 @@
 # docs/kubernetes.md explains these. What is marked as required has no default.
 
 image:
-  # Required. Where you have pushed the image that `make image-oci` builds.
+  # Required. Where you have pushed the image that `make image-oci` builds, without its tag.
   repository: ""
   # The default is the chart's appVersion.
   tag: ""
@@ -122,7 +122,7 @@ watch:
   publicKey: ""
   # Alerts are posted here, besides being printed.
   webhook: ""
-  # A Secret whose `key` signs those posts.
+  # A Secret whose `key` signs those posts. A webhook needs it.
   webhookKeySecret: ""
   resources:
     requests: {cpu: 250m, memory: 256Mi}
@@ -134,7 +134,7 @@ watch:
 # Each pod may reach the cluster's DNS and public addresses. These add to that, in the terms of a NetworkPolicy.
 networkPolicy:
   enabled: true
-  # Peers that may call the routers. The default is every pod of the release's namespace.
+  # Peers that may call the routers. The default is every pod of the release's namespace. An Ingress or a load balancer needs an entry.
   callers: [{podSelector: {}}]
   # Peers that may call every pod, such as Prometheus.
   scrapers: []

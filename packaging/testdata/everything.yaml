@@ -40,6 +40,7 @@ watch:
   webhook: https://alerts.example/postern
   webhookKeySecret: webhook
 networkPolicy:
+  callers: [{ipBlock: {cidr: 10.8.0.0/16}}]
   scrapers: [{namespaceSelector: {matchLabels: {kubernetes.io/metadata.name: monitoring}}}]
   storeEgress: [{to: [{ipBlock: {cidr: 10.9.0.1/32}}], ports: [{port: 443}]}]
   serverEgress: [{to: [{ipBlock: {cidr: 10.9.0.2/32}}]}]
