@@ -40,8 +40,6 @@ func (b bench) startOrigin() {
 		// This rule reads the end of the path, which is new each time, so no decision is remembered.
 		"whole-path.rego": "package postern.http\ndeny contains `a key file` if endswith(input.path, `.pem`)\n",
 		"leaf.pem":        string(b.CA.LeafPEM(host, modelHost)), "ca.key": string(b.CA.KeyPEM()),
-		"postern.yaml": fmt.Sprintf(`{upstream_ca: ca.pem, service: ["%s:443", "%s:443"], limits: {log_size: 100G, handshakes: 100000},
-			credentials: {token: {hosts: [%[1]s, %[2]s], from: "env:TOKEN", header: X-Token}}}`, host, modelHost),
 		// nginx would answer a POST before its body has come, so it first takes the body in as a proxy to itself.
 		"origin.conf": fmt.Sprintf(nginxStart+`access_log off; server { listen 127.0.0.1:443 ssl backlog=4096; root .;
 			if ($http_x_token != %q) { return 401; }
@@ -56,6 +54,13 @@ func (b bench) startOrigin() {
 	modelFiles().Write(b, b.Dir)
 	b.Check(syscall.Mount(b.Path("hosts"), "/etc/hosts", "", syscall.MS_BIND, "")) // This mount namespace is the run's own.
 	b.Start("127.0.0.1:443", "nginx", "-e", "stderr", "-p", b.Dir, "-c", "origin.conf")
+}
+
+func (b bench) writeConfig() {
+	fixture.Files{
+		"postern.yaml": fmt.Sprintf(`{upstream_ca: ca.pem, service: ["%s:443", "%s:443"], limits: {log_size: 100G, handshakes: 100000},
+			credentials: {token: {hosts: [%[1]s, %[2]s], from: "env:TOKEN", header: X-Token}}}`, host, modelHost),
+	}.Write(b, b.Dir)
 }
 
 // A contender ends TLS, checks the host, adds the secret, logs a line and forwards over verified TLS.

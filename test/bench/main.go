@@ -35,7 +35,11 @@ func main() {
 		cpu := regexp.MustCompile(`model name\s*: (.*)|$`).FindSubmatch(fixture.Must(os.ReadFile("/proc/cpuinfo")))[1]
 		fmt.Printf("%s, on %d cores of %s, built with %s\n", strings.TrimSpace(b.Output(b.Postern, "version")), runtime.NumCPU(), cpu, runtime.Version())
 		works = slices.DeleteFunc(works, func(w work) bool { return !regexp.MustCompile(*onlyWork).MatchString(w.title) })
-		b.startOrigin()
+		b.writeConfig()
+		// Starting sandboxes calls no origin, so `make check-host` needs no nginx.
+		if !slices.Equal(flag.Args(), []string{"create"}) {
+			b.startOrigin()
+		}
 		for _, part := range []struct {
 			name string
 			run  func()

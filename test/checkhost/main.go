@@ -5,6 +5,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"flag"
@@ -162,6 +163,6 @@ func (c check) startUp() error {
 	fmt.Print("\n## Start-up\n\n")
 	said, err := c.output("bench", "-postern", filepath.Join(c.bin, "postern"), "-rounds", strconv.Itoa(*rounds), "create")
 	_, tables, _ := strings.Cut(said, "## create\n\n")
-	fmt.Print(tables)
+	fmt.Printf("%.2000s", cmp.Or(tables, said))
 	return err
 }
