@@ -60,6 +60,12 @@ func TestStreamsThatTheGuestNeverEndsAreBounded(t *testing.T) {
 
 	(<-held).Close()
 	fixture.Eventually(t, "an ended stream makes room", func() bool { return m.Prepare(t.Context(), Setup{}) == nil })
+
+	// While yamux closes a session, each reader of it spins. This many can keep it from finishing for minutes.
+	for len(held) > 0 {
+		(<-held).Close()
+	}
+	fixture.Eventually(t, "the end of all streams", func() bool { return m.session.NumStreams() == 0 })
 }
 
 func TestAStreamThatNobodyReadsHoldsOneWindow(t *testing.T) {
