@@ -22,7 +22,8 @@ func TestABodyStaysAtItsEndOnceTheAnswerHasBegun(t *testing.T) {
 		want.Error(t, err, "EOF")
 	}))
 	defer web.Close()
-	response := fixture.Must(http.Post(web.URL, "text/plain", strings.NewReader("body")))
+	response, err := http.Post(web.URL, "text/plain", strings.NewReader("body"))
+	want.NoError(t, err)
 	defer response.Body.Close()
 	fixture.Must(io.ReadAll(response.Body))
 }

@@ -13,9 +13,10 @@ const (
 	// AgentPort stands for a sandbox's commands and files.
 	AgentPort = "49983"
 
-	// SandboxHeader and PortHeader take the place of a port's name.
+	// SandboxHeader takes the place of the id in a port's name.
 	SandboxHeader = "E2b-Sandbox-Id"
-	PortHeader    = "E2b-Sandbox-Port"
+	// PortHeader takes the place of the port.
+	PortHeader = "E2b-Sandbox-Port"
 )
 
 // TargetOf returns the port that a request is for, as the caller wrote it. It prefers the name PORT-ID.DOMAIN to the headers,

@@ -160,7 +160,10 @@ func (f *front) ask(line string, body io.Reader, headers ...string) string {
 		name, value, _ := strings.Cut(header, ": ")
 		request.Header.Set(name, value)
 	}
-	response := fixture.Must(http.DefaultClient.Do(request))
+	response, err := http.DefaultClient.Do(request)
+	if err != nil {
+		return err.Error()
+	}
 	defer response.Body.Close()
 	return fmt.Sprint(response.StatusCode, " ", response.Header.Get(nextTokenHeader), strings.TrimSpace(string(fixture.Must(io.ReadAll(response.Body)))))
 }

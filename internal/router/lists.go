@@ -125,7 +125,7 @@ func (p *page) askAll(servers []*server) error {
 		asking.Go(func() error {
 			local := p.again()
 			local.Header.Set(fleet.LocalHeader, "1")
-			err := p.add(local.send(s)) //nolint:bodyclose // add closes it.
+			err := p.add(local.send(s)) // add closes it.
 			if !errors.As(err, new(refusal)) {
 				return err
 			}
@@ -143,7 +143,7 @@ func (p *page) askOne(servers []*server) error {
 	if len(servers) == 0 {
 		return nil
 	}
-	return p.add(p.again().inTurn(servers)) //nolint:bodyclose // add closes it.
+	return p.add(p.again().inTurn(servers)) // add closes it.
 }
 
 // again returns a copy of the call. It is a GET even if the caller sent HEAD.

@@ -160,10 +160,10 @@ func (r *roster) whereLocked(matches func(*server) bool) []*server {
 }
 
 // byRoom returns the servers that are up and know the key, the best place for a sandbox first.
-func (r *roster) byRoom(key, template string) []*server {
+func (r *roster) byRoom(key string) []*server {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	return r.byRoomLocked(key, template)
+	return r.byRoomLocked(key, "")
 }
 
 func (r *roster) byRoomLocked(key, template string) []*server {

@@ -61,4 +61,4 @@ func refuseToPublish(*call) (*http.Response, error) {
 		"use the name PORT-ID.DOMAIN for HTTP and WebSocket, or call that server from its own host"}
 }
 
-func toAnyServer(c *call) (*http.Response, error) { return c.inTurn(c.rt.servers.byRoom(c.key, "")) }
+func toAnyServer(c *call) (*http.Response, error) { return c.inTurn(c.rt.servers.byRoom(c.key)) }

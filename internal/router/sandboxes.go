@@ -27,7 +27,7 @@ func toGuest(c *call) (*http.Response, error) {
 		return nil, err
 	}
 	defer c.rt.signedSearches.release()
-	return c.inTurn(c.rt.servers.byRoom("", ""))
+	return c.inTurn(c.rt.servers.byRoom(""))
 }
 
 // toLog starts at the server that last ran the sandbox. These routes also answer for one that is gone, so they name no holder.
@@ -38,7 +38,7 @@ func toLog(c *call) (*http.Response, error) {
 			response.Body.Close()
 		}
 	}
-	servers := c.rt.servers.byRoom(c.key, "")
+	servers := c.rt.servers.byRoom(c.key)
 	for _, name := range []string{fleet.HomeOf(id), c.rt.lastHolder(id), c.readClaim(id).Server} {
 		servers = putFirst(servers, name)
 	}
@@ -103,22 +103,23 @@ func (c *call) followOwner(response *http.Response, err error, send func(*server
 func (c *call) askAround(id string, send func(*server) (*http.Response, error)) (*http.Response, error) {
 	likely := c.rt.servers.named(c.rt.lastHolder(id))
 	var first refusal
-	if likely != nil && likely.isUp {
+	switch {
+	case likely != nil && likely.isUp:
 		response, err := send(likely)
 		refused, ok := errors.AsType[refusal](err)
 		if !ok || refused.owner != "" || !likely.HasStore {
 			return response, err
 		}
 		first = refused
-	} else if likely != nil && !likely.HasStore {
+	case likely != nil && !likely.HasStore:
 		return nil, outOfReach(likely.Name)
-	} else if likely == nil && fleet.IsID(id) && c.rt.servers.mayMissOne() {
+	case likely == nil && fleet.IsID(id) && c.rt.servers.mayMissOne():
 		return nil, outOfReach(fleet.HomeOf(id))
 	}
 	if err := c.beginDetour(); err != nil {
 		return nil, err
 	}
-	others := slices.DeleteFunc(c.rt.servers.byRoom(c.key, ""), func(s *server) bool { return first.Status != 0 && s.Name == likely.Name })
+	others := slices.DeleteFunc(c.rt.servers.byRoom(c.key), func(s *server) bool { return first.Status != 0 && s.Name == likely.Name })
 	if claim := c.readClaim(id); claim.State == store.Running {
 		others = putFirst(others, claim.Server)
 	}

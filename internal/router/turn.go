@@ -61,7 +61,7 @@ func (c *call) takeTurn(key string, first *server) (*turn, error) {
 
 // takeAt passes over a server that does not answer.
 func (t *turn) takeAt(keeper *link, first fleet.Note) {
-	response, err := keeper.ask(t.ctx, http.MethodPost, t.address(first)) //nolint:bodyclose // It is open until the turn ends.
+	response, err := keeper.ask(t.ctx, http.MethodPost, t.address(first)) // It is open until the turn ends.
 	if err != nil {
 		return
 	}

@@ -62,11 +62,12 @@ func (s *Server) markSettled(b *box) error {
 
 // checkHere needs b.mu. It gives errAway unless the copy on this disk is the only one that can run.
 func (s *Server) checkHere(b *box) error {
-	if b.away.Load() {
+	switch {
+	case b.away.Load():
 		return errAway
-	} else if !b.unsettled.Load() {
+	case !b.unsettled.Load():
 		return nil
-	} else if s.fleet == nil {
+	case s.fleet == nil:
 		return errOtherStore
 	}
 	if err := s.fleet.confirm(); err != nil {

@@ -45,12 +45,13 @@ func (s *Server) checkRoomForAutoPause() error {
 // pause needs b.mu.
 func (s *Server) pause(b *box, withMemory bool, room allowance) error {
 	l := b.live.Load()
-	if l == nil && b.record.Load().Moved != 0 {
+	switch {
+	case l == nil && b.record.Load().Moved != 0:
 		// A drain came first. To call it paused would be untrue, since the fleet resumes it.
 		return errDraining
-	} else if l == nil || b.suspended.Load() {
+	case l == nil || b.suspended.Load():
 		return problem{http.StatusConflict, "the sandbox is paused already"}
-	} else if l.Guest.Machine().Info().VMM != machine.None || !withMemory {
+	case l.Guest.Machine().Info().VMM != machine.None || !withMemory:
 		return s.pauseToDisk(b, withMemory, room)
 	}
 	err := l.Suspend(true)

@@ -55,7 +55,10 @@ func (s *server) address() string {
 func (s *server) createOnce(key string) string {
 	request := fixture.Must(http.NewRequest(http.MethodPost, s.URL+"/sandboxes", strings.NewReader("{}")))
 	request.Header = http.Header{"X-Api-Key": {s.Key}, "Idempotency-Key": {key}}
-	response := fixture.Must(http.DefaultClient.Do(request))
+	response, err := http.DefaultClient.Do(request)
+	if err != nil {
+		return err.Error()
+	}
 	defer response.Body.Close()
 	return fmt.Sprint(response.StatusCode, " ", field(string(fixture.Must(io.ReadAll(response.Body))), "sandboxID"))
 }

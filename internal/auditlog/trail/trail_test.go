@@ -147,8 +147,10 @@ func (w *world) read(cache string) (records int, faults string) {
 }
 
 func recordsIn(dir string) (records int) {
-	for range audit.Read(dir) {
-		records++
+	for _, err := range audit.Read(dir) {
+		if err == nil {
+			records++
+		}
 	}
 	return records
 }
@@ -434,7 +436,8 @@ func TestOneSandboxsStreamsAreGatheredFromTheServersOfItsFleet(t *testing.T) {
 	gather := func() (names []string, err error) {
 		folders, err := c.Gather(t.Context(), "a-1", fixture.Must(c.Locate(t.Context(), "a-1", true)), t.TempDir())
 		for _, folder := range folders {
-			for r := range audit.Read(folder) {
+			for r, err := range audit.Read(folder) {
+				want.NoError(t, err)
 				if r.Kind == audit.KindSeal {
 					names = append(names, r.Sandbox)
 				}

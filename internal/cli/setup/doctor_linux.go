@@ -64,11 +64,12 @@ func examine(ctx context.Context, out io.Writer) bool {
 	report := func(n need) {
 		found, err := n.check()
 		state := "ok"
-		if errors.As(err, new(warning)) {
+		switch {
+		case errors.As(err, new(warning)):
 			state, found = "warn", err.Error()
-		} else if err != nil && n.optional {
+		case err != nil && n.optional:
 			state, found = "absent", err.Error()
-		} else if err != nil {
+		case err != nil:
 			state, found, healthy = "FAILED", err.Error(), false
 		}
 		fmt.Fprintf(out, "%-7s %-14s %s\n", state, n.name, found)

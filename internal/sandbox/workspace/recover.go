@@ -49,7 +49,7 @@ func recoverAround(dir string, isLocked bool) (notes []string, err error) {
 func recoverJournal(name, near string, isNearLocked bool) ([]string, error) {
 	file, err := os.OpenFile(name, os.O_RDWR, 0)
 	if err != nil {
-		return nil, nil //nolint:nilerr // Its merge has just ended, or it is another user's.
+		return nil, nil // Its merge has just ended, or it is another user's.
 	}
 	stored := &journalFile{file: file}
 	defer stored.close()
@@ -57,7 +57,7 @@ func recoverJournal(name, near string, isNearLocked bool) ([]string, error) {
 	dir := string(header.Folder)
 	if _, goneErr := os.Lstat(dir); err != nil || goneErr != nil {
 		removeIfStale(file)
-		return nil, nil //nolint:nilerr // It says nothing about any folder that is here.
+		return nil, nil // It says nothing about any folder that is here.
 	}
 	if !isWithin(dir, near) && !isWithin(near, dir) {
 		return nil, nil
