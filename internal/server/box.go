@@ -170,13 +170,17 @@ func (s *Server) start(ctx context.Context, who *caller, b *box, from origin, li
 // takePlace counts one more running sandbox. A drain waits for all that are counted.
 func (s *Server) takePlace() error {
 	err := s.running.take(tooManyRunning)
-	if err == nil && s.draining.Load() {
-		s.running.release()
+	switch {
+	case s.draining.Load():
+		if err == nil {
+			s.running.release()
+		}
 		return errDraining
-	} else if err != nil {
+	case err != nil:
 		return elsewhere{err}
+	default:
+		return nil
 	}
-	return nil
 }
 
 func (s *Server) startSandbox(ctx context.Context, p *profile, r *record, from origin) (*sandbox.Sandbox, error) {
