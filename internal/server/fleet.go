@@ -52,6 +52,8 @@ type fleetState struct {
 	// instance tells this process from earlier ones of the same server.
 	instance string
 	folder   stateFolder
+	// hasStarted is set before any work runs in the background.
+	hasStarted bool
 	// storeID is set before isUp first is, and never changes.
 	storeID atomic.Pointer[string]
 	isUp    atomic.Bool
@@ -137,7 +139,7 @@ func (s *Server) beat(ctx context.Context) (err error) {
 		}
 	}
 	// A server that fails to start must not be listed, since auditors would miss its trail.
-	if err == nil && s.trail != nil {
+	if err == nil && f.hasStarted {
 		err = f.bucket.Put(ctx, serverFolder+s.name, strings.NewReader(f.instance))
 	}
 	if err == nil {
@@ -201,6 +203,7 @@ func (s *Server) joinFleet(ctx context.Context) {
 	f.post = parcel.NewPost(f.sealed, s.store.path(diskCacheFolder, ""), images)
 	f.post.Guard = s.guardDownload
 	f.life = ctx
+	f.hasStarted = true
 	if f.isUp.Load() {
 		if err := s.beat(ctx); err != nil {
 			s.warnOfStore(err)

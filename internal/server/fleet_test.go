@@ -24,7 +24,7 @@ func memberOf(t *testing.T, dir string) *Server {
 	sealed := store.Sealed{Bucket: bucket, Key: fixture.Must(fleet.ParseKey("the key of the sample, and of no real fleet"))}
 	s := &Server{
 		name: "a", store: stateFolder(t.TempDir()), boxes: map[string]*box{},
-		fleet: &fleetState{bucket: bucket, sealed: sealed, post: parcel.NewPost(sealed, t.TempDir(), nil), instance: "I"},
+		fleet: &fleetState{bucket: bucket, sealed: sealed, post: parcel.NewPost(sealed, t.TempDir(), nil), instance: "I", hasStarted: true},
 	}
 	s.fleet.anonymousLookUps.limit = maxAnonymousLookUps
 	want.NoError(t, s.beat(t.Context()))
