@@ -115,10 +115,10 @@ func TestLifecycleHoldsTheGuestToItsRates(t *testing.T) {
 			t.Errorf("%.40q took only %s", script, took)
 		}
 	}
-	// The first second's worth passes at once.
-	atLeast(2500*time.Millisecond, "dd if=/dev/vda of=/dev/null bs=1M count=32 iflag=direct status=none && echo read", "read")
+	// Up to two seconds' worth passes at once, since Firecracker refills a bucket only once it is empty.
+	atLeast(2500*time.Millisecond, "dd if=/dev/vda of=/dev/null bs=1M count=40 iflag=direct status=none && echo read", "read")
 	if w.machine[1] == "firecracker" {
-		atLeast(3500*time.Millisecond, "head -c 5M /dev/zero", string(make([]byte, 5<<20)))
+		atLeast(3500*time.Millisecond, "head -c 6M /dev/zero", string(make([]byte, 6<<20)))
 	} else {
 		sh.awaitStderr("it ignores --network-rate")
 	}
