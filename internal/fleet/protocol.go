@@ -1,6 +1,8 @@
 package fleet
 
 import (
+	"maps"
+	"net/http"
 	"regexp"
 	"strings"
 )
@@ -15,6 +17,11 @@ const (
 	// LocalHeader asks for a list without the sandboxes in the store, which every server would repeat.
 	LocalHeader = HeaderPrefix + "Local"
 )
+
+// DropHeaders removes those that start with HeaderPrefix.
+func DropHeaders(header http.Header) {
+	maps.DeleteFunc(header, func(name string, _ []string) bool { return strings.HasPrefix(name, HeaderPrefix) })
+}
 
 var idPattern = regexp.MustCompile(`^[a-z0-9][a-z0-9-]{0,39}-[a-z0-9]{1,32}$`)
 

@@ -4,7 +4,6 @@ import (
 	"errors"
 	"io"
 	"log"
-	"maps"
 	"net"
 	"net/http"
 	"net/http/httputil"
@@ -96,7 +95,7 @@ func (c *call) relay(w http.ResponseWriter, r *http.Request, find way) {
 			return c.patiently(find)
 		}),
 		ModifyResponse: func(response *http.Response) error {
-			dropFleetHeaders(response.Header)
+			fleet.DropHeaders(response.Header)
 			c.rt.metrics.count(c.kind, response.StatusCode)
 			return nil
 		},
@@ -112,7 +111,7 @@ func (c *call) relay(w http.ResponseWriter, r *http.Request, find way) {
 // rewrite keeps the Host header, by which a server knows a port's name.
 func (rt *Router) rewrite(r *httputil.ProxyRequest) {
 	header := r.Out.Header
-	dropFleetHeaders(header)
+	fleet.DropHeaders(header)
 	header.Del("Expect")
 	header.Set(fleet.CallerHeader, rt.callerOf(r.In))
 	if r.In.TLS != nil {
@@ -123,10 +122,6 @@ func (rt *Router) rewrite(r *httputil.ProxyRequest) {
 		header.Set("X-Forwarded-Proto", scheme)
 	}
 	r.Out.Trailer = nil
-}
-
-func dropFleetHeaders(header http.Header) {
-	maps.DeleteFunc(header, func(name string, _ []string) bool { return strings.HasPrefix(name, fleet.HeaderPrefix) })
 }
 
 // callerOf returns the nearest address that is no trusted proxy. The header tells no port, so that is 0.

@@ -10,8 +10,6 @@ import (
 	"fmt"
 	"maps"
 	"net/http"
-	"os"
-	"path/filepath"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -247,7 +245,7 @@ func withVariables(command machine.Command, env map[string]string) machine.Comma
 func (s *Server) nextStream(r *record) string {
 	for r.Runs++; r.Runs > 1; r.Runs++ {
 		name := fmt.Sprint(r.ID, "_", r.Runs)
-		if _, err := os.Stat(filepath.Join(s.auditDir, name+".jsonl")); err != nil {
+		if !s.hasStream(name) {
 			return name
 		}
 	}

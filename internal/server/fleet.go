@@ -26,8 +26,7 @@ const (
 	callTimeout     = 10 * time.Second
 	transferTimeout = 30 * time.Minute
 
-	// A server writes serverFolder/NAME every beatInterval. One that has not for silence counts as gone.
-	serverFolder = "servers/"
+	// A server writes its object in store.ServerFolder every beatInterval. One that has not for silence counts as gone.
 	beatInterval = 3 * time.Second
 	silence      = 15 * time.Second
 	// outage is how long beats may fail before the transfers and listings that are under way are given up.
@@ -140,7 +139,7 @@ func (s *Server) beat(ctx context.Context) (err error) {
 	}
 	// A server that fails to start must not be listed, since auditors would miss its trail.
 	if err == nil && f.hasStarted {
-		err = f.bucket.Put(ctx, serverFolder+s.name, strings.NewReader(f.instance))
+		err = f.bucket.Put(ctx, store.ServerFolder+s.name, strings.NewReader(f.instance))
 	}
 	if err == nil {
 		f.beatenAt.Store(new(time.Now()))

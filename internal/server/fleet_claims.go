@@ -120,13 +120,10 @@ func (f *fleetState) noteChange() {
 	}
 }
 
-func (f *fleetState) noteEnd(ended ...*box) {
-	if f == nil {
-		return
-	}
+func (f *fleetState) noteEnd(b *box) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	f.ended = append(f.ended, ended...)
+	f.ended = append(f.ended, b)
 }
 
 // updateClaims announces the running sandboxes, and only then withdraws those that have ended. What fails is tried next time.
@@ -250,7 +247,7 @@ func (s *Server) findAgain(ctx context.Context, id string, c claim) (*box, error
 
 func (f *fleetState) hasBeatenWithin(ctx context.Context, server string, period time.Duration) (hasBeaten bool, err error) {
 	err = f.call(ctx, func(ctx context.Context) error {
-		beat, err := f.bucket.Stat(ctx, serverFolder+server)
+		beat, err := f.bucket.Stat(ctx, store.ServerFolder+server)
 		hasBeaten = err == nil && time.Since(beat.Modified) < period
 		return err
 	})

@@ -34,7 +34,7 @@ func (s *Server) unsettledPath(id string) string { return s.store.path(pausedFol
 
 // markUnsettled needs b.mu. It comes before each write of a claim that could give the sandbox away, or fail to take it.
 func (s *Server) markUnsettled(b *box) error {
-	err := writeMarker(s.unsettledPath(b.record.Load().ID), []byte(*s.fleet.storeID.Load()))
+	err := stored.WriteFile(s.unsettledPath(b.record.Load().ID), []byte(*s.fleet.storeID.Load()))
 	b.unsettled.Store(err == nil)
 	return err
 }

@@ -9,7 +9,6 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
-	"path/filepath"
 
 	"postern/gateway"
 	"postern/internal/build"
@@ -63,6 +62,14 @@ func unseal[T any](f *fleetState, name string, sealed []byte) (value T, err erro
 	return value, json.Unmarshal(content, &value)
 }
 
+func readSealed[T any](ctx context.Context, f *fleetState, name string) (value T, version string, err error) {
+	sealed, version, err := f.bucket.Read(ctx, name)
+	if err == nil {
+		value, err = unseal[T](f, name, sealed)
+	}
+	return value, version, err
+}
+
 // isImageDisk is true of the files of a stored guest that all guests of its image have.
 func isImageDisk(path string) bool { return path == vmm.RootFile || path == vmm.ModulesFile }
 
@@ -107,9 +114,6 @@ func (s *Server) fetchFolder(files parcel.Parcel, target string) error {
 	if _, err := os.Stat(target); err == nil {
 		return nil
 	}
-	if err := os.MkdirAll(filepath.Dir(target), 0o700); err != nil {
-		return err
-	}
 	err := s.receive(files, func(dir string) error { return stored.Keep(dir, target) })
 	if errors.Is(err, fs.ErrExist) {
 		return nil
@@ -137,19 +141,4 @@ func (f *fleetState) discard(files parcel.Parcel) {
 	ctx, cancel := context.WithTimeout(context.Background(), callTimeout)
 	defer cancel()
 	f.post.Discard(ctx, files)
-}
-
-// writeMarker makes a small file that is safe on the disk.
-func writeMarker(path string, content []byte) error {
-	next := filepath.Join(filepath.Dir(path), "."+filepath.Base(path))
-	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
-		return err
-	}
-	if err := errors.Join(os.WriteFile(next, content, 0o600), flushOne(next)); err != nil {
-		return err
-	}
-	if err := os.Rename(next, path); err != nil {
-		return err
-	}
-	return flushOne(filepath.Dir(path))
 }

@@ -94,15 +94,12 @@ func (s *Server) offerSnapshot(r *record) error {
 	if err != nil && !errors.Is(err, store.ErrChanged) {
 		return err
 	}
-	return writeMarker(f.sharedPath(r.ID), nil)
+	return stored.WriteFile(f.sharedPath(r.ID), nil)
 }
 
 func (f *fleetState) readSnapshot(ctx context.Context, owner, id string) (found shelf, err error) {
 	err = f.call(ctx, func(ctx context.Context) error {
-		sealed, _, err := f.bucket.Read(ctx, snapshotsIn(owner)+id)
-		if err == nil {
-			found, err = unseal[shelf](f, snapshotsIn(owner)+id, sealed)
-		}
+		found, _, err = readSealed[shelf](ctx, f, snapshotsIn(owner)+id)
 		return err
 	})
 	return found, err
@@ -144,7 +141,7 @@ func (s *Server) fetchSnapshot(who *caller, id string) error {
 	}
 	return s.unshelve(who.shared.snapshots.last()[id], func(dir string, r *record) error {
 		target := s.store.path(snapshotFolder, id)
-		if err := errors.Join(writeMarker(f.sharedPath(id), nil), os.MkdirAll(s.store.path(snapshotFolder, ""), 0o700)); err != nil {
+		if err := stored.WriteFile(f.sharedPath(id), nil); err != nil {
 			return err
 		}
 		if err := stored.Keep(dir, target); err != nil {

@@ -94,11 +94,11 @@ func (s *Server) sweepClaim(ctx context.Context, id string, c indexed[claim], no
 
 // mayBeRunning is false once the process that wrote a claim has been replaced, or silent for long.
 func (f *fleetState) mayBeRunning(ctx context.Context, c claim, now time.Time) bool {
-	instance, _, err := f.bucket.Read(ctx, serverFolder+c.Server)
+	instance, _, err := f.bucket.Read(ctx, store.ServerFolder+c.Server)
 	if err != nil {
 		return !errors.Is(err, fs.ErrNotExist)
 	}
-	beat, err := f.bucket.Stat(ctx, serverFolder+c.Server)
+	beat, err := f.bucket.Stat(ctx, store.ServerFolder+c.Server)
 	return string(instance) == c.Instance && (err != nil || now.Sub(beat.Modified) < keptLost)
 }
 
@@ -110,12 +110,9 @@ func readAllShelves[T any](ctx context.Context, f *fleetState, folder string) ([
 	var all []T
 	for _, owner := range owners {
 		var found index[T]
-		err := found.refresh(ctx, f, owner, func(ctx context.Context, id string) (value T, err error) {
-			sealed, _, err := f.bucket.Read(ctx, path.Join(owner, id))
-			if err != nil {
-				return value, err
-			}
-			return unseal[T](f, path.Join(owner, id), sealed)
+		err := found.refresh(ctx, f, owner, func(ctx context.Context, id string) (T, error) {
+			value, _, err := readSealed[T](ctx, f, path.Join(owner, id))
+			return value, err
 		})
 		if err := errors.Join(err, found.unread()); err != nil {
 			return nil, err

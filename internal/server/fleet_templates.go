@@ -20,6 +20,7 @@ import (
 	"postern/internal/fleet/parcel"
 	"postern/internal/fleet/store"
 	"postern/internal/server/template"
+	"postern/internal/stored"
 )
 
 // A sharedByKey is what this server knows of one key's snapshots and templates in the store.
@@ -80,7 +81,7 @@ func (f *fleetState) agree(who *caller, id string, agreed templateShelf) error {
 		return err
 	}
 	who.shared.agreed[id] = agreed
-	return writeMarker(path, content)
+	return stored.WriteFile(path, content)
 }
 
 // learnTemplates applies to this server's templates what has changed in the store.
@@ -88,11 +89,8 @@ func (s *Server) learnTemplates(ctx context.Context, who *caller) error {
 	f, shared := s.fleet, &who.shared
 	shared.mu.Lock()
 	defer shared.mu.Unlock()
-	err := shared.templates.refresh(ctx, f, templatesIn(who.name), func(ctx context.Context, id string) (found templateShelf, err error) {
-		sealed, version, err := f.bucket.Read(ctx, templatesIn(who.name)+id)
-		if err == nil {
-			found, err = unseal[templateShelf](f, templatesIn(who.name)+id, sealed)
-		}
+	err := shared.templates.refresh(ctx, f, templatesIn(who.name), func(ctx context.Context, id string) (templateShelf, error) {
+		found, version, err := readSealed[templateShelf](ctx, f, templatesIn(who.name)+id)
 		found.Object = version
 		return found, err
 	})

@@ -3,7 +3,6 @@
 package server
 
 import (
-	"maps"
 	"net/http"
 	"slices"
 	"strings"
@@ -70,7 +69,7 @@ func confine(header http.Header, to target) http.Header {
 		header.Del(name)
 	}
 	// A router would take such a header for this server's word.
-	maps.DeleteFunc(header, func(name string, _ []string) bool { return strings.HasPrefix(name, fleet.HeaderPrefix) })
+	fleet.DropHeaders(header)
 	for _, line := range lines {
 		if cookie, err := http.ParseSetCookie(line); err == nil {
 			cookie.Domain = ""

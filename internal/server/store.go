@@ -8,8 +8,6 @@ import (
 	"os"
 	"path/filepath"
 
-	"golang.org/x/sys/unix"
-
 	"postern/internal/sandbox"
 	"postern/internal/stored"
 )
@@ -69,7 +67,7 @@ func (s stateFolder) keepLogUse(r *record) error {
 	if err != nil {
 		return err
 	}
-	return writeMarker(s.logUsePath(r.ID), content)
+	return stored.WriteFile(s.logUsePath(r.ID), content)
 }
 
 // readLogUse leaves the record's own count if there is no later one.
@@ -78,15 +76,6 @@ func (s stateFolder) readLogUse(r *record) {
 	if content, err := os.ReadFile(s.logUsePath(r.ID)); err == nil && json.Unmarshal(content, &later) == nil {
 		r.LogUse = later
 	}
-}
-
-func flushOne(path string) error {
-	fd, err := unix.Open(path, unix.O_RDONLY|unix.O_CLOEXEC, 0)
-	if err != nil {
-		return err
-	}
-	defer unix.Close(fd)
-	return unix.Fsync(fd)
 }
 
 func (s stateFolder) remove(folder, id string) error {

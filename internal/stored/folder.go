@@ -113,6 +113,24 @@ func Sweep(dir string) error {
 	return err
 }
 
+// WriteFile replaces a small private file in one step, once it is safe on the disk.
+func WriteFile(path string, content []byte) error {
+	dir := filepath.Dir(path)
+	if err := os.MkdirAll(dir, 0o700); err != nil {
+		return err
+	}
+	// Whoever lists the folder by a prefix or a suffix must not find what a crash left.
+	next := filepath.Join(dir, "."+filepath.Base(path)+".next")
+	defer os.Remove(next)
+	if err := errors.Join(os.WriteFile(next, content, 0o600), flush(next)); err != nil {
+		return err
+	}
+	if err := os.Rename(next, path); err != nil {
+		return err
+	}
+	return flush(dir)
+}
+
 func flushAll(dir string) error {
 	return filepath.WalkDir(dir, func(path string, _ fs.DirEntry, err error) error { return errors.Join(err, flush(path)) })
 }

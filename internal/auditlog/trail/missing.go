@@ -20,11 +20,8 @@ import (
 	"postern/internal/fleet/store"
 )
 
-const (
-	// serverFolder has an object for each server that has joined the fleet. Its trail follows within startGrace.
-	serverFolder = "servers/"
-	startGrace   = 3 * time.Second
-)
+// startGrace is how soon a server's trail follows its object in store.ServerFolder.
+const startGrace = 3 * time.Second
 
 func (e *Evidence) checkOwnHeads(ctx context.Context, report *audit.Report) error {
 	for _, trail := range slices.Sorted(maps.Keys(e.trails)) {
@@ -100,9 +97,9 @@ func (e *Evidence) checkSeen(ctx context.Context, report *audit.Report) error {
 
 // checkServers finds one that has left no trail, also where no other server saw it.
 func (e *Evidence) checkServers(ctx context.Context, report *audit.Report) error {
-	servers, err := e.bucket.List(ctx, serverFolder, "")
+	servers, err := e.bucket.List(ctx, store.ServerFolder, "")
 	if err != nil {
-		return fmt.Errorf("the fleet's servers cannot be listed under %s: %w", serverFolder, err)
+		return fmt.Errorf("the fleet's servers cannot be listed under %s: %w", store.ServerFolder, err)
 	}
 	hasTrail := map[string]bool{}
 	for trail, t := range e.trails {

@@ -11,6 +11,8 @@ import (
 )
 
 const (
+	// ServerFolder has an object for each server that has joined the fleet, which it writes again while it is alive.
+	ServerFolder = "servers/"
 	// ClaimFolder has one Claim for each sandbox of the fleet, under its id.
 	ClaimFolder  = "sandboxes/"
 	claimVersion = 1

@@ -4,7 +4,6 @@ package template
 
 import (
 	"encoding/json"
-	"errors"
 	"fmt"
 	"maps"
 	"os"
@@ -15,6 +14,7 @@ import (
 	"postern/internal/build"
 	"postern/internal/machine/image"
 	"postern/internal/sandbox"
+	"postern/internal/stored"
 )
 
 const formatVersion = 1
@@ -119,21 +119,5 @@ func writeTemplate(path string, t Template) error {
 	if err != nil {
 		return err
 	}
-	next := path + ".next"
-	defer os.Remove(next)
-	if err := errors.Join(os.WriteFile(next, append(content, '\n'), 0o600), flush(next)); err != nil {
-		return err
-	}
-	if err := os.Rename(next, path); err != nil {
-		return err
-	}
-	return flush(filepath.Dir(path))
-}
-
-func flush(path string) error {
-	file, err := os.Open(path)
-	if err != nil {
-		return err
-	}
-	return errors.Join(file.Sync(), file.Close())
+	return stored.WriteFile(path, append(content, '\n'))
 }
